@@ -1,0 +1,1 @@
+"""CP decompositions, written as programs in the language."""

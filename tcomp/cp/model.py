@@ -1,0 +1,99 @@
+"""`CPModel`, what a decomposition returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tcomp.errors import CoordinateError, MemoryLimitError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.formats.tensor import Labels
+from tcomp.ir.units import format_bytes, format_shape
+
+_PREDICTED_AT_ONCE = 1 << 14
+
+
+class Iteration(NamedTuple):
+    loss: float
+    fit: float | None
+    time: float  # seconds since the first iteration began
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CPModel:
+    """A weighted sum of rank-one tensors. It unpacks as `weights, factors`."""
+
+    weights: Array
+    factors: list[Array]
+    loss: float | None = field(default=None, kw_only=True)  # for ALS, the sum of squared errors
+    fit: float | None = field(default=None, kw_only=True)
+    converged: bool = field(default=False, kw_only=True)
+    seed: int | None = field(default=None, kw_only=True)
+    history: tuple[Iteration, ...] = field(default=(), kw_only=True)
+    update_order: tuple[int, ...] | None = field(default=None, kw_only=True)
+    labels: Labels | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.weights) != 1 or not len(self.factors):
+            raise ShapeError("a model needs a vector of weights and at least one factor matrix")
+        for mode, factor in enumerate(self.factors):
+            if np.shape(factor)[1:] != (self.rank,):
+                raise ShapeError(f"factor {mode} has shape {np.shape(factor)}, but there are {self.rank} weights")
+
+    @property
+    def rank(self) -> int:
+        return len(self.weights)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(factor) for factor in self.factors)
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history)
+
+    def predict(self, coords: ArrayLike) -> Any:
+        """The model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one."""
+        cells = np.asarray(coords)
+        if cells.ndim not in (1, 2) or len(cells) != len(self.factors) or (cells.size and cells.dtype.kind not in "iu"):
+            raise ShapeError(f"coords must be integers of shape ({len(self.factors)}, n), not {cells.shape} {cells.dtype}")
+        if cells.ndim == 1:
+            return self.predict(cells[:, None])[0]
+        for mode, (row, length) in enumerate(zip(cells, self.shape, strict=True)):
+            if len(outside := row[(row < 0) | (row >= length)]):
+                raise CoordinateError(f"coordinate {outside[0]} is outside mode {mode}, whose length is {length}")
+        values = np.empty(cells.shape[1], np.result_type(self.weights, *self.factors))
+        for start in range(0, len(values), _PREDICTED_AT_ONCE):
+            part = slice(start, start + _PREDICTED_AT_ONCE)
+            rows = math.prod(factor[row[part]] for factor, row in zip(self.factors, cells, strict=True))
+            values[part] = rows @ self.weights
+        return values
+
+    def todense(self) -> Array:
+        try:
+            dense = np.empty(self.shape, np.result_type(self.weights, *self.factors))
+        except (MemoryError, ValueError):
+            size = format_bytes(math.prod(self.shape) * self.weights.itemsize)
+            raise MemoryLimitError(f"a dense {format_shape(self.shape)} array needs {size}; use predict()") from None
+        leading = self.weights[None, :]
+        for factor in self.factors[:-1]:
+            leading = (leading[:, None, :] * factor).reshape(-1, self.rank)
+        np.matmul(leading, self.factors[-1].T, out=dense.reshape(len(leading), self.shape[-1]))
+        return dense
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.weights, self.factors))
+
+    def __getitem__(self, place: int) -> Any:
+        return (self.weights, self.factors)[place]
+
+    def __len__(self) -> int:
+        return 2
+
+    def __repr__(self) -> str:
+        return f"CPModel(shape={self.shape}, rank={self.rank}, fit={self.fit}, iterations={self.iterations})"

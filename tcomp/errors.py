@@ -1,0 +1,53 @@
+"""Every error that tcomp raises on purpose. Each also derives from the built-in that fits it."""
+
+
+class TcompError(Exception):
+    """The base of all of tcomp's errors."""
+
+
+class ParseError(TcompError, SyntaxError, ValueError):
+    """The source text or the einsum subscripts are not a valid program."""
+
+
+class OperandError(TcompError, ValueError):
+    """An operand is missing, or holds something that the operation cannot take."""
+
+
+class OperandTypeError(TcompError, TypeError):
+    """An operand or argument is of the wrong kind or number type."""
+
+
+class ShapeError(TcompError, ValueError):
+    """Orders or lengths disagree."""
+
+
+class CoordinateError(TcompError, IndexError, ValueError):
+    """A coordinate or a subscript lies outside the tensor."""
+
+
+class OptionError(TcompError, ValueError):
+    """An option has a value that it cannot take."""
+
+
+class PlanError(TcompError, ValueError):
+    """A plan does not fit the program that it was given for."""
+
+
+class LimitError(TcompError, ValueError):
+    """The input is past one of the stated limits."""
+
+
+class MemoryLimitError(TcompError, MemoryError):
+    """The job needs more memory than `memory_limit` or the machine allows."""
+
+
+class UnsupportedError(TcompError, NotImplementedError):
+    """The request is meaningful, but this release cannot run it."""
+
+
+class FileFormatError(TcompError, ValueError):
+    """A file's content is not what its format requires."""
+
+
+class FileAccessError(TcompError, OSError):
+    """A file cannot be opened, read or written."""

@@ -1,0 +1,1 @@
+"""Sparse tensors in memory: their entries, their packed copies and their statistics."""

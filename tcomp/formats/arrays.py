@@ -1,0 +1,45 @@
+"""NumPy arrays as kernels want them: aligned, narrow and read-only."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+CACHE_LINE = 64
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that a vector load never straddles two."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+
+
+def aligned_copy(array: Array, dtype: DTypeLike | None = None) -> Array:
+    copy = aligned_empty(array.shape, array.dtype if dtype is None else dtype)
+    copy[...] = array
+    return copy
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def bits_for(length: int) -> int:
+    """How many bits the coordinates of an axis need."""
+    return max(length - 1, 0).bit_length()
+
+
+def index_type(bits: int) -> str:
+    return "uint8" if bits <= 8 else "uint16" if bits <= 16 else "uint32" if bits <= 32 else "int64"
+
+
+def coordinate_type(length: int) -> str:
+    return index_type(bits_for(length))

@@ -1,0 +1,125 @@
+"""What the planner may ask about a sparse tensor: fibre counts and skew, measured or estimated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from tcomp.formats.arrays import Array
+from tcomp.formats.entries import Entries
+
+Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
+
+_SAMPLE = 1 << 14
+_KEPT_HASHES = 1024  # gives fibre counts a standard error of about 3%
+_CHUNK = 1 << 16
+
+
+def whole(axes: Iterable[int]) -> Prefix:
+    return frozenset((axis, 0) for axis in axes)
+
+
+class Statistics(Protocol):
+    @property
+    def count(self) -> float:
+        """The number of entries."""
+
+    def fibres(self, prefix: Prefix) -> float:
+        """How many different values the entries take on these axes: the size of a CSF level below them."""
+
+    def hot_share(self, axis: int, fraction: float) -> float:
+        """The share of the entries that lies in the fullest `fraction` of an axis's non-empty slices."""
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """A tensor that does not exist yet, taken to be spread evenly over each axis's non-empty slices."""
+
+    count: float
+    slices: Mapping[int, float]
+    shape: tuple[int, ...]
+
+    def fibres(self, prefix: Prefix) -> float:
+        cells = math.prod(min(self.slices[axis], -(-self.shape[axis] >> shift)) for axis, shift in prefix)
+        if prefix == whole(self.slices) or not cells:
+            return self.count
+        return max(-cells * math.expm1(-self.count / cells), min(self.count, 1.0))
+
+    def hot_share(self, axis: int, fraction: float) -> float:
+        return min(fraction, 1.0)
+
+
+class Measured:
+    """Counts taken from the entries when first asked for, without sorting them.
+
+    STeF's Algorithm 9 counts the fibres of one other mode order in one pass. Hashing does the same for any order:
+    the hashes below a threshold are a fair sample of the distinct prefixes. Small tensors are counted exactly.
+    """
+
+    def __init__(self, count: int, entries: Callable[[], Entries]) -> None:
+        self.count = count
+        self._entries = entries
+        self._fibres: dict[Prefix, float] = {frozenset(): min(count, 1)}
+        self._shares: dict[int, Array] = {}
+
+    def fibres(self, prefix: Prefix) -> float:
+        if prefix not in self._fibres:
+            self._fibres[prefix] = self._count_distinct(prefix)
+        return self._fibres[prefix]
+
+    def hot_share(self, axis: int, fraction: float) -> float:
+        if axis not in self._shares:
+            sizes = np.sort(np.unique(self._sample[axis], return_counts=True)[1])[::-1]
+            # A slice seen once stands for the many that were not seen at all, so it says nothing about skew.
+            self._shares[axis] = np.append(0, np.cumsum(sizes[sizes > 1] - 1)) / max(sizes.sum(), 1)
+        shares, slices = self._shares[axis], self.fibres(whole([axis]))
+        rows = min(fraction, 1.0) * slices
+        known = min(int(rows), len(shares) - 1)
+        return float(shares[known] + (1 - shares[known]) * (rows - known) / max(slices - known, 1))
+
+    @cached_property
+    def _sample(self) -> Mapping[int, Array]:
+        columns = self._entries().columns
+        if self.count <= _SAMPLE:
+            return columns
+        chosen = np.unique(np.random.default_rng(0).integers(self.count, size=_SAMPLE))
+        return {axis: column[chosen] for axis, column in columns.items()}
+
+    def _count_distinct(self, prefix: Prefix) -> float:
+        if prefix == whole(self._sample) or not self.count:
+            return self.count
+        sizes = np.unique(_hashes(self._sample, prefix, slice(None), np.uint64), return_counts=True)[1]
+        if self.count <= _SAMPLE:
+            return len(sizes)
+        once, twice = int((sizes == 1).sum()), int((sizes == 2).sum())
+        if len(sizes) < 4 * _KEPT_HASHES and once < len(sizes) / 4:
+            return len(sizes) + once * (once - 1) / (2 * twice + 2)  # Chao's estimate of the few that were missed
+        rate = min(_KEPT_HASHES / len(sizes), 1.0)
+        threshold = min(int(rate * 2**32), 2**32 - 1)
+        columns, kept = self._entries().columns, []
+        for start in range(0, self.count, _CHUNK):
+            hashes = _hashes(columns, prefix, slice(start, start + _CHUNK), np.uint32)
+            kept.append(hashes[hashes <= threshold])
+        ordered = np.sort(np.concatenate(kept))
+        distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+        return float(min(max(distinct / rate, len(sizes)), self.count))
+
+
+def _hashes(columns: Mapping[int, Array], prefix: Prefix, part: slice, dtype: type[np.uint32 | np.uint64]) -> Array:
+    bits = 8 * np.dtype(dtype).itemsize
+    golden = dtype(0x9E3779B97F4A7C15 >> (64 - bits) | 1)
+    mixed: Array = np.ones(1, dtype)
+    for axis, shift in sorted(prefix):
+        digit = columns[axis][part] >> shift if shift else columns[axis][part]
+        if digit.itemsize > bits // 8:
+            digit = digit ^ digit >> bits
+        mixed = mixed + digit.astype(dtype)
+        mixed *= golden
+        mixed ^= mixed >> bits // 2
+        mixed *= golden
+    return mixed

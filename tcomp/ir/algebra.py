@@ -1,0 +1,174 @@
+"""Tensor expressions and the statements made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of source text, kept so that errors can point at it."""
+
+    source: str
+    start: int
+    end: int
+
+    def point(self, message: str) -> str:
+        """The message, then the source line with carets under this span."""
+        line_start = self.source.rfind("\n", 0, self.start) + 1
+        line = self.source[line_start:].split("\n", 1)[0].rstrip().replace("\t", " ")
+        column = self.start - line_start
+        skipped = max(0, column - 60)
+        shown = line[skipped : column + 60]
+        carets = "^" * max(1, min(self.end - self.start, len(shown) - (column - skipped)))
+        number = self.source.count("\n", 0, self.start) + 1
+        return f"{message} (line {number}, column {column + 1})\n  {shown}\n  {' ' * (column - skipped)}{carets}"
+
+
+@dataclass(frozen=True)
+class Access:
+    tensor: str
+    indices: tuple[str, ...]
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        return distinct(self.indices)
+
+    def point(self, message: str) -> str:
+        return self.span.point(message) if self.span else message
+
+    def __str__(self) -> str:
+        return f"{self.tensor}({','.join(self.indices)})" if self.indices else self.tensor
+
+
+@dataclass(frozen=True)
+class Number:
+    value: int | float | complex
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        return ()
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+@dataclass(frozen=True)
+class _Operation:
+    parts: tuple[Expression, ...]
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        return free_indices(self.parts)
+
+
+@dataclass(frozen=True)
+class Product(_Operation):
+    def __str__(self) -> str:
+        return " * ".join(f"({part})" if isinstance(part, Addition) else str(part) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Addition(_Operation):
+    def __str__(self) -> str:
+        return " + ".join(map(str, self.parts))
+
+
+@dataclass(frozen=True)
+class Sum:
+    index: str
+    body: Expression
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        return tuple(index for index in self.body.free if index != self.index)
+
+    def __str__(self) -> str:
+        return f"sum({self.index}, {self.body})"
+
+
+Expression = Access | Number | Product | Addition | Sum
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`target = value`, with every sum explicit and over an index that no other sum uses."""
+
+    target: Access
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Call:
+    """`target = call function(arguments)`."""
+
+    target: Access
+    function: Access
+    arguments: tuple[Access, ...]
+
+
+Statement = Assignment | Call
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def free_indices(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return distinct(index for expression in expressions for index in expression.free)
+
+
+def factors_of(expression: Expression) -> tuple[Expression, ...]:
+    return expression.parts if isinstance(expression, Product) else (expression,)
+
+
+def product(factors: Iterable[Expression]) -> Expression:
+    flat = tuple(part for factor in factors for part in factors_of(factor))
+    return flat[0] if len(flat) == 1 else Product(flat)
+
+
+def children(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Product(parts) | Addition(parts):
+            return parts
+        case Sum(_, body):
+            return (body,)
+    return ()
+
+
+def map_children(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    match expression:
+        case Product(parts) | Addition(parts):
+            return type(expression)(tuple(map(change, parts)))
+        case Sum(index, body):
+            return Sum(index, change(body))
+    return expression
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    for child in children(expression):
+        yield from walk(child)
+
+
+def accesses(*expressions: Expression) -> list[Access]:
+    return [node for expression in expressions for node in walk(expression) if isinstance(node, Access)]
+
+
+def map_accesses(expression: Expression, change: Callable[[Access], Expression]) -> Expression:
+    if isinstance(expression, Access):
+        return change(expression)
+    return map_children(expression, lambda child: map_accesses(child, change))
+
+
+def rename(expression: Expression, names: Mapping[str, str]) -> Expression:
+    """The expression with its indices, summed ones too, renamed."""
+    match expression:
+        case Access(tensor, indices, span):
+            return Access(tensor, tuple(names.get(index, index) for index in indices), span)
+        case Sum(index, body):
+            return Sum(names.get(index, index), rename(body, names))
+    return map_children(expression, lambda child: rename(child, names))

@@ -1,0 +1,10 @@
+"""The stated limits. They bound planning time and recursion depth; input past them is refused at once."""
+
+MAX_ORDER = 16
+MAX_OPERANDS = 32  # in one statement
+MAX_INDICES = 32  # in one statement
+MAX_NESTING = 32
+MAX_STATEMENTS = 256
+MAX_SOURCE_CHARACTERS = 100_000
+MAX_LENGTH = 2**63 - 1  # of one axis; a shape's product may be larger
+MAX_THREADS = 1024

@@ -1,0 +1,70 @@
+"""The nodes of the contraction graph. Each is one version of one tensor, and never changes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcomp.ir.algebra import Access, Expression, free_indices, product
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: tuple[int, ...]
+    dtype: str
+    sparse: tuple[int, ...] = ()  # the axes that store coordinates; none in an array
+    weak: bool = False  # a Python scalar, which takes the type of what it meets
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        """The axes stored in full under each entry."""
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.sparse)
+
+    @property
+    def block_bytes(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.block) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """The product of `factors`, summed over every index that is not among `indices`."""
+
+    name: str
+    type: TensorType
+    indices: tuple[str, ...]
+    factors: tuple[Expression, ...]
+
+    @property
+    def summed(self) -> tuple[str, ...]:
+        return tuple(index for index in free_indices(self.factors) if index not in self.indices)
+
+    @property
+    def sparse_indices(self) -> tuple[str, ...]:
+        return tuple(self.indices[axis] for axis in self.type.sparse)
+
+    def __str__(self) -> str:
+        return f"{Access(self.name, self.indices)} = {product(self.factors)}"
+
+
+@dataclass(frozen=True)
+class Update:
+    """The version of a tensor that a Python function returns."""
+
+    name: str
+    type: TensorType
+    function: str
+    arguments: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} = call {self.function}({', '.join(self.arguments)})"
+
+
+Value = Input | Contraction | Update
