@@ -69,7 +69,9 @@ def checked_entries(coords: Any, values: ArrayLike, shape: Sequence[int] | None)
     return Entries.gather(lengths, columns, stored.copy())
 
 
-def checked_labels(labels: Sequence[ArrayLike | None] | None, shape: tuple[int, ...]) -> tuple[Array | None, ...] | None:
+def checked_labels(
+    labels: Sequence[ArrayLike | None] | None, shape: tuple[int, ...]
+) -> tuple[Array | None, ...] | None:
     if labels is None:
         return None
     if len(labels) != len(shape):

@@ -42,6 +42,13 @@ class Entries:
     def type(self) -> TensorType:
         return TensorType(self.shape, self.values.dtype.name, tuple(sorted(self.columns)))
 
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + sum(column.nbytes for column in self.columns.values())
+
+    def copy(self) -> Entries:
+        return Entries(self.shape, {axis: column.copy() for axis, column in self.columns.items()}, self.values.copy())
+
     def spelled_out(self) -> Entries:
         """The same tensor with a coordinate on every axis, sorted by the axes in their own order."""
         if tuple(self.columns) == tuple(range(len(self.shape))):

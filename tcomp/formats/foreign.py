@@ -96,5 +96,8 @@ def _borrow_compressed(matrix: Any) -> Storage:
 
     layout = Layout((major, minor), "csr")
     storage = Storage(TensorType(shape, values.dtype.name, (0, 1)), count, layout, entries, starts.dtype.name, False)
-    storage.keep(Packed(storage.profile.format(layout), (shape[major], count), (None, starts), (None, indices), values))
+    storage.borrowed = starts, indices, values
+    format = storage.profile.format(layout)
+    stored = values.astype(format.value_type, copy=False)
+    storage.keep(Packed(format, (shape[major], count), (None, starts), (None, indices), stored))
     return storage

@@ -63,7 +63,9 @@ def _normalised(item: Any, axis: int, length: int) -> int | slice | Array:
     if array.dtype == bool and array.shape == (length,):
         return np.flatnonzero(array)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise OperandTypeError(f"axis {axis} takes an integer, a slice, a list of integers or a mask of length {length}")
+        raise OperandTypeError(
+            f"axis {axis} takes an integer, a slice, a list of integers or a mask of length {length}"
+        )
     for extreme in (array.min(), array.max()) if array.size else ():
         _normalised(extreme, axis, length)
     return array.astype(np.int64) % max(length, 1)

@@ -38,10 +38,17 @@ class Profile:
 
 class Storage:
     def __init__(
-        self, type: TensorType, count: int, native: Layout, entries: Callable[[], Entries], pointer_width: str, kept: bool
+        self,
+        type: TensorType,
+        count: int,
+        native: Layout,
+        entries: Callable[[], Entries],
+        pointer_width: str,
+        kept: bool,
     ) -> None:
         self.type, self.count, self.native, self.pointer_width, self.kept = type, count, native, pointer_width, kept
         self.entries = cache(entries)
+        self.borrowed: tuple[Array, ...] = ()  # arrays of another library's tensor
         self._copies: dict[Format, Packed] = {}
 
     @classmethod
@@ -53,7 +60,7 @@ class Storage:
     @cached_property
     def profile(self) -> Profile:
         narrow = self.kept and self.count >= _NARROW_FROM and not self.type.block
-        value_type = _narrowest(self.entries().values) if narrow else self.type.dtype
+        value_type = _narrowest(self.entries().values) if narrow else loadable(self.type.dtype)
         statistics = Measured(self.count, self.entries)
         return Profile(self.type, statistics, self.pointer_width, value_type, self.native, self.kept)
 
@@ -86,8 +93,13 @@ def _narrowest(values: Array) -> str | None:
     if (values == 1).all():
         return None
     for candidate in ("uint8", "uint16", "float32"):
-        if np.dtype(candidate).itemsize < values.itemsize and np.can_cast(candidate, values.dtype, "same_kind"):
+        if np.dtype(candidate).itemsize < values.itemsize and (candidate != "float32" or values.dtype.kind == "f"):
             with np.errstate(all="ignore"):
                 if all((part.astype(candidate) == part).all() for part in (values[:1024], values)):
                     return candidate
-    return values.dtype.name
+    return loadable(values.dtype.name)
+
+
+def loadable(dtype: str) -> str:
+    """The type itself, or one that kernels can load and that holds its values."""
+    return {"bool": "uint8", "float16": "float32"}.get(dtype, dtype)

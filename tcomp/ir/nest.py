@@ -106,6 +106,7 @@ class Kernel:
     pinned: tuple[tuple[str, int], ...]  # lengths fixed at compile time; the rest are arguments
     prefetch: tuple[str, ...] = ()
     workspace_depth: int = 0  # levels of the bitmap that marks a workspace's entries
+    saves: tuple[Operand, ...] = ()
 
 
 Role = Literal[

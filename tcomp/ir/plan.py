@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tcomp.errors import PlanError
+from tcomp.ir.plain_data import conform
+
+_FORMAT, _VERSION = "tcomp plan", 1
 
 LayoutKind = Literal["csf", "coo", "hicoo", "csr"]
 Conflict = Literal["boundary", "owned", "private", "atomic"]
@@ -60,3 +66,33 @@ class Plan:
 
     def __hash__(self) -> int:
         return hash((frozenset(self.steps.items()), self.splits))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", _checked(dict[str, Step], self.steps, "steps"))
+        object.__setattr__(self, "splits", _checked(tuple[Split, ...], self.splits, "splits"))
+
+    def to_json(self) -> str:
+        steps = ",\n".join(f"    {json.dumps(name)}: {json.dumps(asdict(step))}" for name, step in self.steps.items())
+        splits = json.dumps([asdict(split) for split in self.splits])
+        return f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "splits": {splits},\n  "steps": {{\n{steps}\n  }}\n}}\n'
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Plan:
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise PlanError(f"the plan is not valid JSON: {error}") from None
+        if not isinstance(data, dict) or data.get("format") != _FORMAT:
+            raise PlanError(f'this is not a saved plan: it lacks "format": "{_FORMAT}"')
+        if data.get("version") != _VERSION:
+            raise PlanError(
+                f"the plan has format version {data.get('version')!r}, but this tcomp reads only {_VERSION}"
+            )
+        return cls(data.get("steps", {}), data.get("splits", ()))
+
+
+def _checked(wanted: Any, value: Any, where: str) -> Any:
+    try:
+        return conform(wanted, value, where)
+    except ValueError as error:
+        raise PlanError(f"the plan is not valid: {error}") from None

@@ -62,6 +62,7 @@ class Update:
     type: TensorType
     function: str
     arguments: tuple[str, ...]
+    previous: str  # the version that it replaces, and is expected to resemble
 
     def __str__(self) -> str:
         return f"{self.name} = call {self.function}({', '.join(self.arguments)})"

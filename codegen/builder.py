@@ -1,0 +1,78 @@
+"""Writing loop IR in program order."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from tcomp.ir.loops import (
+    INDEX,
+    TASK,
+    TRUE,
+    Assign,
+    Constant,
+    Expr,
+    For,
+    If,
+    Let,
+    Statement,
+    Variable,
+    While,
+)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._statements: list[Statement] = []
+        self._names = {TASK.name}
+        self._mutable: set[Variable] = set()
+
+    def fresh(self, hint: str) -> str:
+        name, attempt = hint, 1
+        while name in self._names:
+            attempt += 1
+            name = f"{hint}.{attempt}"
+        self._names.add(name)
+        return name
+
+    def add(self, statement: Statement) -> None:
+        self._statements.append(statement)
+
+    def let(self, hint: str, value: Expr) -> Expr:
+        """The value as it is now, computed once."""
+        if isinstance(value, Constant | Variable) and value not in self._mutable:
+            return value
+        variable = Variable(value.type, self.fresh(hint))
+        self.add(Let(variable, value))
+        return variable
+
+    def variable(self, hint: str, initial: Expr) -> Variable:
+        variable = Variable(initial.type, self.fresh(hint))
+        self._mutable.add(variable)
+        self.assign(variable, initial)
+        return variable
+
+    def assign(self, variable: Variable, value: Expr) -> None:
+        self.add(Assign(variable, value))
+
+    def if_(self, condition: Expr) -> AbstractContextManager[None]:
+        return nullcontext() if condition == TRUE else self._nested(lambda body: If(condition, body))
+
+    def while_(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._nested(lambda body: While(condition, body))
+
+    @contextmanager
+    def for_(self, hint: str, start: Expr, stop: Expr, nonempty: bool = False) -> Iterator[Variable]:
+        variable = Variable(INDEX, self.fresh(hint))
+        with self._nested(lambda body: For(variable, start, stop, nonempty, body)):
+            yield variable
+
+    def take(self) -> tuple[Statement, ...]:
+        """All that was written so far. The builder then starts a new body."""
+        body, self._statements = tuple(self._statements), []
+        return body
+
+    @contextmanager
+    def _nested(self, wrap: Callable[[tuple[Statement, ...]], Statement]) -> Iterator[None]:
+        outer, self._statements = self._statements, []
+        yield
+        outer.append(wrap(tuple(self._statements)))
+        self._statements = outer

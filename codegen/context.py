@@ -1,0 +1,103 @@
+"""What the parts of the lowering share: the kernel's parameters, and what is known at a point in the nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from tcomp.codegen.builder import Builder
+from tcomp.ir.loops import INDEX, ONE, TASK, TRUE, ZERO, Constant, Expr, Type, Variable, load
+from tcomp.ir.nest import LEVEL_RANGES, TASK_PADDING, Kernel, Operand, Parameter
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far the enclosing loops have descended into an operand."""
+
+    operand: Operand
+    depth: int = 0  # levels resolved
+    position: Expr = ZERO  # in the last of them
+    present: Expr = TRUE  # whether the operand stores anything at the coordinates so far
+
+    @property
+    def next_loop(self) -> str | None:
+        return self.operand.loops[self.depth] if self.depth < len(self.operand.loops) else None
+
+    def down(self, position: Expr, present: Expr = TRUE) -> Cursor:
+        return Cursor(self.operand, self.depth + 1, position, present)
+
+
+@dataclass(frozen=True)
+class Temporary:
+    home: Expr  # a variable, or the address of a block
+    block: tuple[str, ...]
+    filled: Expr  # whether anything was added; an empty sum is absent, and stays 0 when multiplied by NaN
+
+
+@dataclass(frozen=True)
+class Scope:
+    cursors: Mapping[str, Cursor]
+    coordinates: Mapping[str, Expr] = field(default_factory=dict)  # by loop
+    temporaries: Mapping[str, Temporary] = field(default_factory=dict)
+    lanes: int | None = None  # the width in use, inside the lane loop
+
+    def at(self, loop: str, coordinate: Expr, *moved: Cursor) -> Scope:
+        return replace(self.moving(*moved), coordinates={**self.coordinates, loop: coordinate})
+
+    def moving(self, *moved: Cursor) -> Scope:
+        return replace(self, cursors={**self.cursors, **{cursor.operand.name: cursor for cursor in moved}})
+
+    def holding(self, name: str, temporary: Temporary) -> Scope:
+        return replace(self, temporaries={**self.temporaries, name: temporary})
+
+
+class Context(Builder):
+    """A builder that knows its kernel. Parameters come into being when they are first used."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.element = Type(kernel.dtype)
+        self.pinned = dict(kernel.pinned)
+        self.parameters: dict[Parameter, Variable] = {}
+
+    def scalar(self, parameter: Parameter, hint: str) -> Variable:
+        return self._parameter(parameter, hint, INDEX)
+
+    def buffer(self, parameter: Parameter, hint: str, element: str | None = None) -> Variable:
+        return self._parameter(parameter, hint, Type(element or self.kernel.dtype, pointer=True))
+
+    def _parameter(self, parameter: Parameter, hint: str, type: Type) -> Variable:
+        if parameter not in self.parameters:
+            self.parameters[parameter] = Variable(type, self.fresh(hint))
+        return self.parameters[parameter]
+
+    def length(self, index: str) -> Expr:
+        if index in self.pinned:
+            return Constant(INDEX, self.pinned[index])
+        return self.scalar(Parameter("length", index), f"{index}_length")
+
+    def volume(self, indices: Iterable[str]) -> Expr:
+        return math.prod(map(self.length, indices), start=ONE)
+
+    def offset(self, indices: Iterable[str], coordinates: Mapping[str, Expr], block_number: Expr = ZERO) -> Expr:
+        """The row-major offset of an element in one of many equal blocks."""
+        offset = block_number
+        for index in indices:
+            offset = coordinates[index] if offset == ZERO else offset * self.length(index) + coordinates[index]
+        return offset
+
+    def lanes_over(self, indices: tuple[str, ...], scope: Scope) -> int | None:
+        """How many values something with these indices has at this point; None for one."""
+        return scope.lanes if self.kernel.lanes and self.kernel.lanes.index in indices else None
+
+    def task_share(self, buffer: Expr, size: Expr, task: Expr = TASK) -> Expr:
+        """The start of a task's own part of a buffer."""
+        return buffer + task * ((size + (TASK_PADDING - 1)) & -TASK_PADDING)
+
+    def task_field(self, column: int, task: Expr = TASK) -> Expr:
+        divided = [operand for operand in self.kernel.operands if operand.name == self.kernel.tasks.operand]
+        levels = len(divided[0].format.levels) if divided and divided[0].format else 0
+        table = self.buffer(Parameter("starts"), "starts", INDEX.name)
+        return load(table + (task * (LEVEL_RANGES + 2 * levels) + column))

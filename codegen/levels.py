@@ -1,0 +1,67 @@
+"""The two questions that a level answers: where a position's children lie, and what a child's coordinate is."""
+
+from tcomp.codegen.context import Context, Cursor
+from tcomp.ir.levels import Kind
+from tcomp.ir.loops import ONE, TRUE, ZERO, Expr, Variable, binary, load_index, select
+from tcomp.ir.nest import LEVEL_RANGES, Operand, Parameter
+
+
+def level_size(context: Context, operand: Operand, depth: int) -> Expr:
+    return context.scalar(Parameter("size", operand.name, depth), f"{operand.name}_size{depth}")
+
+
+def children(context: Context, cursor: Cursor) -> tuple[Expr, Expr]:
+    """The positions under a cursor that are this task's to visit. The range is empty where the operand is absent."""
+    operand, depth = cursor.operand, cursor.depth
+    assert operand.format
+    divided = context.kernel.tasks.operand == operand.name
+    if depth == 0:
+        start, stop = _task_range(context, 0) if divided else (ZERO, level_size(context, operand, 0))
+    else:
+        name = f"{operand.name}_pointers{depth}"
+        pointers = context.buffer(Parameter("pointers", operand.name, depth), name, operand.format.pointer_width)
+        start, stop = (load_index(pointers + (cursor.position + side), cursor.present) for side in (0, 1))
+        if divided:
+            first, end = _task_range(context, depth)
+            start, stop = binary("max", start, first), binary("min", stop, end)
+    return context.let("start", start), context.let("stop", stop)
+
+
+def _task_range(context: Context, depth: int) -> tuple[Expr, Expr]:
+    return context.task_field(LEVEL_RANGES + 2 * depth), context.task_field(LEVEL_RANGES + 2 * depth + 1)
+
+
+def digit_at(context: Context, operand: Operand, depth: int, position: Expr, when: Expr = TRUE) -> Expr:
+    level = operand.levels[depth]
+    if level.kind == Kind.DENSE:
+        return position
+    name = f"{operand.name}_coordinates{depth}"
+    return load_index(context.buffer(Parameter("coordinates", operand.name, depth), name, level.width) + position, when)
+
+
+def seek(context: Context, cursor: Cursor, position: Variable, stop: Expr, wanted: Expr) -> None:
+    """Advance to the first coordinate that is not below `wanted`, in time logarithmic in the distance."""
+    step = context.variable("step", ONE)
+
+    def step_falls_short() -> Expr:
+        probe = position + step - 1
+        return (probe < stop) & (digit_at(context, cursor.operand, cursor.depth, probe, probe < stop) < wanted)
+
+    with context.while_(step_falls_short()):
+        context.assign(position, position + step)
+        context.assign(step, step << 1)
+    with context.while_(ONE < step):
+        context.assign(step, step >> 1)
+        context.assign(position, position + select(step_falls_short(), step, ZERO))
+
+
+def locate(context: Context, cursor: Cursor, wanted: Expr) -> Cursor:
+    """Descend to a coordinate that an enclosing loop has already fixed."""
+    if cursor.operand.levels[cursor.depth].kind == Kind.DENSE:
+        return cursor.down(wanted)
+    start, stop = children(context, cursor)
+    position = context.variable(f"{cursor.operand.name}_p{cursor.depth}", start)
+    seek(context, cursor, position, stop, wanted)
+    inside = position < stop
+    found = inside & digit_at(context, cursor.operand, cursor.depth, position, inside).equals(wanted)
+    return cursor.down(position, context.let(f"{cursor.operand.name}_found", found))

@@ -1,0 +1,125 @@
+"""Iteration spaces: the coordinates of one loop at which its body has anything to add.
+
+Products intersect and additions unite. The code for a space grows with the number of operands, where a merge
+lattice grows with the number of their subsets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+from tcomp.codegen.context import Scope
+from tcomp.ir.algebra import Access, Addition, Expression, Number, Product, Sum
+from tcomp.ir.levels import Kind
+from tcomp.ir.loops import FALSE, TRUE, Expr, Operator, binary
+from tcomp.ir.nest import Accumulate, Assemble, Loop, Nest, Where
+
+
+@dataclass(frozen=True)
+class Everywhere:
+    """Every coordinate, provided that a condition holds which the loop does not change."""
+
+    condition: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The coordinates in an operand's next level."""
+
+    operand: str
+
+
+@dataclass(frozen=True)
+class Intersection:
+    parts: tuple[Space, ...]
+
+
+@dataclass(frozen=True)
+class Union:
+    parts: tuple[Space, ...]
+
+
+Space = Everywhere | Stored | Intersection | Union
+
+
+def space_of(loop: Loop, scope: Scope) -> Space:
+    def of_nest(nest: Nest, produced: Mapping[str, Space]) -> Space:
+        match nest:
+            case Loop(_, body) | Assemble(body):
+                return of_nest(body, produced)
+            case Where(temporary, _, producer, consumer):
+                return of_nest(consumer, {**produced, temporary.tensor: of_nest(producer, produced)})
+            case Accumulate(_, value):
+                return of_expression(value, produced)
+
+    def of_expression(expression: Expression, produced: Mapping[str, Space]) -> Space:
+        match expression:
+            case Product(parts):
+                return _join(Intersection, "&", TRUE, (of_expression(part, produced) for part in parts))
+            case Addition(parts):
+                return _join(Union, "|", FALSE, (of_expression(part, produced) for part in parts))
+            case Access(name) if name in produced:
+                return produced[name]
+            case Access(name) if name in scope.temporaries:
+                return Everywhere(scope.temporaries[name].filled)
+            case Access(name):
+                cursor = scope.cursors[name]
+                return Stored(name) if cursor.next_loop == loop.index else Everywhere(cursor.present)
+            case Number() | Sum():
+                return Everywhere()
+
+    return of_nest(loop.body, {})
+
+
+def _join(kind: type[Intersection | Union], operator: Operator, neutral: Expr, spaces: Iterable[Space]) -> Space:
+    condition = neutral
+    parts: list[Space] = []
+    for space in spaces:
+        for part in space.parts if isinstance(space, kind) else (space,):
+            if isinstance(part, Everywhere):
+                condition = binary(operator, condition, part.condition)
+            else:
+                parts.append(part)
+    if condition != neutral or not parts:
+        parts.append(Everywhere(condition))
+    return parts[0] if len(parts) == 1 else kind(tuple(parts))
+
+
+def without_dense_levels(space: Space, scope: Scope) -> Space:
+    """A dense level holds every coordinate, so in a merge it is looked up rather than stepped through."""
+    match space:
+        case Stored(name) if scope.cursors[name].operand.levels[scope.cursors[name].depth].kind == Kind.DENSE:
+            return Everywhere()
+        case Intersection(parts):
+            return _join(Intersection, "&", TRUE, (without_dense_levels(part, scope) for part in parts))
+        case Union(parts):
+            return _join(Union, "|", FALSE, (without_dense_levels(part, scope) for part in parts))
+    return space
+
+
+def conjuncts(space: Space) -> tuple[Space, ...]:
+    return space.parts if isinstance(space, Intersection) else (space,)
+
+
+def stored_in(space: Space) -> list[str]:
+    if isinstance(space, Intersection | Union):
+        return [name for part in space.parts for name in stored_in(part)]
+    return [space.operand] if isinstance(space, Stored) else []
+
+
+def can_lag(space: Space) -> bool:
+    """Whether one operand can lead the loop past coordinates that another still holds."""
+    if isinstance(space, Intersection) and sum(bool(stored_in(part)) for part in space.parts) > 1:
+        return True
+    return isinstance(space, Intersection | Union) and any(
+        can_lag(part) or (isinstance(part, Intersection) and stored_in(part)) for part in space.parts
+    )
+
+
+def fold(space: Space, leaf: Callable[[Everywhere | Stored], Expr], meet: Operator, join: Operator) -> Expr:
+    if isinstance(space, Everywhere | Stored):
+        return leaf(space)
+    operator = meet if isinstance(space, Intersection) else join
+    return reduce(lambda a, b: binary(operator, a, b), (fold(part, leaf, meet, join) for part in space.parts))

@@ -1,0 +1,128 @@
+"""Writing a sparse result. One phase counts each task's entries, and after a scan the next fills them in."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from tcomp.codegen.context import Context, Scope
+from tcomp.ir.loops import (
+    FALSE,
+    INDEX,
+    ONE,
+    TASK,
+    TRUE,
+    ZERO,
+    Constant,
+    Expr,
+    Store,
+    Unary,
+    binary,
+    convert,
+    load,
+)
+from tcomp.ir.nest import RESULT, Parameter
+
+_WORD_BITS = 6  # a bitmap word marks 2**6 keys, or as many words of the level below
+
+
+class _SparseWriter:
+    def __init__(self, context: Context, counting: bool) -> None:
+        self.context, self.counting, self.result = context, counting, context.kernel.result
+        self.tally = context.buffer(Parameter("entries"), "entries", INDEX.name) + TASK
+        self.entry = context.variable("entry", ZERO if counting else load(self.tally))
+        self.values = context.buffer(Parameter("result"), RESULT)
+
+    def finish(self) -> None:
+        if self.counting:
+            self.context.add(Store(self.tally, self.entry))
+
+    def _append(self, coordinates: Mapping[str, Expr]) -> None:
+        context = self.context
+        for index, width in () if self.counting else zip(self.result.sparse, self.result.widths, strict=True):
+            column = context.buffer(Parameter("result_coordinates", index), f"{RESULT}_{index}", width)
+            context.add(Store(column + self.entry, convert(coordinates[index], width)))
+        context.assign(self.entry, self.entry + 1)
+
+
+class AppendingWriter(_SparseWriter):
+    """The loops reach each entry in turn. Its values start at zero, and it is kept if anything is added to it."""
+
+    @contextmanager
+    def assembling(self, scope: Scope) -> Iterator[None]:
+        self.touched = self.context.variable("touched", FALSE)
+        yield
+        with self.context.if_(self.touched):
+            self._append(scope.coordinates)
+
+    def add(self, scope: Scope, value: Expr, once: bool) -> None:
+        self.context.assign(self.touched, TRUE)
+        if not self.counting:
+            address = self.values + self.context.offset(self.result.block, scope.coordinates, self.entry)
+            self.context.add(Store(address, value, "=" if once else "+="))
+
+
+class WorkspaceWriter(_SparseWriter):
+    """Entries arrive in any order and are added up in a dense row.
+
+    A tree of bitmaps marks the places in use. Walking it yields them in ascending order, with no sort, in time
+    that follows their number rather than the row's length.
+    """
+
+    def __init__(self, context: Context, counting: bool) -> None:
+        super().__init__(context, counting)
+        scattered = self.result.scattered
+        keys, self.block_size = context.volume(scattered), context.volume(self.result.block)
+        row = context.buffer(Parameter("workspace", indices=scattered + self.result.block), "workspace")
+        self.row = context.let("row", context.task_share(row, keys * self.block_size))
+        self.marks = []
+        for level in range(context.kernel.workspace_depth - 1):  # the root is one word, and stays in a register
+            marks = context.buffer(Parameter("marks", depth=level, indices=scattered), f"marks{level}", INDEX.name)
+            self.marks.append(context.let("marks", context.task_share(marks, (keys >> _WORD_BITS * (level + 1)) + 1)))
+
+    @contextmanager
+    def assembling(self, scope: Scope) -> Iterator[None]:
+        self.root = self.context.variable("root_marks", ZERO)
+        yield
+        self._drain(scope, self.root, ZERO, len(self.marks))
+
+    def add(self, scope: Scope, value: Expr, once: bool) -> None:
+        context = self.context
+        key = context.let("key", context.offset(self.result.scattered, scope.coordinates))
+        for level, marks in enumerate(self.marks):
+            word = context.let("word", marks + (key >> _WORD_BITS * (level + 1)))
+            context.add(Store(word, load(word) | _bit(key, level)))
+        context.assign(self.root, self.root | _bit(key, len(self.marks)))
+        if not self.counting:
+            context.add(Store(self.row + context.offset(self.result.block, scope.coordinates, key), value, "+="))
+
+    def _drain(self, scope: Scope, word: Expr, number: Expr, level: int) -> None:
+        """Append and clear all that word `number` of a level marks."""
+        context = self.context
+        if self.counting and level == 0:
+            context.assign(self.entry, self.entry + Unary(INDEX, "ones", word))
+            return
+        bits = context.variable("bits", word)
+        with context.while_(bits.differs(0)):
+            child = context.let("child", (number << _WORD_BITS) + Unary(INDEX, "trailing_zeros", bits))
+            context.assign(bits, bits & (bits - 1))
+            if level == 0:
+                self._move_out(scope, child)
+            else:
+                below = context.let("below", load(self.marks[level - 1] + child))
+                context.add(Store(self.marks[level - 1] + child, ZERO))
+                self._drain(scope, below, child, level - 1)
+
+    def _move_out(self, scope: Scope, key: Expr) -> None:
+        context = self.context
+        with context.for_("element", ZERO, self.block_size) as element:
+            source = context.let("source", self.row + (key * self.block_size + element))
+            context.add(Store(self.values + (self.entry * self.block_size + element), load(source)))
+            context.add(Store(source, Constant(context.element, 0)))
+        coordinates = dict(scope.coordinates)
+        for index in self.result.scattered[:0:-1]:
+            rest = context.let("rest", binary("/", key, context.length(index)))
+            coordinates[index], key = key - rest * context.length(index), rest
+        self._append(coordinates | {self.result.scattered[0]: key})
+
+
+def _bit(key: Expr, level: int) -> Expr:
+    return ONE << ((key >> _WORD_BITS * level) & ((1 << _WORD_BITS) - 1))

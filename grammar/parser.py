@@ -1,0 +1,154 @@
+"""Source text to statements. lark's trees go no further than this file."""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+from lark.lark import PostLex
+
+from tcomp.errors import LimitError, ParseError, UnsupportedError
+from tcomp.grammar.summation import make_assignment
+from tcomp.ir import limits
+from tcomp.ir.algebra import Access, Addition, Call, Expression, Number, Span, Statement, Sum, product
+
+_RESERVED_FUNCTIONS = frozenset({"exp", "log", "log1p", "sqrt", "abs", "min", "max"})
+_LONGEST_NUMBER = 400
+_TERMINALS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "_OPEN": "'('",
+    "_CLOSE": "')'",
+    "COMMA": "','",
+    "EQUAL": "'='",
+    "TIMES": "an operator",
+}
+
+
+class _BracketError(Exception):
+    def __init__(self, token: Token, error: type[Exception], message: str) -> None:
+        self.token, self.error, self.message = token, error, message
+
+
+class _Brackets(PostLex):
+    """Pairs brackets, limits their depth, and lets a statement run over several lines inside them."""
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        opened: list[Token] = []
+        for token in stream:
+            if token.type == "_OPEN":
+                opened.append(token)
+                if len(opened) > limits.MAX_NESTING:
+                    raise _BracketError(
+                        token, LimitError, f"brackets nest deeper than the limit of {limits.MAX_NESTING}"
+                    )
+            elif token.type == "_CLOSE" and (not opened or opened.pop() + token not in ("()", "[]")):
+                raise _BracketError(token, ParseError, f"'{token}' has no opening bracket of its kind")
+            if not (opened and token == "\n"):
+                yield token
+        if opened:
+            raise _BracketError(opened[-1], ParseError, f"'{opened[-1]}' is never closed")
+
+
+@cache
+def _parser() -> Lark:
+    grammar = resources.files("tcomp.grammar").joinpath("tcomp.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Brackets(), propagate_positions=True)
+
+
+@lru_cache(maxsize=256)
+def parse(source: str) -> tuple[Statement, ...]:
+    if len(source) > limits.MAX_SOURCE_CHARACTERS:
+        raise LimitError(f"the source has {len(source)} characters; the limit is {limits.MAX_SOURCE_CHARACTERS}")
+    reader = _Reader(source)
+    try:
+        trees = _parser().parse(source).children
+    except _BracketError as found:
+        raise found.error(reader.span(found.token).point(found.message)) from None
+    except UnexpectedCharacters as found:
+        at = found.pos_in_stream or 0
+        raise ParseError(Span(source, at, at + 1).point(f"unexpected character {source[at]!r}")) from None
+    except UnexpectedToken as found:
+        raise ParseError(reader.unexpected(found)) from None
+    if not trees:
+        raise ParseError("the source has no statement; write one such as y(i) = A(i,j) * x(j)")
+    if len(trees) > limits.MAX_STATEMENTS:
+        raise LimitError(f"the source has {len(trees)} statements; the limit is {limits.MAX_STATEMENTS}")
+    return tuple(map(reader.statement, trees))
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def span(self, node: Any) -> Span:
+        place = node.meta if isinstance(node, Tree) else node
+        return Span(self.source, place.start_pos or 0, place.end_pos or 0)
+
+    def unexpected(self, error: UnexpectedToken) -> str:
+        expected = " or ".join(text for name, text in _TERMINALS.items() if name in error.accepts) or "a new line"
+        if error.token.type == "$END":
+            end = self.span(error.token).end
+            return Span(self.source, end, end + 1).point(f"the source ends where {expected} should follow")
+        found = "the end of the line" if error.token == "\n" else f"'{error.token}'"
+        return self.span(error.token).point(f"expected {expected}, but found {found}")
+
+    def statement(self, tree: Any) -> Statement:
+        target = self.expression(tree.children[0])
+        if not isinstance(target, Access):
+            raise ParseError(self.span(tree.children[0]).point("the left side must be a tensor, such as y(i)"))
+        if tree.data == "assignment":
+            return make_assignment(target, self.expression(tree.children[1]))
+        if target.indices:
+            raise ParseError(target.point(f"a call replaces a whole tensor; write {target.tensor} = call ..."))
+        function, *arguments = (Access(str(name), (), self.span(name)) for name in tree.children[1:])
+        return Call(target, function, tuple(arguments))
+
+    def expression(self, tree: Any) -> Expression:
+        first, *rest = tree.children
+        match tree.data:
+            case "number":
+                return self.number(first)
+            case "application":
+                return self.application(tree, str(first), rest)
+            case "signed":
+                return _negated(self.expression(tree.children[-1]), tree.children[:-1].count("-"))
+            case "term":
+                for operator in rest[::2]:
+                    if operator != "*":
+                        raise self.reserved(operator)
+                return product(map(self.expression, tree.children[::2]))
+        signed = (
+            _negated(self.expression(term), sign == "-") for sign, term in zip(rest[::2], rest[1::2], strict=True)
+        )
+        return Addition((self.expression(first), *signed))
+
+    def number(self, text: Token) -> Number:
+        if len(text) > _LONGEST_NUMBER:
+            raise LimitError(self.span(text).point(f"a number may have at most {_LONGEST_NUMBER} characters"))
+        return Number(int(text) if text.isdigit() else complex(text) if text.endswith("j") else float(text))
+
+    def application(self, tree: Any, name: str, arguments: list[Any]) -> Expression:
+        if name in _RESERVED_FUNCTIONS:
+            raise self.reserved(tree.children[0])
+        if name != "sum":
+            return Access(name, tuple(map(self.index, arguments)), self.span(tree))
+        if len(arguments) != 2:
+            raise ParseError(self.span(tree).point("sum takes an index and an expression, as in sum(j, A(i,j))"))
+        index, body = self.index(arguments[0]), self.expression(arguments[1])
+        if index not in body.free:
+            raise ParseError(self.span(arguments[0]).point(f"nothing in this sum uses {index}, so it has no length"))
+        return Sum(index, body)
+
+    def index(self, tree: Any) -> str:
+        if tree.data != "application" or len(tree.children) > 1:
+            raise ParseError(self.span(tree).point("an index must be a name"))
+        return str(tree.children[0])
+
+    def reserved(self, token: Token) -> UnsupportedError:
+        return UnsupportedError(self.span(token).point(f"'{token}' is reserved for element-wise operations"))
+
+
+def _negated(expression: Expression, times: int) -> Expression:
+    return product([Number(-1), expression]) if times % 2 else expression

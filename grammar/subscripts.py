@@ -1,0 +1,85 @@
+"""The subscripts of `numpy.einsum`, as a statement of the language."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from tcomp.errors import LimitError, ParseError, ShapeError
+from tcomp.grammar.summation import make_assignment
+from tcomp.ir.algebra import Access, Assignment, Span, product
+from tcomp.ir.limits import MAX_OPERANDS, MAX_SOURCE_CHARACTERS
+
+RESULT = "result"
+_TOKEN = re.compile(r"\.\.\.|->|[^ ]")
+_ELLIPSIS = "..."
+
+_Term = tuple[list[str], Span]
+
+
+def operand_name(position: int) -> str:
+    return f"operand{position}"
+
+
+@lru_cache(maxsize=256)
+def parse_subscripts(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Assignment:
+    if len(shapes) > MAX_OPERANDS or len(subscripts) > MAX_SOURCE_CHARACTERS:
+        raise LimitError(f"einsum takes at most {MAX_OPERANDS} operands and {MAX_SOURCE_CHARACTERS} characters")
+    inputs, output = _terms(subscripts)
+    whole = Span(subscripts, 0, len(subscripts))
+    if len(inputs) != len(shapes):
+        raise ParseError(whole.point(f"the subscripts name {len(inputs)} operands, but {len(shapes)} were given"))
+    spelled = [_spell(term, position, len(shapes[position])) for position, term in enumerate(inputs)]
+    hidden = max(([index for index in indices if index.startswith("_")] for indices in spelled), key=len)
+    if output is None:
+        uses = Counter(letter for letters, _ in inputs for letter in letters if letter != _ELLIPSIS)
+        output = [_ELLIPSIS, *sorted(letter for letter, count in uses.items() if count == 1)], whole
+    if hidden and _ELLIPSIS not in output[0]:
+        raise ParseError(output[1].point("the operands have axes under '...', so the result needs '...' too"))
+    result = Access(RESULT, tuple(index for letter in output[0] for index in _expand(letter, hidden)), output[1])
+
+    stretched = {
+        index for indices, shape in zip(spelled, shapes, strict=True) for index in _longer_than_one(indices, shape)
+    }
+    factors = []
+    for position, (indices, shape) in enumerate(zip(spelled, shapes, strict=True)):
+        # An axis of length 1 broadcasts. Summing it over an index of its own has the same effect.
+        broadcast = stretched - _longer_than_one(indices, shape)
+        own = tuple(f"{index}_{position}" if index in broadcast else index for index in indices)
+        factors.append(Access(operand_name(position), own, inputs[position][1]))
+    return make_assignment(result, product(factors))
+
+
+def _terms(subscripts: str) -> tuple[list[_Term], _Term | None]:
+    terms: list[_Term] = []
+    letters: list[str] = []
+    start, has_arrow = 0, False
+    for match in _TOKEN.finditer(subscripts):
+        token, here = match.group(), Span(subscripts, *match.span())
+        if token in (",", "->") and not has_arrow:
+            terms.append((letters, Span(subscripts, start, match.start())))
+            letters, start, has_arrow = [], match.end(), token == "->"
+        elif token.isalpha() or (token == _ELLIPSIS and _ELLIPSIS not in letters):
+            letters.append(token)
+        else:
+            raise ParseError(here.point(f"unexpected {token!r} in the subscripts, which read like 'ij,jk->ik'"))
+    last = letters, Span(subscripts, start, len(subscripts))
+    return (terms, last) if has_arrow else ([*terms, last], None)
+
+
+def _spell(term: _Term, position: int, order: int) -> list[str]:
+    """An operand's indices. Those under the ellipsis are numbered from the right, as broadcasting aligns them."""
+    letters, span = term
+    named = sum(letter != _ELLIPSIS for letter in letters)
+    if named > order or (named < order and _ELLIPSIS not in letters):
+        raise ShapeError(span.point(f"operand {position} has order {order}, but {named} subscripts"))
+    hidden = [f"_{place}" for place in range(order - named, 0, -1)]
+    return [index for letter in letters for index in _expand(letter, hidden)]
+
+
+def _expand(letter: str, hidden: list[str]) -> list[str]:
+    return hidden if letter == _ELLIPSIS else [letter]
+
+
+def _longer_than_one(indices: Sequence[str], shape: Sequence[int]) -> set[str]:
+    return {index for index, length in zip(indices, shape, strict=True) if length != 1}

@@ -1,0 +1,70 @@
+"""The summation convention: where each index that is absent from the left side is summed."""
+
+from tcomp.errors import LimitError, ParseError
+from tcomp.ir import limits
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Assignment,
+    Expression,
+    Sum,
+    accesses,
+    children,
+    map_children,
+    rename,
+    walk,
+)
+
+
+def make_assignment(target: Access, value: Expression) -> Assignment:
+    _check_limits(target, value)
+    for index in target.indices:
+        if target.indices.count(index) > 1:
+            raise ParseError(target.point(f"index {index} is repeated in the result"))
+        if index not in value.free:
+            raise ParseError(target.point(f"index {index} of the result is not used on the right, so it has no length"))
+    taken = set(value.free)
+    value = _separate_sums(value, taken)
+    if len(taken) > limits.MAX_INDICES:
+        raise LimitError(target.point(f"the statement has {len(taken)} indices; the limit is {limits.MAX_INDICES}"))
+    for index in value.free:
+        if index not in target.indices:
+            value = _sum_over(index, value)
+    return Assignment(target, _separate_sums(value, set(target.indices)))
+
+
+def _check_limits(target: Access, value: Expression) -> None:
+    operands = sum(not children(node) for node in walk(value))
+    if len(accesses(value)) > limits.MAX_OPERANDS or operands > 3 * limits.MAX_OPERANDS:
+        raise LimitError(target.point(f"the statement has more operands than the limit of {limits.MAX_OPERANDS}"))
+    for access in (target, *accesses(value)):
+        if len(access.indices) > limits.MAX_ORDER:
+            raise LimitError(access.point(f"the order is {len(access.indices)}; the limit is {limits.MAX_ORDER}"))
+
+
+def _sum_over(index: str, expression: Expression) -> Expression:
+    users = sum(index in child.free for child in children(expression))
+    if users == 1 or isinstance(expression, Addition):
+        return map_children(expression, lambda child: _sum_over(index, child) if index in child.free else child)
+    return Sum(index, expression)
+
+
+def _separate_sums(expression: Expression, taken: set[str]) -> Expression:
+    """Give each sum an index of its own, by adding primes, so that later passes can move sums freely."""
+    if isinstance(expression, Sum):
+        fresh = expression.index
+        while fresh in taken:
+            fresh += "'"
+        taken.add(fresh)
+        expression = Sum(fresh, _rename_free(expression.body, expression.index, fresh))
+    return map_children(expression, lambda child: _separate_sums(child, taken))
+
+
+def _rename_free(expression: Expression, old: str, new: str) -> Expression:
+    if old == new or old not in expression.free:
+        return expression
+    if isinstance(expression, Access):
+        return rename(expression, {old: new})
+    if isinstance(expression, Sum) and expression.index == new:  # it would capture the new name
+        expression = Sum(new + "'", _rename_free(expression.body, new, new + "'"))
+    return map_children(expression, lambda child: _rename_free(child, old, new))

@@ -1,0 +1,1 @@
+"""The runtime: machine code, buffers, task tables and the thread pool."""

@@ -1,0 +1,135 @@
+"""Running a listing: kernels, dense products and calls in turn, each value freed after its last use."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
+from tcomp.formats.arrays import Array, read_only
+from tcomp.formats.checks import numeric_array
+from tcomp.formats.storage import Storage
+from tcomp.formats.tensor import SparseTensor
+from tcomp.ir.algebra import accesses
+from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
+from tcomp.ir.values import Update
+from tcomp.runtime.blas import dense_product
+from tcomp.runtime.launch import Datum, Frame, Launcher
+
+
+class Executable:
+    """It holds no operand and no result, so one can serve any number of callers at once."""
+
+    def __init__(self, listing: Listing, launchers: Mapping[str, Launcher]) -> None:
+        self.listing, self._launchers = listing, launchers
+        self._names = {value: name for name, value in listing.outputs.items()}
+        last_use = {source: step for step, found in enumerate(listing.instructions) for source in _sources(found)}
+        self._inputs = last_use.keys() - map(_name, listing.instructions)
+        self._dying: list[list[str]] = [[] for _ in listing.instructions]
+        for source, step in last_use.items():
+            if source not in self._names:
+                self._dying[step].append(source)
+
+    def run(
+        self,
+        operands: Mapping[str, Datum],
+        functions: Mapping[str, Callable[..., Any]] | None,
+        out: Mapping[str, Array],
+        frame: Frame,
+    ) -> dict[str, Any]:
+        """Without `functions` it is a rehearsal, for timing: each call gives ones, or an empty sparse tensor."""
+        values = {name: operands[name] for name in self._inputs}
+        for instruction, dying in zip(self.listing.instructions, self._dying, strict=True):
+            name = _name(instruction)
+            try:
+                if isinstance(instruction, Launch):
+                    target = out.get(self._names.get(name, "")) if out else None
+                    direct = target if target is not None and _can_write(target, instruction, values) else None
+                    memory = self._memory_left(values) if instruction.value.type.sparse else 0
+                    values[name] = self._launchers[name](values, frame, direct, memory)
+                elif isinstance(instruction, DenseProduct):
+                    values[name] = dense_product(instruction, values)
+            except MemoryError as error:
+                raise (
+                    error
+                    if isinstance(error, MemoryLimitError)
+                    else MemoryLimitError(f"no memory is left for {name}: {error}")
+                ) from None
+            if isinstance(instruction, Update):
+                values[name] = (
+                    _stand_in(instruction, frame)
+                    if functions is None
+                    else _call(instruction, functions[instruction.function], values)
+                )
+            for source in dying:
+                del values[source]
+        return _results({name: values[value] for name, value in self.listing.outputs.items()}, out)
+
+    def _memory_left(self, values: Mapping[str, Datum]) -> int:
+        made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
+        return self.listing.memory - sum(storage.entries().nbytes for storage in made)
+
+
+def _name(instruction: Instruction) -> str:
+    return instruction.name if isinstance(instruction, Update) else instruction.value.name
+
+
+def _sources(instruction: Instruction) -> list[str]:
+    if isinstance(instruction, Update):
+        return list(instruction.arguments)
+    return [access.tensor for access in accesses(*instruction.value.factors)]
+
+
+def _can_write(target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
+    """Whether a kernel may write straight into an array of `out`."""
+    if target.dtype != launch.kernel.dtype or not (target.flags.c_contiguous and target.flags.aligned):
+        return False
+    for datum in live.values():
+        for array in datum.borrowed if isinstance(datum, Storage) else (datum,):
+            if isinstance(array, np.ndarray) and np.may_share_memory(target, array):
+                return False
+    return True
+
+
+def _results(results: dict[str, Datum], out: Mapping[str, Array]) -> dict[str, Any]:
+    moving = {name: result for name, result in results.items() if name in out and result is not out[name]}
+    for name, result in results.items():
+        if isinstance(result, np.ndarray):
+            # A function may have returned what it borrowed, or an array that `out` is about to overwrite.
+            at_risk = result is not out.get(name) and any(np.may_share_memory(result, out[other]) for other in moving)
+            results[name] = result.copy() if at_risk or not result.flags.writeable else result
+    for name in moving:
+        out[name][...] = results[name]
+    return {name: out[name] if name in out else _public(result) for name, result in results.items()}
+
+
+def _public(datum: Datum) -> Any:
+    if isinstance(datum, Storage):
+        return SparseTensor._of(datum.entries().copy() if datum.borrowed else datum.entries())
+    return datum[()] if isinstance(datum, np.ndarray) and not datum.ndim else datum
+
+
+def _stand_in(update: Update, frame: Frame) -> Datum:
+    type = update.type
+    if type.sparse:
+        return SparseTensor([], np.empty(0, type.dtype), type.shape)._storage
+    if update.name not in frame.buffers:
+        frame.buffer(update.name, math.prod(type.shape), type.dtype).fill(1)
+    return frame.buffers[update.name].reshape(type.shape)
+
+
+def _call(update: Update, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
+    arguments = (values[name] for name in update.arguments)
+    returned = function(
+        *(read_only(datum) if isinstance(datum, np.ndarray) and datum.ndim else _public(datum) for datum in arguments)
+    )
+    type, what = update.type, f"the value that {update.function} returned for {update.name.partition('@')[0]}"
+    result = SparseTensor.from_sparse(returned) if type.sparse else numeric_array(returned, what)
+    if result.shape != type.shape:
+        raise ShapeError(f"{what} has shape {result.shape}, but a call must keep the shape {type.shape}")
+    if not np.can_cast(result.dtype, type.dtype, "same_kind"):
+        raise OperandTypeError(f"{what} is {result.dtype}, but a call must keep the type {type.dtype}")
+    if isinstance(result, SparseTensor):
+        return Storage.of(result.astype(type.dtype)._entries, kept=False)
+    return result.astype(type.dtype, copy=False)

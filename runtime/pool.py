@@ -1,0 +1,120 @@
+"""The thread pool. Helpers poll for jobs in native code for a moment, without the GIL, and then sleep.
+
+Which thread runs a task never changes its result, so tasks go to whoever is free. Each concurrent caller gets a team
+of its own, and a forked child starts with none.
+"""
+
+import atexit
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from tcomp.formats.arrays import address, aligned_empty
+from tcomp.ir.limits import MAX_TASKS
+from tcomp.runtime import host
+from tcomp.runtime.llvm import LoadedCode, object_code
+
+_PATIENCE = 30_000  # polls, about half a millisecond: longer than the Python between two kernels
+_HEADER_WORDS = 36  # %team in pool.ll, up to its claims
+_RELAX = {
+    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+    "arm64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+}
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@cache
+def _native() -> tuple[LoadedCode, Any, Any]:
+    target = host.target()
+    declaration, call = _RELAX.get(target.triple.partition("-")[0], ("", ""))
+    text = resources.files("tcomp.runtime").joinpath("pool.ll").read_text(encoding="utf-8")
+    text += f"{declaration}\ndefine internal void @relax() nounwind {{\n  {call}\n  ret void\n}}\n"
+    code = LoadedCode(object_code(text, target), target)
+    pointer, number = ctypes.c_void_p, ctypes.c_int64
+    launch = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, number, number)(code.address("tcomp_launch"))
+    return code, launch, ctypes.CFUNCTYPE(None, pointer, number, number)(code.address("tcomp_serve"))
+
+
+class _Team:
+    def __init__(self) -> None:
+        self._code, self._launch, self._serve = _native()
+        self._state = aligned_empty((_HEADER_WORDS + MAX_TASKS,), np.int64)
+        self._state.fill(0)
+        self._address = address(self._state)
+        self._helpers: list[tuple[threading.Thread, threading.Lock]] = []
+        self._open = True
+
+    def run(self, function: int, arguments: int, tasks: int, threads: int) -> None:
+        while len(self._helpers) < threads - 1:
+            gate = threading.Lock()
+            helper = threading.Thread(target=self._help, args=(len(self._helpers) + 1, gate), name="tcomp", daemon=True)
+            helper.start()
+            self._helpers.append((helper, gate))
+        self._wake(threads - 1)
+        self._launch(self._address, function, arguments, tasks, threads)
+
+    def _wake(self, count: int) -> None:
+        for _, gate in self._helpers[:count]:
+            if gate.locked():
+                gate.release()
+
+    def _help(self, member: int, gate: threading.Lock) -> None:
+        while gate.acquire() and self._open:
+            self._serve(self._address, member, _PATIENCE)
+
+    def disband(self) -> None:
+        self._open = False
+        self._wake(len(self._helpers))
+        for helper, _ in self._helpers:
+            helper.join()
+
+
+_idle: list[_Team] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def _disband() -> None:
+    """No helper may still be polling when the interpreter frees the code and the memory that it polls."""
+    while _idle:
+        _idle.pop().disband()
+
+
+def run(function: int, arguments: int, tasks: int, threads: int) -> None:
+    """Call `function(arguments, task)` for each task. Threads beyond the cores would only poll in each other's way."""
+    try:
+        team = _idle.pop()
+    except IndexError:
+        team = _Team()
+    try:
+        team.run(function, arguments, tasks, min(threads, tasks, host.cores()) if threads > 1 else 1)
+    finally:
+        _idle.append(team)
+
+
+def run_python(function: Callable[[int], None], tasks: int, threads: int) -> None:
+    """The same for Python code that spends its time in NumPy, where the GIL is released."""
+    outcomes: list[BaseException | None] = []
+
+    def task(_: object, number: int) -> None:
+        try:
+            function(number)
+            outcomes.append(None)
+        except BaseException as error:  # it cannot unwind through native frames
+            outcomes.append(error)
+
+    callback = _Task(task)
+    run(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0, tasks, threads)
+    for outcome in outcomes:
+        if outcome:
+            raise outcome
+    if len(outcomes) < tasks:  # an interrupt that came before the `try`, which ctypes swallows
+        raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""The driver, and the functions that users call."""

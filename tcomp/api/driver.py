@@ -1,0 +1,96 @@
+"""The pipeline, from parsed statements to machine code."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from tcomp.api.operands import Bound, Source
+from tcomp.api.options import Resolved
+from tcomp.codegen.emit import emit, link
+from tcomp.codegen.lower import lower
+from tcomp.formats.arrays import aligned_empty
+from tcomp.formats.storage import Storage
+from tcomp.ir.instructions import Launch
+from tcomp.ir.machine import Machine, Target
+from tcomp.ir.nest import Artifact, Kernel
+from tcomp.ir.plan import Plan
+from tcomp.ir.values import TensorType
+from tcomp.plan.build import build_graph
+from tcomp.plan.cardinality import with_graph
+from tcomp.plan.listing import Realised, realise
+from tcomp.plan.planner import find_plans
+from tcomp.plan.setting import Setting, Wishes
+from tcomp.runtime.executable import Executable
+from tcomp.runtime.launch import Frame, Launcher
+from tcomp.runtime.llvm import LoadedCode, object_code
+
+_TIMED_RUNS = 5
+
+
+@dataclass(eq=False)
+class Compiled:
+    """A planned program. It refers to no operand, so caching it keeps no tensor alive."""
+
+    plan: Plan
+    realised: Realised
+    machine: Machine
+    selector: str
+    rivals: list[tuple[Plan, float]] = field(default_factory=list)  # each with its cost over this plan's
+    frames: list[Frame] = field(default_factory=list)
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return [instruction for instruction in self.realised.listing.instructions if isinstance(instruction, Launch)]
+
+    @cached_property
+    def result_types(self) -> dict[str, TensorType]:
+        graph = self.realised.graph
+        return {name: graph.values[value].type for name, value in graph.outputs.items()}
+
+    @cached_property
+    def executable(self) -> Executable:
+        launchers = {
+            launch.value.name: Launcher(launch, *machine_code(launch.kernel, self.machine.target))
+            for launch in self.launches
+        }
+        return Executable(self.realised.listing, launchers)
+
+
+def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled:
+    machine = options.machine
+    graph = build_graph(source.statements, bound.types, bound.functions, options.dtype, bound.formats)
+    profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
+    wishes = Wishes(options.runs, bound.formats, options.copies, options.select, options.deterministic)
+    setting = with_graph(Setting(graph, profiles, machine, wishes), graph)
+    if options.plan is not None:
+        return Compiled(options.plan, realise(setting, options.plan), machine, "plan")
+
+    costs = {candidate.plan: candidate.cost.time for candidate in find_plans(setting)}
+    if options.select == "measure":
+        timed = {plan: _time(Compiled(plan, realise(setting, plan), machine, "measure"), bound) for plan in costs}
+        costs = dict(sorted(timed.items(), key=lambda pair: pair[1]))
+    (best, least), *others = costs.items()
+    rivals = [(plan, cost / least if least else 1.0) for plan, cost in others]
+    return Compiled(best, realise(setting, best), machine, options.select, rivals)
+
+
+@lru_cache(maxsize=1024)
+def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, LoadedCode]:
+    artifact = emit(lower(kernel), target)
+    return artifact, LoadedCode(object_code(link([artifact], target), target), target)
+
+
+def _time(compiled: Compiled, bound: Bound) -> float:
+    """The user's functions must run once and in order, so this is a rehearsal without them."""
+    executable, frame, times = compiled.executable, Frame(), []
+    computed = {launch.value.name for launch in compiled.launches if not launch.value.type.sparse}
+    out = {
+        name: aligned_empty(type.shape, type.dtype)
+        for name, type in compiled.result_types.items()
+        if executable.listing.outputs[name] in computed
+    }
+    for _ in range(1 + _TIMED_RUNS):
+        start = time.perf_counter()
+        executable.run(bound.data, None, out, frame)
+        times.append(time.perf_counter() - start)
+    return min(times[1:])

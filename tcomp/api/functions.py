@@ -1,0 +1,117 @@
+"""`compile`, `evaluate`, `einsum` and `mttkrp`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
+from string import ascii_letters
+from typing import Any, Unpack
+
+from tcomp.api.operands import Source, as_datum, bind, shape_of
+from tcomp.api.options import Options, Resolved, resolve
+from tcomp.api.program import Program, checked_operands, compiled_for, run
+from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.grammar.parser import parse
+from tcomp.grammar.subscripts import RESULT, operand_name, parse_subscripts
+
+_RUNS_OF_A_PROGRAM = 200
+_RUNS_OF_A_CALL = 20
+
+
+@lru_cache(maxsize=256)
+def _text_source(text: str) -> Source:
+    return Source.of(parse(text))
+
+
+@lru_cache(maxsize=256)
+def _einsum_source(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Source:
+    return Source.of([parse_subscripts(subscripts, shapes)])
+
+
+def _source(text: object) -> Source:
+    if not isinstance(text, str):
+        raise OperandTypeError(f"the source must be a string, not {type(text).__name__}")
+    return _text_source(text)
+
+
+def compile(source: str, operands: Mapping[str, object], **options: Unpack[Options]) -> Program:
+    """Plan a program for these operands. Its code is generated, and its tensors packed, at the first call."""
+    return Program(_source(source), checked_operands(operands), resolve(options, _RUNS_OF_A_PROGRAM))
+
+
+def evaluate(
+    source: str, operands: Mapping[str, object], *, out: Array | None = None, **options: Unpack[Options]
+) -> Any:
+    """Run a program, and return the value of its last statement."""
+    return _last_value(_source(source), checked_operands(operands), out, resolve(options, _RUNS_OF_A_CALL))
+
+
+def einsum(subscripts: Any, *operands: Any, out: Array | None = None, **options: Unpack[Options]) -> Any:
+    """`numpy.einsum` for sparse and dense operands. In `formats`, operands go by position and the result is "result"."""
+    if not isinstance(subscripts, str):
+        subscripts, operands = _from_sublists([subscripts, *operands])
+    converted: dict[int, object] = {}
+    data = {}
+    for position, operand in enumerate(operands):
+        if id(operand) not in converted:
+            converted[id(operand)] = as_datum(str(position), operand)
+        data[operand_name(position)] = converted[id(operand)]
+    source = _einsum_source(subscripts, tuple(map(shape_of, data.values())))  # type: ignore[arg-type]
+    return _last_value(source, data, out, _dense_if(out is not None, RESULT, resolve(options, _RUNS_OF_A_CALL), data))
+
+
+def mttkrp(
+    tensor: Any, factors: Sequence[Any], mode: int, *, out: Array | None = None, **options: Unpack[Options]
+) -> Any:
+    """The tensor, matricised along `mode`, times the Khatri-Rao product of the other modes' factors.
+
+    `factors` has a matrix for every mode; the one for `mode` itself is not read.
+    """
+    data = {"T": as_datum("T", tensor)}
+    order = len(shape_of(data["T"]))
+    if len(factors) != order or order < 2:
+        raise ShapeError(
+            f"mttkrp needs an order of 2 or more and a factor for each mode, not {order} and {len(factors)}"
+        )
+    if not isinstance(mode, Integral) or not -order <= mode < order:
+        raise OptionError(f"mode must be one of 0 to {order - 1}, not {mode!r}")
+    data |= {f"A{other}": factor for other, factor in enumerate(factors)}
+    source = _text_source(mttkrp_statement(order, mode % order))
+    return _last_value(source, data, out, _dense_if(True, f"M{mode % order}", resolve(options, _RUNS_OF_A_CALL), data))
+
+
+def mttkrp_statement(order: int, mode: int) -> str:
+    indices = [f"i{axis}" for axis in range(order)]
+    others = "".join(f" * A{axis}({index},r)" for axis, index in enumerate(indices) if axis != mode)
+    return f"M{mode}({indices[mode]},r) = T({','.join(indices)}){others}"
+
+
+def _dense_if(wanted: bool, result: str, options: Resolved, data: Mapping[str, object]) -> Resolved:
+    if not wanted:
+        return options
+    formats = options.formats
+    if isinstance(formats, str):
+        formats = tuple((name, formats) for name, datum in data.items() if hasattr(datum, "profile"))
+    return replace(options, formats=((result, "dense"), *formats))
+
+
+def _last_value(source: Source, operands: Mapping[str, object], out: Array | None, options: Resolved) -> Any:
+    name = source.statements[-1].target.tensor
+    bound = bind(source, operands, options)
+    return run(compiled_for(source, bound, options), bound, None if out is None else {name: out}, [])[name]
+
+
+def _from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
+    """NumPy's other spelling: `einsum(A, [0, 1], B, [1, 2], [0, 2])`."""
+    letters = sorted(ascii_letters)
+
+    def spelled(sublist: Any) -> str:
+        if not isinstance(sublist, list | tuple) or any(item is not ... and item not in range(52) for item in sublist):
+            raise ParseError(
+                "einsum takes a string of subscripts first, or a list of integers below 52 after each operand"
+            )
+        return "".join("..." if item is ... else letters[item] for item in sublist)
+
+    result = f"->{spelled(arguments.pop())}" if len(arguments) % 2 else ""
+    return ",".join(map(spelled, arguments[1::2])) + result, tuple(arguments[::2])

@@ -1,0 +1,144 @@
+"""From the objects that users pass to the data that the runtime reads."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tcomp.api.options import Resolved
+from tcomp.errors import MemoryLimitError, OperandTypeError, OptionError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.formats.checks import numeric_array
+from tcomp.formats.foreign import borrow, dense_data, is_foreign
+from tcomp.formats.storage import Storage
+from tcomp.formats.tensor import SparseTensor
+from tcomp.ir.algebra import Assignment, Statement, accesses, distinct
+from tcomp.ir.units import format_bytes
+from tcomp.ir.values import TensorType
+from tcomp.runtime.launch import Datum
+
+_PYTHON_SCALARS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Parsed statements, and the names that they read before assigning them."""
+
+    statements: tuple[Statement, ...]
+    inputs: tuple[str, ...]
+    functions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, statements: Sequence[Statement]) -> "Source":
+        inputs, functions, assigned = [], [], set()
+        for statement in statements:
+            if isinstance(statement, Assignment):
+                read = accesses(statement.value)
+            else:
+                read = [statement.target, *statement.arguments]
+                functions.append(statement.function.tensor)
+            inputs += [access.tensor for access in read if access.tensor not in assigned]
+            assigned.add(statement.target.tensor)
+        return cls(tuple(statements), distinct(inputs), distinct(functions))
+
+
+@dataclass
+class Bound:
+    data: dict[str, Datum] = field(default_factory=dict)
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    formats: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for operands that one compiled program serves."""
+        return *((name, _signature(datum)) for name, datum in self.data.items()), *self.functions
+
+    @property
+    def types(self) -> dict[str, TensorType]:
+        return {name: _type(datum) for name, datum in self.data.items()}
+
+
+def as_datum(name: str, operand: object) -> Datum:
+    if type(operand) is np.ndarray and operand.dtype.kind in "biufc" and operand.dtype.isnative:
+        return operand
+    if isinstance(operand, SparseTensor):
+        return operand._storage
+    if isinstance(operand, Storage) or type(operand) in _PYTHON_SCALARS:
+        return operand  # type: ignore[return-value]
+    return borrow(operand) if is_foreign(operand) else numeric_array(dense_data(operand), f"operand {name}")
+
+
+def shape_of(datum: Datum) -> tuple[int, ...]:
+    return datum.type.shape if isinstance(datum, Storage) else getattr(datum, "shape", ())
+
+
+def bind(source: Source, operands: Mapping[str, object], options: Resolved) -> Bound:
+    """A missing operand is left out here; building the graph reports it, at its place in the source."""
+    bound = Bound()
+    converted: dict[int, Datum] = {}
+    for name in (*source.inputs, *source.functions):
+        if name not in operands:
+            continue
+        operand = operands[name]
+        if callable(operand):
+            bound.functions[name] = operand
+        elif name in source.inputs:
+            if id(operand) not in converted:
+                converted[id(operand)] = as_datum(name, operand)
+            bound.data[name] = converted[id(operand)]
+    if options.formats:
+        _apply_formats(source, list(operands), options, bound)
+    return bound
+
+
+def _apply_formats(source: Source, given: list[str], options: Resolved, bound: Bound) -> None:
+    if isinstance(options.formats, str):
+        bound.formats = {name: options.formats for name, datum in bound.data.items() if isinstance(datum, Storage)}
+        return
+    names = distinct([*source.inputs, *(statement.target.tensor for statement in source.statements)])
+    for key, format in options.formats:
+        name = given[key] if isinstance(key, int) and 0 <= key < len(given) else key
+        if not isinstance(name, str) or name not in names:
+            raise OptionError(f"formats names {key!r}, but the program's tensors are {', '.join(names)}")
+        bound.formats[name], datum = format, bound.data.get(name)
+        if format == "dense" and isinstance(datum, Storage):
+            if (size := TensorType(datum.type.shape, datum.type.dtype).block_bytes) > options.memory:
+                raise MemoryLimitError(f"a dense {name} needs {format_bytes(size)}, which is past memory_limit")
+            bound.data[name] = datum.entries().todense()
+        elif format != "dense" and datum is not None and not isinstance(datum, Storage):
+            raise OptionError(f"formats asks for {name} as {format}, but it is dense; use SparseTensor.from_dense")
+
+
+def _signature(datum: Datum) -> Hashable:
+    if isinstance(datum, np.ndarray):
+        return datum.shape, datum.dtype
+    return datum.signature if isinstance(datum, Storage) else type(datum)
+
+
+def _type(datum: Datum) -> TensorType:
+    if isinstance(datum, np.ndarray):
+        return TensorType(datum.shape, datum.dtype.name)
+    return datum.type if isinstance(datum, Storage) else TensorType((), _PYTHON_SCALARS[type(datum)], weak=True)
+
+
+def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) -> dict[str, Array]:
+    """The arrays to write into. Scalars and sparse tensors are immutable, so those among earlier results are replaced."""
+    arrays = {}
+    for name, target in out.items():
+        if name not in results:
+            raise OptionError(f"out names {name!r}, but the program assigns {', '.join(results)}")
+        type = results[name]
+        if isinstance(target, SparseTensor if type.sparse else np.generic) and target.shape == type.shape:
+            continue
+        if type.sparse or not isinstance(target, np.ndarray):
+            advice = f'; pass formats={{"{name}": "dense"}} to write into an array' if type.sparse else ""
+            raise OperandTypeError(
+                f"{name} is {'sparse' if type.sparse else 'an array'}, but out holds {target.__class__.__name__}{advice}"
+            )
+        if target.shape != type.shape:
+            raise ShapeError(f"{name} has shape {type.shape}, but its array in out has shape {target.shape}")
+        if not target.flags.writeable or not np.can_cast(type.dtype, target.dtype, "same_kind"):
+            raise OperandTypeError(f"the array for {name} in out must be writable and able to hold {type.dtype}")
+        arrays[name] = target
+    return arrays

@@ -1,0 +1,120 @@
+"""The options that every entry point takes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tcomp.errors import LimitError, OperandTypeError, OptionError, UnsupportedError
+from tcomp.ir.limits import MAX_THREADS
+from tcomp.ir.machine import Machine
+from tcomp.ir.plan import Plan
+from tcomp.runtime import host
+
+_SPARSE_FORMATS = ("csf", "coo", "hicoo", "tiled")
+
+
+class Options(TypedDict, total=False):
+    threads: int | None
+    memory_limit: int | float | None
+    dtype: DTypeLike | None
+    formats: str | Mapping[Any, str] | None
+    copies: Literal["one", "two", "all"] | None
+    plan: Plan | None
+    select: Literal["model", "stef", "measure"]
+    runs: int | None
+    deterministic: bool
+    device: Literal["cpu"]
+    target: str
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Checked options with their defaults filled in."""
+
+    threads: int
+    memory: int
+    dtype: str | None
+    formats: str | tuple[tuple[str | int, str], ...]
+    copies: str | None
+    plan: Plan | None
+    select: str
+    runs: int
+    deterministic: bool
+    target: str
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(host.target(self.target), host.caches(), self.threads, self.memory)
+
+
+def resolve(options: Options, runs: int) -> Resolved:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise OperandTypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
+    threads, memory, plan = options.get("threads"), options.get("memory_limit"), options.get("plan")
+    threads = min(host.default_threads(), MAX_THREADS) if threads is None else whole_number("threads", threads, 1)
+    if threads > MAX_THREADS:
+        raise LimitError(f"threads is {threads}; the limit is {MAX_THREADS}")
+    if memory is not None and (isinstance(memory, bool) or not isinstance(memory, Real) or not memory > 0):
+        raise OptionError(f"memory_limit must be a positive number of bytes, not {memory!r}")
+    if plan is not None and not isinstance(plan, Plan):
+        raise OptionError(f"plan must be a tcomp.Plan, not {type(plan).__name__}; Plan.from_json reads a saved one")
+    device, select, copies = (
+        str(options.get("device", "cpu")),
+        str(options.get("select", "model")),
+        options.get("copies"),
+    )
+    if device == "cuda" or select == "learned":
+        raise UnsupportedError(
+            f"{'device=' + repr(device) if device == 'cuda' else 'select=' + repr(select)} is not available yet"
+        )
+    _one_of("device", device, ["cpu"])
+    given_runs = options.get("runs")
+    return Resolved(
+        threads,
+        host.memory() if memory is None else int(min(memory, 2**62)),
+        _dtype(options.get("dtype")),
+        _formats(options.get("formats")),
+        None if copies is None else _one_of("copies", copies, ["one", "two", "all"]),
+        plan,
+        _one_of("select", select, ["model", "stef", "measure"]),
+        runs if given_runs is None else whole_number("runs", given_runs, 1),
+        bool(options.get("deterministic", True)),
+        str(options.get("target", "native")),
+    )
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _one_of(name: str, value: object, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise OptionError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def _dtype(dtype: DTypeLike | None) -> str | None:
+    try:
+        found = None if dtype is None else np.dtype(dtype)
+    except TypeError:
+        found = np.dtype(object)
+    if found is not None and found.kind not in "iufc":
+        raise OptionError(f"dtype must be an integer, float or complex type, not {dtype!r}")
+    return None if found is None else found.name
+
+
+def _formats(formats: object) -> str | tuple[tuple[str | int, str], ...]:
+    if formats is None:
+        return ()
+    if isinstance(formats, Mapping):
+        allowed = [*_SPARSE_FORMATS, "dense"]
+        return tuple((name, _one_of(f"formats[{name!r}]", format, allowed)) for name, format in formats.items())
+    return _one_of("formats", formats, _SPARSE_FORMATS)

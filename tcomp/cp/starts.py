@@ -1,0 +1,58 @@
+"""The factors that a decomposition starts from, and the standard form that it ends in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tcomp.errors import OperandError, OperandTypeError, ShapeError
+from tcomp.formats.arrays import Array, aligned_empty
+from tcomp.formats.checks import numeric_array
+
+
+def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> list[Array]:
+    """Uniform on [0, 1). Each mode has a stream of its own, and every type draws the same numbers."""
+    factors = []
+    for length, stream in zip(shape, np.random.SeedSequence(seed).spawn(len(shape)), strict=True):
+        factors.append(factor := aligned_empty((length, rank), dtype))
+        generator = np.random.default_rng(stream)
+        for start in range(0, length, 4096):
+            factor[start : start + 4096] = generator.random((min(4096, length - start), rank))
+    return factors
+
+
+def given_factors(init: Any, shape: Sequence[int], rank: int, dtype: str) -> list[Array]:
+    """Copies whose columns peak near 1. The first update undoes any scaling, so a model's weights do not matter."""
+    matrices = getattr(init, "factors", getattr(init, "factor_matrices", init))
+    if isinstance(matrices, str) or not hasattr(matrices, "__len__"):
+        raise OperandTypeError(f"init must be a model or a list of factor matrices, not {init!r}")
+    if len(matrices) != len(shape):
+        raise ShapeError(f"init has {len(matrices)} factors, but the tensor has {len(shape)} modes")
+    factors = []
+    for mode, (matrix, length) in enumerate(zip(matrices, shape, strict=True)):
+        array = numeric_array(matrix, f"factor {mode} of init")
+        if array.shape != (length, rank):
+            raise ShapeError(f"factor {mode} of init has shape {array.shape}, but it must be {(length, rank)}")
+        if array.dtype.kind == "c" or not np.isfinite(array).all():
+            raise OperandError(f"factor {mode} of init must be real and finite")
+        scale = np.ldexp(1.0, np.frexp(np.abs(array.astype(np.float64, copy=False)).max(axis=0))[1] - 1)
+        factors.append(np.divide(array, scale, out=aligned_empty(array.shape, dtype)))
+    return factors
+
+
+def standard_form(weights: Array, factors: Sequence[Array], norms: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """Unit columns with their largest entry positive, the last mode making up the sign, by descending weight.
+
+    `weights` belong to the normalised columns. A dead component gets weight 0 and constant columns.
+    """
+    order = np.argsort(-np.abs(weights), kind="stable")
+    signs, columns = np.where(weights[order] < 0, -1.0, 1.0), []
+    for mode, (factor, norm) in enumerate(zip(factors, norms, strict=True)):
+        column = factor.take(order, axis=1)
+        dead = norm[order] == 0
+        column[:, dead] = 1
+        sign = signs if mode == len(factors) - 1 else np.where(column.max(axis=0) >= -column.min(axis=0), 1.0, -1.0)
+        column *= (sign / np.where(dead, np.sqrt(len(column)), norm[order])).astype(column.dtype)
+        signs = signs * sign
+        columns.append(column)
+    return np.abs(weights[order]).astype(factors[0].dtype), columns

@@ -1,0 +1,33 @@
+"""A scheduled program: what the runtime does at each call, in order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tcomp.ir.nest import Kernel
+from tcomp.ir.values import Contraction, Update
+
+
+@dataclass(frozen=True)
+class Launch:
+    value: Contraction
+    kernel: Kernel
+    lengths: Mapping[str, int]
+    tasks: int
+    threads: int
+    realign: int  # an array up to this many bytes is worth copying to the start of a cache line
+
+
+@dataclass(frozen=True)
+class DenseProduct:
+    value: Contraction
+    threads: int | None  # None if it is too small for BLAS to start any
+
+
+Instruction = Launch | DenseProduct | Update
+
+
+@dataclass(frozen=True)
+class Listing:
+    instructions: tuple[Instruction, ...]
+    outputs: Mapping[str, str]  # the value behind each assigned name
+    memory: int  # the bytes left for sparse results

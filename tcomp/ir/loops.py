@@ -1,0 +1,220 @@
+"""The loop IR: typed variables, flat buffers and structured control flow. Formats have disappeared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tcomp.ir.nest import Parameter
+
+
+@dataclass(frozen=True)
+class Type:
+    name: str  # as NumPy calls it
+    lanes: int | None = None  # None for a scalar
+    pointer: bool = False
+
+    def over(self, lanes: int | None) -> Type:
+        return replace(self, lanes=lanes, pointer=False)
+
+
+INDEX = Type("int64")
+BOOL = Type("bool")
+Operator = Literal["+", "-", "*", "/", "<<", ">>", "&", "|", "min", "max", "<", "<=", "==", "!="]
+_COMPARISONS = ("<", "<=", "==", "!=")
+
+
+@dataclass(frozen=True)
+class Expr:
+    """Arithmetic on expressions builds new ones, and folds identities so that dumps stay short."""
+
+    type: Type
+
+    def __add__(self, other: Expr | int) -> Expr:
+        return binary("+", self, other)
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return binary("-", self, other)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        return binary("*", self, other)
+
+    def __lshift__(self, other: Expr | int) -> Expr:
+        return binary("<<", self, other)
+
+    def __rshift__(self, other: Expr | int) -> Expr:
+        return binary(">>", self, other)
+
+    def __and__(self, other: Expr | int) -> Expr:
+        return binary("&", self, other)
+
+    def __or__(self, other: Expr | int) -> Expr:
+        return binary("|", self, other)
+
+    def __lt__(self, other: Expr | int) -> Expr:
+        return binary("<", self, other)
+
+    def __le__(self, other: Expr | int) -> Expr:
+        return binary("<=", self, other)
+
+    def equals(self, other: Expr | int) -> Expr:
+        return binary("==", self, other)
+
+    def differs(self, other: Expr | int) -> Expr:
+        return binary("!=", self, other)
+
+
+@dataclass(frozen=True)
+class Constant(Expr):
+    value: int | float | complex
+
+
+@dataclass(frozen=True)
+class Variable(Expr):
+    name: str
+
+
+@dataclass(frozen=True)
+class Binary(Expr):
+    operator: Operator
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True)
+class Unary(Expr):
+    """`convert` changes the number type, `broadcast` fills lanes and `reduce` adds them up; the rest count bits."""
+
+    operator: Literal["convert", "broadcast", "reduce", "trailing_zeros", "ones"]
+    operand: Expr
+
+
+@dataclass(frozen=True)
+class Select(Expr):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@dataclass(frozen=True)
+class Load(Expr):
+    address: Expr
+    when: Expr  # otherwise the result is zero, and the address is not read
+
+
+TRUE, FALSE = Constant(BOOL, 1), Constant(BOOL, 0)
+ZERO, ONE = Constant(INDEX, 0), Constant(INDEX, 1)
+
+
+def binary(operator: Operator, left: Expr, right: Expr | int) -> Expr:
+    if isinstance(right, int):
+        right = Constant(INDEX, right)
+    if left.type == BOOL and operator in ("&", "|"):
+        neutral = TRUE if operator == "&" else FALSE
+        for one, other in ((left, right), (right, left)):
+            if isinstance(one, Constant):
+                return other if one == neutral else one
+    if right == (ONE if operator == "*" else ZERO) and operator in ("+", "-", "*", "<<", ">>"):
+        return left
+    if left == ZERO and operator in ("+", "*"):
+        return right if operator == "+" else ZERO
+    if left == ONE and operator == "*":
+        return right
+    if not left.type.pointer:
+        lanes = left.type.lanes or right.type.lanes
+        left, right = widen(left, lanes), widen(right, lanes)
+    return Binary(BOOL if operator in _COMPARISONS else left.type, operator, left, right)
+
+
+def widen(value: Expr, lanes: int | None) -> Expr:
+    return value if value.type.lanes == lanes else Unary(value.type.over(lanes), "broadcast", value)
+
+
+def convert(value: Expr, name: str) -> Expr:
+    return value if value.type.name == name else Unary(Type(name, value.type.lanes), "convert", value)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    if isinstance(condition, Constant):
+        return then if condition.value else otherwise
+    return Select(then.type, condition, then, otherwise)
+
+
+def load(address: Expr, lanes: int | None = None, when: Expr = TRUE) -> Expr:
+    return Load(address.type.over(lanes), address, when)
+
+
+def load_index(address: Expr, when: Expr = TRUE) -> Expr:
+    """Storage is narrow, but address arithmetic has 64 bits."""
+    return convert(load(address, when=when), INDEX.name)
+
+
+@dataclass(frozen=True)
+class Let:
+    variable: Variable
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Store:
+    address: Expr
+    value: Expr
+    mode: Literal["=", "+=", "atomic +="] = "="
+
+
+@dataclass(frozen=True)
+class Clear:
+    address: Expr
+    count: Expr
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    address: Expr
+    count: int
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Expr
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class For:
+    variable: Variable
+    start: Expr
+    stop: Expr
+    nonempty: bool  # the first test can be left out
+    body: tuple[Statement, ...]
+
+
+Statement = Let | Assign | Store | Clear | Prefetch | If | While | For
+TASK = Variable(INDEX, "task")
+
+
+@dataclass(frozen=True)
+class Function:
+    """One phase of a kernel. Its body may use `TASK` and the kernel's parameters."""
+
+    phase: str
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    parameters: tuple[tuple[Parameter, Variable], ...]
+    functions: tuple[Function, ...]

@@ -1,0 +1,1 @@
+"""The middle end: the contraction graph, the search for a plan, and the loop nest of each kernel."""

@@ -1,0 +1,181 @@
+"""Statements to the contraction graph. Names become versions, and shapes and types are checked."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Assignment,
+    Call,
+    Expression,
+    Number,
+    Product,
+    Statement,
+    Sum,
+    accesses,
+    map_accesses,
+    product,
+    walk,
+)
+from tcomp.ir.values import Contraction, Input, TensorType, Update
+from tcomp.plan.graph import ContractionGraph
+from tcomp.plan.sharing import GraphBuilder, intermediate
+
+_COMPUTABLE = ("float32", "float64", "complex64", "complex128")  # and every integer type
+
+
+def build_graph(
+    statements: Sequence[Statement],
+    operands: Mapping[str, TensorType],
+    functions: Collection[str],
+    dtype: str | None = None,
+    formats: Mapping[str, str] | None = None,
+) -> ContractionGraph:
+    builder = _Builder(operands, functions, dtype, formats or {})
+    for statement in statements:
+        if isinstance(statement, Call):
+            builder.call(statement)
+        else:
+            builder.assignment(statement)
+    return builder.graph.pruned()
+
+
+class _Builder(GraphBuilder):
+    def __init__(
+        self,
+        operands: Mapping[str, TensorType],
+        functions: Collection[str],
+        dtype: str | None,
+        formats: Mapping[str, str],
+    ) -> None:
+        self.assigned: dict[str, str] = {}
+        super().__init__(self.assigned)
+        self.operands, self.functions, self.dtype, self.formats = operands, functions, dtype, formats
+        self.versions = Counter(operands.keys())
+        for name, type in operands.items():
+            self.add(Input(name, type))
+
+    def current(self, access: Access) -> str:
+        name = access.tensor
+        if name in self.assigned or name in self.operands:
+            return self.assigned.get(name, name)
+        if name in self.functions:
+            raise OperandTypeError(access.point(f"{name} is a function; use it as in A = call {name}(B)"))
+        given = ", ".join(self.operands) or "none"
+        raise OperandError(access.point(f"{name} is neither an operand nor an earlier result (operands used: {given})"))
+
+    def next_version(self, name: str) -> str:
+        self.versions[name] += 1
+        return f"{name}@{self.versions[name]}" if self.versions[name] > 1 else name
+
+    def call(self, call: Call) -> None:
+        if call.function.tensor not in self.functions:
+            raise OperandError(call.function.point(f"pass a Python function as the operand {call.function.tensor}"))
+        previous = self.current(call.target)
+        type = replace(self.values[previous].type, weak=False)
+        if type.sparse:
+            type = replace(type, sparse=tuple(range(len(type.shape))))
+        arguments = tuple(map(self.current, call.arguments))
+        update = Update(self.next_version(call.target.tensor), type, call.function.tensor, arguments, previous)
+        self.add(update)
+        self.assigned[call.target.tensor] = update.name
+
+    def assignment(self, statement: Assignment) -> None:
+        target = statement.target
+        value = map_accesses(statement.value, lambda access: replace(access, tensor=self.current(access)))
+        lengths = self.check_lengths(value)
+        sparse = self.sparse_result(target, value)
+        axes = tuple(axis for axis, index in enumerate(target.indices) if index in sparse)
+        type = TensorType(tuple(lengths[index] for index in target.indices), self.result_dtype(target, value), axes)
+        name = self.next_version(target.tensor)
+        result = Contraction(name, type, target.indices, ())
+        result = replace(result, factors=self.factors(value, result, masked=False, may_fill=not sparse))
+        # A repeated statement copies the earlier value, so that two results are never one array.
+        earlier = self.find(result)
+        self.add(replace(result, factors=(earlier,)) if earlier else result)
+        self.assigned[target.tensor] = name
+
+    def check_lengths(self, value: Expression) -> dict[str, int]:
+        seen: dict[str, tuple[int, str]] = {}
+        for access in accesses(value):
+            shape, name = self.graph.type_of(access).shape, access.tensor.partition("@")[0]
+            if len(shape) != len(access.indices):
+                raise ShapeError(access.point(f"{name} has shape {shape}, but {len(access.indices)} indices here"))
+            for axis, (index, length) in enumerate(zip(access.indices, shape, strict=True)):
+                first, where = seen.setdefault(index, (length, f"axis {axis} of {name}"))
+                if first != length:
+                    found = f"length {first} on {where}, but {length} on axis {axis} of {name}"
+                    raise ShapeError(access.point(f"index {index.rstrip(chr(39))} has {found}"))
+        return {index: length for index, (length, _) in seen.items()}
+
+    def sparse_result(self, target: Access, value: Expression) -> Collection[str]:
+        sparse = self.graph.sparse_in(value)
+        match self.formats.get(target.tensor):
+            case "dense":
+                return ()
+            case None:
+                all_sparse = all(self.graph.type_of(access).sparse for access in accesses(value) if access.indices)
+                return sparse if len(sparse) > 1 or all_sparse else ()
+        if not target.indices:
+            raise OptionError(f"formats asks for a sparse {target.tensor}, but it is a scalar")
+        return sparse or target.indices
+
+    def result_dtype(self, target: Access, value: Expression) -> str:
+        types = [self.graph.type_of(access) for access in accesses(value)]
+        numbers = [node.value for node in walk(value) if isinstance(node, Number)]
+        weak = [np.zeros((), type.dtype).item() for type in types if type.weak]
+        strong = [type.dtype for type in types if not type.weak]
+        promoted = np.result_type(*strong, *weak, *(type(number)() for number in numbers))
+        dtype = np.dtype(self.dtype or promoted)
+        if not np.can_cast(promoted, dtype, "same_kind"):
+            raise OperandTypeError(target.point(f"this is {promoted}, and dtype={dtype} would lose part of it"))
+        if dtype.kind not in "iu" and dtype.name not in _COMPUTABLE:
+            raise OperandTypeError(
+                target.point(f"results of type {dtype} are not supported; pass dtype= to pick another")
+            )
+        for number in numbers:
+            info = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(np.float64)
+            if isinstance(number, int) and number > info.max.real:
+                raise OperandError(target.point(f"the number {number} does not fit in {dtype}"))
+        return dtype.name
+
+    def factors(
+        self, expression: Expression, owner: Contraction, masked: bool, may_fill: bool
+    ) -> tuple[Expression, ...]:
+        """The expression as one product, whose sums all move to the outside.
+
+        `masked`: a sparse factor limits where it is needed. `may_fill`: only plain numbers will multiply it.
+        """
+        flat = _flattened(expression)
+        masked = masked or any(self.graph.sparse_in(factor) for factor in flat)
+        may_fill = may_fill and sum(not isinstance(factor, Number) for factor in flat) == 1
+        return tuple(
+            Addition(tuple(self.term(term, owner, masked, may_fill) for term in factor.parts))
+            if isinstance(factor, Addition)
+            else factor
+            for factor in flat
+        )
+
+    def term(self, term: Expression, owner: Contraction, masked: bool, may_fill: bool) -> Expression:
+        """A sum cannot move out of an addition. It stays if that avoids a large dense array, or else becomes a value."""
+        if set(Product(_flattened(term)).free) == set(term.free):
+            return product(self.factors(term, owner, masked, may_fill))
+        if masked and not self.graph.sparse_accesses(term):
+            return term
+        fill = may_fill and set(term.free) <= set(owner.indices)
+        factors = self.factors(term, owner, masked=False, may_fill=False)
+        return self.share(intermediate(self.graph, owner.name, factors, term.free, owner.type.dtype, fill))
+
+
+def _flattened(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Sum(_, body):
+            return _flattened(body)
+        case Product(parts):
+            return tuple(factor for part in parts for factor in _flattened(part))
+    return (expression,)

@@ -1,0 +1,48 @@
+"""How often the rows that a sparse level selects are missing from a cache.
+
+STeF's model has two cases: a factor matrix fits in the cache, or every access misses. This one asks the same question
+once for each level above, since rows are reused within a subtree, and lets the fullest slices keep their rows.
+"""
+
+from tcomp.formats.statistics import Prefix, Statistics
+from tcomp.ir.levels import Format
+
+_USABLE = 0.5  # of a cache; other operands, and imperfect replacement, take the rest
+
+
+def prefix_of(format: Format, levels: int) -> Prefix:
+    return frozenset({level.digit.axis: level.digit.shift for level in format.levels[:levels]}.items())
+
+
+def level_sizes(statistics: Statistics, format: Format) -> list[float]:
+    sizes: list[float] = []
+    for run in format.runs:
+        sizes += [max([statistics.fibres(prefix_of(format, run.stop)), *sizes[-1:]])] * len(run)
+    return sizes
+
+
+def miss_rates(
+    statistics: Statistics, format: Format, depth: int, visits: float, row_bytes: float, caches: tuple[int, ...]
+) -> list[float]:
+    axis = format.levels[depth].digit.axis
+    rows = statistics.fibres(frozenset({(axis, 0)}))
+    if rows * row_bytes <= caches[0] * _USABLE or not visits:
+        return [0.0] * len(caches)
+    # Under each node of a level above, the first use of a row is charged to the level above that.
+    reuses: list[tuple[float, float]] = [(rows, 4 * rows)]  # pairs of accesses and the rows that compete meanwhile
+    first_uses = rows
+    for above in range(depth):
+        nodes = statistics.fibres(prefix_of(format, above))
+        with_axis = frozenset((dict(prefix_of(format, above + 1)) | {axis: 0}).items())
+        pairs = min(max(statistics.fibres(with_axis), first_uses), visits)
+        reuses.append((pairs - first_uses, first_uses / max(nodes, 1)))
+        first_uses = pairs
+    reuses.append((max(visits - first_uses, 0), first_uses / max(statistics.fibres(prefix_of(format, depth)), 1)))
+
+    def rate(cache: int) -> float:
+        held = cache * _USABLE / row_bytes
+        cold = rows * max(0.0, 1 - held / reuses[0][1])
+        warm = sum(count * (1 - statistics.hot_share(axis, held / live)) for count, live in reuses[1:] if live > held)
+        return min(1.0, (cold + warm) / visits)
+
+    return [rate(cache) for cache in caches]

@@ -1,0 +1,162 @@
+"""The joint search for the statements that one sparse tensor drives: its copies, their layouts, and the memos.
+
+Statements are cut into stretches, and each stretch walks one copy. One stretch is STeF; a second for the last mode is
+STeF2; a stretch for each statement is one copy a mode. Choosing trees one by one would share nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcomp.ir.plan import Layout, Step
+from tcomp.ir.values import Contraction
+from tcomp.plan.candidates import plain_layout, storage_orders, variants
+from tcomp.plan.memoization import Group, groups
+from tcomp.plan.pricing import Cost, StepPricing, copy_cost
+from tcomp.plan.schedule import Schedule
+from tcomp.plan.setting import Setting
+from tcomp.plan.stef import StefPricing, stef_orders
+
+_REFINED_ORDERS = 3  # for each stretch
+_WORTH_REFINING = 200_000  # cycles; below it, no layout can save as much as pricing it costs
+_BEAM = 8
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    groups: tuple[Group, ...]
+    cost: Cost
+
+    def steps(self) -> dict[str, Step]:
+        return {name: step for group in self.groups for name, step in group.steps().items()}
+
+
+class CopySearch:
+    def __init__(self, setting: Setting, source: str, statements: Sequence[Contraction]) -> None:
+        self.setting, self.source, self.statements = setting, source, statements
+        self.profile, self.forced = setting.profiles[source], setting.forced_format(source)
+        self.stef = setting.wishes.select == "stef"
+        self._pricings: dict[tuple[int, Layout], StepPricing] = {}
+        self._copies: dict[Layout, Cost] = {}
+        self.result_axes: list[list[int]] = []
+        self.row_bytes = 1
+        for statement in statements:
+            (access,) = setting.graph.sparse_accesses(*statement.factors)
+            self.result_axes.append(
+                [axis for axis in self.profile.type.sparse if access.indices[axis] in statement.indices]
+            )
+            lengths = setting.graph.lengths(statement.factors)
+            row = max((length for index, length in lengths.items() if index not in access.indices), default=1)
+            self.row_bytes = max(self.row_bytes, min(row, 128) * np.dtype(statement.type.dtype).itemsize)
+
+    def pricings(self, stretch: range, layout: Layout) -> list[StepPricing]:
+        for number in stretch:
+            if (number, layout) not in self._pricings:
+                schedule = Schedule(self.setting, self.statements[number], (layout,), None)
+                self._pricings[number, layout] = (StefPricing if self.stef else StepPricing)(schedule)
+        return [self._pricings[number, layout] for number in stretch]
+
+    def copy(self, layout: Layout) -> Cost:
+        if layout not in self._copies:
+            cost = copy_cost(self.setting, self.source, layout)
+            self._copies[layout] = Cost(0.0, cost.memory) if self.stef else cost
+        return self._copies[layout]
+
+    def arrangements(self, memory: float) -> list[Arrangement]:
+        """The best few within `memory`, fastest first; if there are none, the one that comes nearest."""
+        count = len(self.statements)
+        best: dict[int, list[Arrangement]] = {0: [Arrangement((), Cost())]}
+        for stretch in self._stretches():
+            grown = [
+                self._extended(before, group)
+                for group in self._groups(stretch)
+                for before in best.get(stretch.start, ())
+            ]
+            best[stretch.stop] = _pruned([*best.get(stretch.stop, ()), *grown], memory)
+        if not best[count] or best[count][0].cost.memory > memory:
+            best[count] = _pruned([*best[count], *self._compact()], memory)
+        return [found for found in best[count] if found.cost.memory <= memory] or best[count][-1:]
+
+    def _stretches(self) -> Iterator[range]:
+        count, copies = len(self.statements), self.setting.wishes.copies or ("one" if self.stef else None)
+        longest = len(self.profile.type.sparse)
+        for stop in range(1, count + 1):
+            for start in range(stop):
+                whole = stop - start == count
+                allowed = {
+                    "one": whole,
+                    "two": count == 1 or (not whole and (start == 0 or stop == count)),
+                    "all": stop - start == 1,
+                    None: whole or stop - start <= longest,
+                }
+                if allowed[copies]:
+                    yield range(start, stop)
+
+    def _plain_layouts(self, stretch: range) -> list[Layout]:
+        kept = self.result_axes[stretch.start]
+        if self.stef:
+            orders = stef_orders(self.profile.type.shape, self.profile.type.sparse)
+            if stretch.start:  # a further copy has the mode that it serves as its root
+                orders = [tuple(dict.fromkeys([*kept, *order])) for order in orders]
+        else:
+            orders = storage_orders(self.profile, self.result_axes)
+            served = {axis for number in stretch for axis in self.result_axes[number]}
+            if self.setting.wishes.copies == "all" or (
+                len(self.profile.type.sparse) > 3 and len(stretch) < len(self.statements)
+            ):
+                orders = [order for order in orders if order[0] in served] or orders
+        return [plain_layout(self.profile, order, self.forced) for order in orders]
+
+    def _groups(self, stretch: range) -> list[Group]:
+        def time(layout: Layout) -> float:
+            return found[layout][0].cost.time + self.copy(layout).time
+
+        found = {layout: groups(self.pricings(stretch, layout)) for layout in self._plain_layouts(stretch)}
+        ranked = sorted(found, key=time)
+        if self.forced == "tiled" or (not self.stef and time(ranked[0]) > _WORTH_REFINING):
+            machine = self.setting.machine
+            refined = [
+                layout
+                for plain in ranked[:_REFINED_ORDERS]
+                for layout in variants(self.profile, plain, self.row_bytes, machine, self.forced)
+            ]
+            found = {} if self.forced == "tiled" else found
+            found |= {layout: groups(self.pricings(stretch, layout)) for layout in refined if layout not in found}
+        smallest = min(found, key=lambda layout: self.copy(layout).memory)
+        return [
+            group for layout in dict.fromkeys([*sorted(found, key=time)[:_BEAM], smallest]) for group in found[layout]
+        ]
+
+    def _compact(self) -> list[Arrangement]:
+        """Single copies that are slow but small, for when memory is tight."""
+        order, everything = self.profile.native.order, range(len(self.statements))
+        layouts = [] if self.forced else [Layout(order, "coo"), Layout(order, "hicoo")]
+        start = Arrangement((), Cost())
+        return [
+            self._extended(start, group) for layout in layouts for group in groups(self.pricings(everything, layout))
+        ]
+
+    def _extended(self, before: Arrangement, group: Group) -> Arrangement:
+        is_new = all(group.layout != other.layout for other in before.groups)
+        return Arrangement(
+            (*before.groups, group), before.cost.plus(group.cost, self.copy(group.layout) if is_new else Cost())
+        )
+
+
+def _pruned(arrangements: list[Arrangement], memory: float) -> list[Arrangement]:
+    """The fastest few that fit, then those that are smaller than every faster one."""
+    kept: list[Arrangement] = []
+    seen, least, fitting = set(), math.inf, 0
+    for arrangement in sorted(arrangements, key=lambda found: (found.cost.memory > memory, found.cost)):
+        cost = (round(arrangement.cost.time), arrangement.cost.memory)  # the same steps, cut into other stretches
+        if cost not in seen and (
+            arrangement.cost.memory < least or (fitting < _BEAM and arrangement.cost.memory <= memory)
+        ):
+            kept.append(arrangement)
+            seen.add(cost)
+            least, fitting = min(least, arrangement.cost.memory), fitting + 1
+    return kept

@@ -1,0 +1,75 @@
+"""A plan as text for people."""
+
+from collections.abc import Iterator, Sequence
+
+from tcomp.ir.instructions import DenseProduct, Launch
+from tcomp.ir.machine import Machine
+from tcomp.ir.plan import Plan, Step
+from tcomp.ir.units import format_bytes
+from tcomp.plan.listing import Realised
+
+_SELECTORS = {
+    "model": "the cost model",
+    "stef": "STeF's data-movement model",
+    "measure": "timing the cost model's best plans",
+    "plan": "the plan= option",
+}
+_POLICIES = {
+    "boundary": "ranges of nonzeros, boundary rows replicated",
+    "private": "private copies of the result",
+    "atomic": "atomic additions",
+    "owned": "each task owns its part of the result",
+}
+
+
+def explain(
+    plan: Plan, realised: Realised, machine: Machine, selector: str, rivals: Sequence[tuple[Plan, float]]
+) -> str:
+    """`rivals` come with their cost as a multiple of the chosen plan's."""
+    caches = ", ".join(map(format_bytes, machine.caches))
+    forecasts = realised.forecasts.values()
+    lines = [
+        f"Chosen by {_SELECTORS[selector]}, for {machine.threads} threads on {machine.target.cpu} (caches {caches}).",
+        f"Predicted: {sum(forecast.cost.time for forecast in forecasts) / 1e6:.3g} million cycles a run, "
+        f"{format_bytes(sum(forecast.traffic for forecast in forecasts))} of traffic beyond L2, "
+        f"{format_bytes(realised.memory)} of memory.",
+    ]
+    if realised.copies:
+        lines += ["", "Stored copies"]
+        lines += [f"  {source} as {layout}: {format_bytes(size)}" for (source, layout), size in realised.copies.items()]
+    lines += ["", "Steps"]
+    for instruction in realised.listing.instructions:
+        if isinstance(instruction, Launch):
+            lines += _launch(instruction, plan.steps[instruction.value.name], realised)
+        elif isinstance(instruction, DenseProduct):
+            lines += [f"  {instruction.value}", "      dense product, by BLAS"]
+        else:
+            lines.append(f"  {instruction}")
+    if rivals:
+        lines += ["", "Runners-up"]
+        for rival, ratio in rivals:
+            changed = (f"{name} {_summary(step)}" for name, step in rival.steps.items() if step != plan.steps.get(name))
+            lines.append(f"  {ratio:.2f}x  {'; '.join(changed)}")
+    return "\n".join(lines)
+
+
+def _launch(launch: Launch, step: Step, realised: Realised) -> Iterator[str]:
+    kernel, forecast = launch.kernel, realised.forecasts[launch.value.name]
+    notes = [f"{launch.tasks} tasks: {_POLICIES[kernel.tasks.conflict]}" if launch.tasks > 1 else "one task"]
+    notes += [f"lanes over {kernel.lanes.index}"] if kernel.lanes else []
+    notes += [f"prefetch by {','.join(step.prefetch)}"] if step.prefetch and kernel.lanes else []
+    notes += [f"a workspace over {','.join(kernel.result.scattered)}"] if kernel.result.scattered else []
+    notes += [] if kernel.result.canonical else ["entries are sorted afterwards"]
+    yield f"  {launch.value}"
+    yield f"      {_summary(step)}"
+    yield f"      {'; '.join(notes)}"
+    yield f"      {forecast.cost.time / 1e6:.3g} million cycles, {format_bytes(forecast.traffic)} of traffic"
+
+
+def _summary(step: Step) -> str:
+    notes = [f"on {', '.join(map(str, step.layouts))}"] if step.layouts else []
+    notes += [f"loops {','.join(step.loops)}"] if step.loops else []
+    notes += [step.conflict] if step.conflict else []
+    notes += [f"reads the memo of level {step.reads}"] if step.reads is not None else []
+    notes += [f"memoizes level {' and '.join(map(str, step.saves))}"] if step.saves else []
+    return ", ".join(notes)

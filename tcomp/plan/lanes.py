@@ -1,0 +1,42 @@
+"""Which dense index runs across vector registers, and in what widths."""
+
+import numpy as np
+
+from tcomp.ir.algebra import accesses
+from tcomp.ir.machine import Target
+from tcomp.ir.nest import Lanes
+from tcomp.ir.values import Contraction
+from tcomp.plan.graph import ContractionGraph
+
+LONGEST_PINNED = 4096  # a lane index up to this length is a constant of the generated code
+
+
+def choose_lanes(graph: ContractionGraph, contraction: Contraction, target: Target) -> Lanes | None:
+    used, lengths = accesses(*contraction.factors), graph.lengths(contraction.factors)
+    ruled_out = set(contraction.sparse_indices)
+    for access in used:
+        ruled_out.update(graph.stored_indices(access))
+        ruled_out.update(index for index in access.indices if access.indices.count(index) > 1)
+    eligible = [index for index, length in lengths.items() if length > 1 and index not in ruled_out]
+    if not eligible:
+        return None
+    native = max(1, target.vector_bytes // np.dtype(contraction.type.dtype).itemsize)
+
+    def merit(index: str) -> tuple[int, bool, int, int]:
+        # Where it is not the last axis, an array has to be transposed first.
+        last_axis = sum(access.indices[-1:] == (index,) for access in used)
+        return min(lengths[index], native), contraction.indices[-1:] == (index,), last_axis, lengths[index]
+
+    index = max(eligible, key=merit)
+    return Lanes(index, _widths(lengths[index], native, native * target.vector_registers // 2))
+
+
+def _widths(length: int, native: int, widest: int) -> tuple[int, ...]:
+    """A running sum gets half the registers. A longer index is cut into equal tiles."""
+    if length > LONGEST_PINNED:
+        return tuple(dict.fromkeys((widest // 2, native, 1)))
+    if length <= widest:
+        return (length,)
+    tiles = -(-length // widest)
+    width = -(-length // (tiles * native)) * native
+    return (width, length % width) if length % width else (width,)

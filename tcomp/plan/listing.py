@@ -1,0 +1,96 @@
+"""A whole plan, found or written by hand, becomes a listing of instructions, with a forecast for each."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from tcomp.errors import PlanError
+from tcomp.formats.arrays import CACHE_LINE
+from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
+from tcomp.ir.limits import MAX_TASKS_PER_THREAD
+from tcomp.ir.plan import Layout, Plan, Step
+from tcomp.ir.values import Contraction, Update
+from tcomp.plan.cardinality import with_graph
+from tcomp.plan.graph import ContractionGraph
+from tcomp.plan.planner import check_results_fit, too_large
+from tcomp.plan.pricing import Cost, StepPricing, copy_cost, dense_product_cost
+from tcomp.plan.schedule import Schedule
+from tcomp.plan.setting import Setting
+from tcomp.plan.sharing import apply_splits
+
+_WORTH_THREADS = 40_000  # cycles of work
+_WORTH_BLAS_THREADS = 150_000
+
+
+@dataclass(frozen=True)
+class Forecast:
+    cost: Cost
+    traffic: float  # bytes from beyond L2
+
+
+@dataclass(frozen=True)
+class Realised:
+    graph: ContractionGraph
+    listing: Listing
+    forecasts: dict[str, Forecast]
+    copies: dict[tuple[str, Layout], float]  # and their bytes
+    memory: float
+
+
+def realise(setting: Setting, plan: Plan) -> Realised:
+    setting = with_graph(setting, apply_splits(setting.graph, plan.splits))
+    graph, threads = setting.graph, setting.machine.threads
+    needed = [contraction.name for contraction in graph.contractions if not graph.is_dense_product(contraction)]
+    if sorted(plan.steps) != sorted(needed):
+        raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
+    instructions: list[Instruction] = []
+    forecasts: dict[str, Forecast] = {}
+    copies: dict[tuple[str, Layout], float] = {}
+    memos: dict[Hashable, dict[Hashable, str]] = {}
+    memory: float = check_results_fit(setting)
+    for name, value in graph.values.items():
+        if isinstance(value, Update):
+            instructions.append(value)
+        elif isinstance(value, Contraction) and name not in plan.steps:
+            cost = dense_product_cost(setting, value)
+            instructions.append(DenseProduct(value, threads if cost.time > _WORTH_BLAS_THREADS else None))
+            forecasts[name] = Forecast(cost, 0.0)
+        elif isinstance(value, Contraction):
+            step = plan.steps[name]
+            launch, forecasts[name] = _launch(
+                setting, value, step, memos.setdefault((step.balance, step.tasks_per_thread), {})
+            )
+            instructions.append(launch)
+            memory += 0 if value.type.sparse else forecasts[name].cost.memory
+            for access, layout in zip(graph.sparse_accesses(*value.factors), step.layouts, strict=True):
+                copies[access.tensor, layout] = copy_cost(setting, access.tensor, layout).memory
+    # A computed operand's size is only a guess, so it is no ground for a refusal.
+    memory += sum(size for (source, _), size in copies.items() if not isinstance(graph.values[source], Contraction))
+    if memory > setting.machine.memory * (1 + 1e-9):
+        raise too_large(setting, "the plan's copies and buffers", memory)
+    listing = Listing(tuple(instructions), graph.outputs, int(setting.machine.memory - memory))
+    return Realised(graph, listing, forecasts, copies, memory)
+
+
+def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:
+    if not 1 <= step.tasks_per_thread <= MAX_TASKS_PER_THREAD:
+        raise PlanError(f"the step for {value.name} must have 1 to {MAX_TASKS_PER_THREAD} tasks per thread")
+    schedule = Schedule(setting, value, step.layouts, step.loops)
+    memos.update(
+        {schedule.partials[level].key: f"{value.name}:{level}" for level in step.saves if level in schedule.partials}
+    )
+    kernel = schedule.kernel(step, memos)
+    pricing = StepPricing(schedule, step.workspace)
+    cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
+    threads = setting.machine.threads
+    tasks = threads * step.tasks_per_thread if kernel.tasks.loop or kernel.tasks.operand else 1
+    used = threads if tasks > 1 and pricing.cycles > _WORTH_THREADS else 1
+
+    work = pricing.work
+    skipped = work.under(schedule.partials[step.reads].node.index) if step.reads is not None else []
+    lines = sum(
+        events["l3_line"] + events["stream_line"] for loop, events in work.events.items() if loop not in skipped
+    )
+    memoized = sum(pricing.memo_bytes(level) for level in (*step.saves, step.reads) if level is not None)
+    return Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2)), Forecast(
+        cost, lines * CACHE_LINE + memoized
+    )

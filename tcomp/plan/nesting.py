@@ -1,0 +1,87 @@
+"""From a product and a loop order to a loop nest: sums move inwards, and invariant factors move outwards."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tcomp.ir.algebra import Access, Expression, Number, Sum, factors_of, map_children, product, walk
+from tcomp.ir.nest import RESULT, Accumulate, Assemble, Loop, Nest, Operand, Where
+
+_LARGEST_TEMPORARY = 1 << 16  # elements
+
+
+def factor_out_sums(
+    factors: Sequence[Expression],
+    results: Collection[str],
+    order: Sequence[str],
+    dense_lengths: Mapping[str, int],
+) -> Expression:
+    """Give each summed loop, innermost first, just the factors that depend on it.
+
+    Such a sum is held in a temporary over the later indices that it still has. That works while those are dense and
+    few. Otherwise the loop stays around the whole product, and its terms are added straight into the result.
+    """
+    for place, loop in reversed(list(enumerate(order))):
+        if loop in results:
+            continue
+        inner = Sum(loop, product(factor for factor in factors if loop in factor.free))
+        later = [index for index in inner.free if index in order[place:]]
+        if math.prod(dense_lengths.get(index, math.inf) for index in later) <= _LARGEST_TEMPORARY:
+            factors = [*(factor for factor in factors if loop not in factor.free), inner]
+    return product(factors)
+
+
+def replaced(expression: Expression, old: Expression, new: Expression) -> Expression:
+    return new if expression == old else map_children(expression, lambda child: replaced(child, old, new))
+
+
+@dataclass
+class Nester:
+    order: Sequence[str]  # every loop, those of sums inside additions too
+    lane: str | None
+    repeating: Collection[str]  # loops that may visit a coordinate more than once
+    saves: Mapping[str, Operand]  # by the loop of the sum that is memoized
+    assemble_after: frozenset[str] | None  # the loops around the assembly of a sparse result
+    temporaries: set[str] = field(default_factory=set)
+
+    def nest(self, target: Access, expression: Expression, bound: frozenset[str] = frozenset()) -> Nest:
+        if target.tensor == RESULT and self.assemble_after == bound:
+            return Assemble(self._nest(target, expression, bound))
+        return self._nest(target, expression, bound)
+
+    def _nest(self, target: Access, expression: Expression, bound: frozenset[str]) -> Nest:
+        for node in walk(expression):
+            if isinstance(node, Sum) and self._can_start(node, bound):
+                return self._sum(node, target, expression, bound)
+        pending = [loop for loop in self.order if loop not in bound and loop in (*target.indices, *expression.free)]
+        if not pending:
+            around = bound - (self.assemble_after or set())
+            once = around <= set(target.indices) and around.isdisjoint(self.repeating)
+            return Accumulate(target, expression, once and target.tensor == RESULT)
+        settled = [factor for factor in factors_of(expression) if bound.issuperset(factor.free)]
+        if len(settled) > 1 or not all(map(self._is_at_hand, settled)):
+            value = product(settled)
+            temporary = self._temporary("factor", value)
+            rest = product([temporary, *(factor for factor in factors_of(expression) if factor not in settled)])
+            return Where(temporary, (), Accumulate(temporary, value), self._nest(target, rest, bound))
+        return Loop(pending[0], self.nest(target, expression, bound | {pending[0]}))
+
+    def _can_start(self, node: Sum, bound: frozenset[str]) -> bool:
+        return all(loop in bound for loop in self.order[: self.order.index(node.index)] if loop in node.free)
+
+    def _is_at_hand(self, factor: Expression) -> bool:
+        return isinstance(factor, Number) or (isinstance(factor, Access) and factor.tensor in self.temporaries)
+
+    def _sum(self, node: Sum, target: Access, expression: Expression, bound: frozenset[str]) -> Nest:
+        temporary = self._temporary("sum", node)
+        block = tuple(
+            sorted((index for index in node.free if index not in bound), key=lambda index: index == self.lane)
+        )
+        producer = self.nest(temporary, node.body, bound)
+        consumer = self._nest(target, replaced(expression, node, temporary), bound)
+        return Where(temporary, block, producer, consumer, self.saves.get(node.index))
+
+    def _temporary(self, kind: str, value: Expression) -> Access:
+        name = f"{kind}#{len(self.temporaries)}"
+        self.temporaries.add(name)
+        return Access(name, value.free)

@@ -1,0 +1,103 @@
+"""The order of a many-operand contraction: which factors to contract first, and which to leave fused."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import combinations
+
+from tcomp.ir.algebra import Access, Addition, accesses
+from tcomp.ir.limits import MAX_ORDER
+from tcomp.ir.plan import Split
+from tcomp.ir.values import Contraction
+from tcomp.plan.cardinality import Cardinality, with_graph
+from tcomp.plan.graph import ContractionGraph
+from tcomp.plan.loop_orders import priced_steps
+from tcomp.plan.pricing import dense_product_cost
+from tcomp.plan.setting import Setting
+from tcomp.plan.sharing import apply_splits, identity, part_of, with_part
+
+_PRICED_PARTS = 4  # of the smallest intermediates
+_LONGEST_FUSED = 5  # factors; a longer product is priced as if its best split were certain
+
+
+def choose_splits(setting: Setting) -> tuple[Setting, tuple[Split, ...]]:
+    """Greedy: take a part out for as long as the part and the rest cost less than the fused whole."""
+    graph = setting.graph
+    users: Counter[Hashable] = Counter()
+    for whole in graph.contractions:
+        users.update({identity(part).key for _, part in _parts(graph, whole)})
+    splits = []
+    pending = [contraction.name for contraction in graph.contractions]
+    while pending:
+        whole = setting.graph.values[pending[0]]
+        assert isinstance(whole, Contraction)
+        if (chosen := _best_part(setting, whole, users)) is None:
+            pending.pop(0)
+            continue
+        splits.append(Split(whole.name, chosen))
+        known = setting.graph.values
+        setting = with_graph(setting, apply_splits(setting.graph, splits[-1:]))
+        pending = [name for name in setting.graph.values if name not in known] + pending
+    return setting, tuple(splits)
+
+
+def _parts(graph: ContractionGraph, whole: Contraction) -> Iterator[tuple[tuple[int, ...], Contraction]]:
+    places = [place for place, factor in enumerate(whole.factors) if factor.free]
+    sparse = graph.sparse_accesses(*whole.factors)
+    stored = {index for access in sparse for index in graph.stored_indices(access)}
+    # With one sparse operand, the nest already sums each of its indices as early as can be, and memos share the sums.
+    if (
+        len(places) < 3
+        or not sparse
+        or (len(sparse) == 1 and not whole.type.sparse and stored.issuperset(whole.summed))
+    ):
+        return
+    by_index = (tuple(place for place in places if index in whole.factors[place].free) for index in whole.summed)
+    pairs = (
+        pair for pair in combinations(places, 2) if set(whole.factors[pair[0]].free) & set(whole.factors[pair[1]].free)
+    )
+    for chosen in dict.fromkeys([*by_index, *pairs]):
+        if 1 < len(chosen) < len(places):
+            part = part_of(graph, whole, chosen)
+            # An intermediate must be able to say that an entry is absent, wherever its factors could.
+            can_be_absent = graph.sparse_accesses(*part.factors)
+            merges = any(isinstance(factor, Addition) and graph.sparse_accesses(factor) for factor in part.factors)
+            exact = bool(part.type.sparse) and (not merges or not part.type.block)
+            if (exact or not can_be_absent) and len(part.indices) <= MAX_ORDER:
+                yield chosen, part
+
+
+def _best_part(setting: Setting, whole: Contraction, users: Counter[Hashable]) -> tuple[int, ...] | None:
+    graph = setting.graph
+    parts = list(_parts(graph, whole))
+    if not parts:
+        return None
+    earlier = graph.contractions[: graph.contractions.index(whole)]
+    computed = {identity(contraction).key for contraction in earlier}
+
+    def size(part: Contraction) -> float:
+        entries = Cardinality(setting, part).entries(part.sparse_indices)
+        return 0.0 if identity(part).key in computed else entries * part.type.block_bytes
+
+    parts = sorted(
+        (found for found in parts if size(found[1]) <= setting.machine.memory), key=lambda found: size(found[1])
+    )
+    contracting = [chosen for chosen, part in parts if part.summed]
+    if (
+        len(accesses(*whole.factors)) > _LONGEST_FUSED
+        and len(graph.sparse_accesses(*whole.factors)) > 1
+        and contracting
+    ):
+        return contracting[0]
+    times: dict[tuple[int, ...] | None, float] = {None: _time(setting, whole)}
+    for chosen, part in parts[:_PRICED_PARTS]:
+        key = identity(part).key
+        trial = with_graph(setting, ContractionGraph({**graph.values, part.name: part}, graph.outputs))
+        own = 0.0 if key in computed else _time(trial, part) / max(users[key], 1)
+        times[chosen] = own + _time(trial, with_part(whole, chosen, Access(part.name, part.indices)))
+    return min(times, key=times.__getitem__)
+
+
+def _time(setting: Setting, contraction: Contraction) -> float:
+    if setting.graph.is_dense_product(contraction):
+        return dense_product_cost(setting, contraction).time
+    return priced_steps(setting, contraction)[0].cost.time

@@ -1,0 +1,189 @@
+"""The price of one step under each remaining choice: conflict policy, memoization, and the copy that it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tcomp.formats.arrays import CACHE_LINE
+from tcomp.formats.storage import Profile
+from tcomp.ir.algebra import accesses
+from tcomp.ir.levels import Kind
+from tcomp.ir.plan import Conflict, Layout, Step
+from tcomp.ir.values import Contraction
+from tcomp.plan.caches import level_sizes
+from tcomp.plan.cardinality import Cardinality
+from tcomp.plan.cost import CYCLES, count_work
+from tcomp.plan.schedule import Schedule
+from tcomp.plan.setting import Setting
+
+_TASKS_PER_THREAD = 8  # where more tasks cost nothing, so that a thread that is done can relieve a slower one
+_WORTH_A_TASK = 100_000  # cycles
+_PREFETCH_FROM = 0.1  # the share of rows that miss L2
+_CALL = 20_000  # cycles of Python around each step
+
+
+class Cost(NamedTuple):
+    time: float = 0.0  # in cycles from start to finish, or in the unit of another model
+    memory: float = 0.0  # bytes
+
+    def plus(self, *others: Cost) -> Cost:
+        return Cost(
+            self.time + sum(other.time for other in others), self.memory + sum(other.memory for other in others)
+        )
+
+
+class StepPricing:
+    def __init__(self, schedule: Schedule, workspace: bool = False) -> None:
+        self.schedule, self.setting, self.threads = schedule, schedule.setting, schedule.setting.machine.threads
+        self.base = Step(schedule.layouts, tuple(loop for loop in schedule.order if loop in schedule.lengths))
+        self.base = replace(self.base, workspace=workspace)
+        self.kernel = schedule.kernel(self.base)
+        self.work = count_work(schedule, self.kernel)
+        self.cycles = self.work.cycles()
+        self.type = schedule.contraction.type
+        self._below: dict[int, float] = {}
+
+    @property
+    def conflicts(self) -> list[Conflict]:
+        allowed = [
+            policy for policy in self.schedule.conflicts if policy != "atomic" or not self.setting.wishes.deterministic
+        ]
+        return allowed[:1] if allowed[0] == "boundary" else allowed
+
+    def step(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> Step:
+        driver = self.schedule.driver
+        skipped = driver.loops[reads + 1 :] if driver and reads is not None else ()
+        far = tuple(
+            index for index, share in self.work.far_rows.items() if share > _PREFETCH_FROM and index not in skipped
+        )
+        free = conflict in ("boundary", "atomic") or (conflict == "owned" and self._repeated() < 0.01 * self.cycles)
+        each = min(_TASKS_PER_THREAD, max(1, int(self.cycles / self.threads / _WORTH_A_TASK))) if free else 1
+        tasks = each if self.threads > 1 else 1
+        return replace(
+            self.base, conflict=conflict, saves=tuple(saves), reads=reads, prefetch=far, tasks_per_thread=tasks
+        )
+
+    def cost(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> Cost:
+        shared = self.cycles + sum(1.5 * self._memo_cycles(level) for level in saves)
+        if reads is not None:
+            shared += self._memo_cycles(reads) - self._cycles_below(reads)
+        memory = sum(map(self.memo_bytes, saves))
+        serial, threads = _CALL + self._transposing, self.threads
+        if self.type.sparse:
+            return self._sparse_cost(serial)
+        if conflict == "owned":
+            serial += self._repeated() * (1 - 1 / threads)
+            threads = self._useful_threads()
+        elif conflict == "private":
+            memory += (threads - 1) * self.type.block_bytes
+            shared += 3 * (threads - 1) * self._stream_cycles(self.type.block_bytes)
+        elif conflict == "atomic":
+            shared += self.work.writes * CYCLES["atomic"]
+        if conflict != "boundary":
+            shared += self._stream_cycles(self.type.block_bytes)
+        return Cost(serial + shared / threads, memory)
+
+    def _sparse_cost(self, serial: float) -> Cost:
+        result, lengths = self.kernel.result, self.schedule.lengths
+        entries = Cardinality(self.setting, self.schedule.contraction).entries(result.sparse)
+        if result.scattered and not result.canonical:
+            entries *= self.threads
+        elif not result.canonical:
+            entries = max(entries, self.work.appended)
+        size = self.type.block_bytes + sum(np.dtype(width).itemsize for width in result.widths)
+        workspace = (
+            self.type.block_bytes * math.prod(lengths[index] for index in result.scattered) * bool(result.scattered)
+        )
+        serial += 0 if result.canonical else entries * (CYCLES["sort"] + size)
+        if result.sparse != self.schedule.contraction.sparse_indices:  # whoever reads it will sort it
+            serial += entries * CYCLES["sort"] / 2
+        serial += self._stream_cycles(workspace) / self.setting.wishes.runs
+        shared = 1.5 * self.cycles + entries * (CYCLES["entry"] + size)
+        return Cost(serial + shared / self._useful_threads(), entries * size + self.threads * workspace)
+
+    def _useful_threads(self) -> float:
+        loop = self.schedule.owned_loop
+        if loop is None:
+            return 1
+        coordinates = self.work.visits[loop] / max(self.work.visits.get(self.work.parents[loop], 1), 1e-9)
+        # Whole slices seldom divide evenly, and the fewer there are, the worse.
+        return max(
+            1.0, self.threads / (1.1 + self.threads / max(coordinates * 4, self.schedule.lengths.get(loop, 0) / 4, 1))
+        )
+
+    def _repeated(self) -> float:
+        """The cycles that every task spends on its way to the rows that it owns."""
+        loop = self.schedule.owned_loop
+        if loop is None:
+            return 0.0
+        scanned = loop in self.schedule.repeating
+        finding = self.work.visits[loop] * 6 if scanned else self.work.visits.get(self.work.parents[loop], 1) * 40
+        return self.cycles - self.work.cycles(loop) + finding
+
+    @cached_property
+    def _transposing(self) -> float:
+        graph, kernel = self.setting.graph, self.kernel
+        moved = [
+            operand for operand in kernel.operands if not operand.levels and operand.axes != tuple(sorted(operand.axes))
+        ]
+        size = sum(graph.values[operand.source].type.block_bytes for operand in moved)
+        turned = not self.type.sparse and kernel.result.block != self.schedule.contraction.indices
+        return size + turned * self.type.block_bytes
+
+    def _stream_cycles(self, size: float) -> float:
+        near = size <= self.setting.machine.caches[1]
+        return size / CACHE_LINE * CYCLES["l2_line" if near else "stream_line"]
+
+    def memo_bytes(self, level: int) -> float:
+        driver, lengths = self.schedule.driver, self.schedule.lengths
+        assert driver and driver.format
+        nodes = level_sizes(self.setting.profiles[driver.source].statistics, driver.format)[level]
+        block = math.prod(lengths[index] for index in self.schedule.partials[level].block)
+        return nodes * block * np.dtype(self.type.dtype).itemsize
+
+    def _memo_cycles(self, level: int) -> float:
+        size = self.memo_bytes(level)
+        return self._stream_cycles(size / self.threads) * self.threads
+
+    def _cycles_below(self, level: int) -> float:
+        if level not in self._below:
+            self._below[level] = self.work.cycles(self.schedule.partials[level].node.index)
+        return self._below[level]
+
+
+def copy_bytes(profile: Profile, layout: Layout) -> float:
+    format = profile.format(layout)
+    sizes = level_sizes(profile.statistics, format)
+    values = np.dtype(format.value_type).itemsize if format.value_type else 0
+    total = sizes[-1] * values * math.prod(profile.type.shape[axis] for axis in format.block)
+    for depth, level in enumerate(format.levels):
+        total += sizes[depth] * np.dtype(level.width).itemsize
+        if depth and level.kind == Kind.COMPRESSED:
+            total += sizes[depth - 1] * np.dtype(format.pointer_width).itemsize
+    return total
+
+
+def copy_cost(setting: Setting, source: str, layout: Layout) -> Cost:
+    """One run's share of the packing, and the copy's size."""
+    profile = setting.profiles[source]
+    if layout == profile.native and layout.kind == "csr":
+        return Cost()
+    in_order = layout.order == profile.native.order and not layout.tile and layout.kind != "hicoo"
+    each = CYCLES["pack"] + CYCLES["sort"] * ((not in_order) + 0.7 * layout.by_length + (layout.kind == "hicoo"))
+    runs = setting.wishes.runs if profile.kept else 1
+    return Cost((profile.statistics.count * each + 10 * _CALL) / runs, copy_bytes(profile, layout))
+
+
+def dense_product_cost(setting: Setting, contraction: Contraction) -> Cost:
+    graph = setting.graph
+    operations = math.prod(graph.lengths(contraction.factors).values())
+    touched = contraction.type.block_bytes + sum(
+        graph.type_of(access).block_bytes for access in accesses(*contraction.factors)
+    )
+    return Cost(3 * _CALL + operations / 8 / setting.machine.threads + touched / 4, contraction.type.block_bytes)
