@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
+from tcomp.codegen.jam import jammed
 from tcomp.ir.loops import (
     INDEX,
     TASK,
@@ -64,6 +66,19 @@ class Builder:
         variable = Variable(INDEX, self.fresh(hint))
         with self._nested(lambda body: For(variable, start, stop, nonempty, body)):
             yield variable
+
+    @contextmanager
+    def jammed_for(self, hint: str, start: Expr, stop: Expr, copies: int) -> Iterator[Variable]:
+        """A loop that takes `copies` iterations at a time, and the last few singly."""
+        with self.for_(hint, start, stop) as variable:
+            yield variable
+        plain = self._statements.pop()
+        assert isinstance(plain, For)
+        first = self.variable(hint, start)
+        self.add(
+            While(first + copies <= stop, (*jammed(plain.body, variable, first, copies), Assign(first, first + copies)))
+        )
+        self.add(replace(plain, start=first))
 
     def take(self) -> tuple[Statement, ...]:
         """All that was written so far. The builder then starts a new body."""

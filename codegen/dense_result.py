@@ -29,7 +29,7 @@ class DenseWriter:
                 context.add(Clear(self.boundary, self.row_size))
             if _streams(context.kernel):
                 self.unwritten = context.variable("unwritten", self.first)
-            else:
+            elif not _covers(context.kernel):
                 self._clear_rows(self.first, self.end)
 
     def before_loop(self, loop: str) -> None:
@@ -98,13 +98,24 @@ def _add_range(context: Context, target: Expr, source: Expr, start: Expr, stop: 
             context.assign(at, at + (lanes or 1))
 
 
-def _streams(kernel: Kernel) -> bool:
-    """Whether whole rows are stored once each, in ascending order, so that only the gaps need zeroing."""
+def _spine(kernel: Kernel) -> tuple[list[str], bool]:
+    """The loops around the write to the result, and whether they write each place at most once."""
     loops: list[str] = []
     nest: Nest = kernel.body
     while isinstance(nest, Loop | Where):
         loops += [nest.index] if isinstance(nest, Loop) else []
         nest = nest.body if isinstance(nest, Loop) else nest.consumer
+    return loops, isinstance(nest, Accumulate) and nest.once
+
+
+def _covers(kernel: Kernel) -> bool:
+    """Whether every element is stored exactly once, so that nothing needs zeroing."""
+    return _spine(kernel)[1] and not any(operand.levels for operand in kernel.operands)
+
+
+def _streams(kernel: Kernel) -> bool:
+    """Whether whole rows are stored once each, in ascending order, so that only the gaps need zeroing."""
+    loops, once = _spine(kernel)
     lane = kernel.lanes.index if kernel.lanes else None
     rows = tuple(loop for loop in loops if loop != lane)
     ascending = all(
@@ -113,6 +124,4 @@ def _streams(kernel: Kernel) -> bool:
         for loop, level in zip(operand.loops, operand.levels, strict=True)
         if loop in rows
     )
-    return (
-        isinstance(nest, Accumulate) and nest.once and ascending and len(rows) == 1 and rows == kernel.result.block[:1]
-    )
+    return once and ascending and len(rows) == 1 and rows == kernel.result.block[:1] and not _covers(kernel)

@@ -36,7 +36,12 @@ def lower_loop(context: Context, loop: Loop, scope: Scope, body: Body, ahead: Ah
         elif spaces.stored_in(space := spaces.without_dense_levels(space, scope)):
             _merge_loop(context, loop.index, space, scope, enter)
         else:
-            with context.for_(loop.index, *_bounds(context, loop.index)) as coordinate:
+            jam, header = context.kernel.jam, (loop.index, *_bounds(context, loop.index))
+            with (
+                context.jammed_for(*header, jam[1])
+                if jam and jam[0] == loop.index
+                else context.for_(*header) as coordinate
+            ):
                 enter(scope.at(loop.index, coordinate))
 
 

@@ -106,8 +106,10 @@ class _Lowering:
         return (*where.block, lanes.index) if lanes and inside_lanes else where.block
 
     def always_fills(self, scope: Scope) -> bool:
-        """Below the root of a lone tree every node has children, so no sum over them is empty."""
+        """Only sparse operands can be absent. Below the root of a lone tree, every node has children."""
         sparse = [cursor for cursor in scope.cursors.values() if cursor.operand.levels]
+        if not sparse:
+            return True
         if len(sparse) != 1 or not sparse[0].depth or sparse[0].present != TRUE:
             return False
         operand = sparse[0].operand

@@ -11,7 +11,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from tcomp.api.options import Options, resolve, whole_number
-from tcomp.cp.dense_update import inverse, multiply_in_place
+from tcomp.cp.dense_update import dense_update
+from tcomp.cp.normal_equations import NormalEquations
 from tcomp.cp.progress import progress_bar
 from tcomp.cp.starts import given_factors, random_factors, standard_form
 from tcomp.cp.sweep import (
@@ -23,7 +24,6 @@ from tcomp.cp.sweep import (
     factor_dtype,
 )
 from tcomp.errors import OperandError, OptionError
-from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel, Iteration
 from tcomp.formats.tensor import SparseTensor
 from tcomp.runtime.blas import blas_threads
@@ -55,7 +55,7 @@ def cp_als(
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
     seed = (secrets.randbits(32) if init is None else None) if seed is None else whole_number("seed", seed, 0)
-    threads, dtype = resolve(options, 1).threads, factor_dtype(tensor, options)
+    resolved, dtype = resolve(options, 1), factor_dtype(tensor, options)
     check_factors_fit(tensor, rank, np.dtype(dtype).itemsize, options)
     order = chosen_update_order(tensor, update_order)
     if init is None:
@@ -73,13 +73,17 @@ def cp_als(
 
     with blas_threads(1), progress_bar(max_iters, progress) as report:
         scaled, norm, scale = _in_range(tensor, dtype)
-        state = _State(factors, norm, float(reg), order[-1], threads)
+        updates = [
+            dense_update(start, resolved.threads, resolved.target, mode == order[-1])
+            for mode, start in enumerate(factors)
+        ]
+        factors = [update.factor for update in updates]
+        state = NormalEquations(updates, norm, float(reg))
         defaults: Options = {"runs": max_iters if tol == 0 else min(max_iters, EXPECTED_SWEEPS)}
         sweep = compile_sweep(
             scaled, factors, {mode: partial(state.update, mode) for mode in order}, defaults | options
         )
-        # No MTTKRP reads its own mode's factor, so each is written over that factor, and solved in place.
-        out = {f"M{mode}": factor for mode, factor in enumerate(factors)}
+        out = {f"M{mode}": update.mttkrp for mode, update in enumerate(updates)}
         started = time.perf_counter()
         while len(history) < max_iters and not converged:
             sweep(out=out)
@@ -91,54 +95,6 @@ def cp_als(
             if callback and callback(model()) is True:
                 break
     return model()
-
-
-class _State:
-    """The factors are never rescaled, which would take another pass. Their norms and Gram matrices are kept instead."""
-
-    def __init__(self, factors: list[Array], tensor_norm: float, reg: float, last_mode: int, threads: int) -> None:
-        self.factors, self.tensor_norm, self.reg, self.last_mode, self.threads = (
-            factors,
-            tensor_norm,
-            reg,
-            last_mode,
-            threads,
-        )
-        rank = factors[0].shape[1]
-        self.weights, self.inner = np.full(rank, tensor_norm), 0.0
-        self.norms: list[Array] = [np.empty(0)] * len(factors)
-        self.grams: list[Array] = [np.empty(0)] * len(factors)  # of the normalised columns
-        for mode, factor in enumerate(factors):
-            self._measure(mode, multiply_in_place(factor, np.eye(rank), threads)[0])
-
-    def _measure(self, mode: int, gram: Array) -> None:
-        self.norms[mode] = np.sqrt(gram.diagonal())
-        scales = _reciprocal(self.norms[mode])
-        self.grams[mode] = gram * scales * scales[:, None]
-
-    def update(self, mode: int, mttkrp: Array) -> Array:
-        factor = self.factors[mode]
-        if not np.may_share_memory(mttkrp, factor):
-            factor[...] = mttkrp
-        others = [other for other in range(len(self.factors)) if other != mode]
-        normal = math.prod(self.grams[other] for other in others) + self.reg * np.eye(len(self.weights))
-        unscale = _reciprocal(math.prod(self.norms[other] for other in others))
-        # Dividing by the old weights keeps the new columns near unit length, far from overflow.
-        expected = np.maximum(self.weights, 1e-3 * self.tensor_norm) if self.tensor_norm else np.ones_like(self.weights)
-        right = unscale[:, None] * inverse(normal, float(np.finfo(factor.dtype).eps)) * (unscale > 0) / expected
-        gram, inner = multiply_in_place(factor, right, self.threads, with_inner=mode == self.last_mode)
-        self._measure(mode, gram)
-        self.weights, self.inner = self.norms[mode] * expected, float(inner @ (unscale * expected))
-        return factor
-
-    def error(self) -> float:
-        """|X - M|, from |X|, |M| and the inner product that the last update left."""
-        squared = self.tensor_norm**2 + self.weights @ math.prod(self.grams) @ self.weights - 2 * self.inner
-        return math.sqrt(max(float(squared), 0.0))
-
-
-def _reciprocal(values: Any) -> Array:
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
 
 
 def _in_range(tensor: SparseTensor, dtype: str) -> tuple[SparseTensor, float, float]:

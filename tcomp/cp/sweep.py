@@ -78,7 +78,8 @@ def sweep_program(
 
 
 def check_factors_fit(tensor: SparseTensor, rank: int, itemsize: int, options: Options) -> None:
-    needed = sum(tensor.shape) * rank * itemsize + (tensor.ndim + 4) * rank * rank * 8
+    """Each mode has its factor, its MTTKRP and its place in the returned model."""
+    needed = 3 * sum(tensor.shape) * rank * itemsize + (tensor.ndim + 4) * rank * rank * 8
     if needed > (limit := resolve(options, 1).memory):
         raise MemoryLimitError(
             f"a rank-{rank} model of a {format_shape(tensor.shape)} tensor needs {format_bytes(needed)}, but only "

@@ -107,6 +107,7 @@ class Kernel:
     prefetch: tuple[str, ...] = ()
     workspace_depth: int = 0  # levels of the bitmap that marks a workspace's entries
     saves: tuple[Operand, ...] = ()
+    jam: tuple[str, int] | None = None  # a dense loop, and how many of its iterations run at once
 
 
 Role = Literal[

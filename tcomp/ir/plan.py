@@ -47,6 +47,8 @@ class Step:
     workspace: bool = False  # gather a sparse result's entries in a dense row, rather than by sorting
     balance: Balance = "work"
     tasks_per_thread: int = 1
+    lane: str | None = None  # the dense index that runs across vector registers; by default the likeliest
+    jam: str | None = None  # in a dense product, a result index of which several rows are computed at once
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Plan:
-    """A step for each contraction that needs generated code, by the name that `dump("graph")` shows."""
+    """A step for each contraction, by the name that `dump("graph")` shows. A dense product without one goes to BLAS."""
 
     steps: Mapping[str, Step] = field(default_factory=dict)
     splits: tuple[Split, ...] = ()

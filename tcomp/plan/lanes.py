@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tcomp.errors import PlanError
 from tcomp.ir.algebra import accesses
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import Lanes
@@ -11,13 +12,19 @@ from tcomp.plan.graph import ContractionGraph
 LONGEST_PINNED = 4096  # a lane index up to this length is a constant of the generated code
 
 
-def choose_lanes(graph: ContractionGraph, contraction: Contraction, target: Target) -> Lanes | None:
+def choose_lanes(
+    graph: ContractionGraph, contraction: Contraction, target: Target, wanted: str | None = None
+) -> Lanes | None:
     used, lengths = accesses(*contraction.factors), graph.lengths(contraction.factors)
     ruled_out = set(contraction.sparse_indices)
     for access in used:
         ruled_out.update(graph.stored_indices(access))
         ruled_out.update(index for index in access.indices if access.indices.count(index) > 1)
     eligible = [index for index, length in lengths.items() if length > 1 and index not in ruled_out]
+    if wanted is not None:
+        if wanted not in eligible:
+            raise PlanError(f"the lane of {contraction} must be a dense index longer than 1: one of {eligible}")
+        eligible = [wanted]
     if not eligible:
         return None
     native = max(1, target.vector_bytes // np.dtype(contraction.type.dtype).itemsize)
@@ -29,6 +36,15 @@ def choose_lanes(graph: ContractionGraph, contraction: Contraction, target: Targ
 
     index = max(eligible, key=merit)
     return Lanes(index, _widths(lengths[index], native, native * target.vector_registers // 2))
+
+
+def register_tile(index: str, length: int, dtype: str, target: Target) -> tuple[Lanes, int]:
+    """For a jammed loop: narrower lanes, and as many rows as then fit in the registers beside a broadcast each."""
+    native = max(1, target.vector_bytes // np.dtype(dtype).itemsize)
+    lanes = Lanes(index, _widths(length, native, native * target.vector_registers // 8))
+    each = -(-lanes.widths[0] // native)
+    fitting = max(1, (target.vector_registers - 2) // (each + 1))
+    return lanes, min(8, 1 << (fitting.bit_length() - 1))
 
 
 def _widths(length: int, native: int, widest: int) -> tuple[int, ...]:

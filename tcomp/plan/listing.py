@@ -40,7 +40,7 @@ def realise(setting: Setting, plan: Plan) -> Realised:
     setting = with_graph(setting, apply_splits(setting.graph, plan.splits))
     graph, threads = setting.graph, setting.machine.threads
     needed = [contraction.name for contraction in graph.contractions if not graph.is_dense_product(contraction)]
-    if sorted(plan.steps) != sorted(needed):
+    if not set(needed) <= set(plan.steps) <= {contraction.name for contraction in graph.contractions}:
         raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
     instructions: list[Instruction] = []
     forecasts: dict[str, Forecast] = {}
@@ -74,7 +74,7 @@ def realise(setting: Setting, plan: Plan) -> Realised:
 def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:
     if not 1 <= step.tasks_per_thread <= MAX_TASKS_PER_THREAD:
         raise PlanError(f"the step for {value.name} must have 1 to {MAX_TASKS_PER_THREAD} tasks per thread")
-    schedule = Schedule(setting, value, step.layouts, step.loops)
+    schedule = Schedule(setting, value, step.layouts, step.loops, step.lane)
     memos.update(
         {schedule.partials[level].key: f"{value.name}:{level}" for level in step.saves if level in schedule.partials}
     )

@@ -35,6 +35,16 @@ def replaced(expression: Expression, old: Expression, new: Expression) -> Expres
     return new if expression == old else map_children(expression, lambda child: replaced(child, old, new))
 
 
+def has_scratch(nest: Nest, jam: str, inside: bool = False) -> bool:
+    """Whether the loop `jam` has a temporary in memory, which its iterations would share."""
+    match nest:
+        case Loop(index, body):
+            return has_scratch(body, jam, inside or index == jam)
+        case Where(_, block, producer, consumer):
+            return (inside and bool(block)) or has_scratch(producer, jam, inside) or has_scratch(consumer, jam, inside)
+    return False
+
+
 @dataclass
 class Nester:
     order: Sequence[str]  # every loop, those of sums inside additions too

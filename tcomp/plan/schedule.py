@@ -11,12 +11,12 @@ from typing import NamedTuple, get_args
 from tcomp.errors import PlanError
 from tcomp.formats.arrays import bits_for, coordinate_type
 from tcomp.ir.algebra import Access, Expression, Sum, accesses, distinct, free_indices, map_accesses, walk
-from tcomp.ir.nest import RESULT, Kernel, Operand, Result, Tasks, digit_loop, index_of
+from tcomp.ir.nest import RESULT, Kernel, Lanes, Nest, Operand, Result, Tasks, digit_loop, index_of
 from tcomp.ir.plan import Balance, Conflict, Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.canonical import canonical
-from tcomp.plan.lanes import LONGEST_PINNED, choose_lanes
-from tcomp.plan.nesting import Nester, factor_out_sums, replaced
+from tcomp.plan.lanes import LONGEST_PINNED, choose_lanes, register_tile
+from tcomp.plan.nesting import Nester, factor_out_sums, has_scratch, replaced
 from tcomp.plan.setting import Setting
 
 LARGEST_WORKSPACE = 1 << 26  # elements
@@ -34,11 +34,16 @@ class Schedule:
     """A contraction with its layouts and loop order fixed. `kernel` settles the rest."""
 
     def __init__(
-        self, setting: Setting, contraction: Contraction, layouts: tuple[Layout, ...], loops: tuple[str, ...] | None
+        self,
+        setting: Setting,
+        contraction: Contraction,
+        layouts: tuple[Layout, ...],
+        loops: tuple[str, ...] | None,
+        lane: str | None = None,
     ) -> None:
         self.setting, self.contraction, self.layouts = setting, contraction, layouts
         self.lengths = setting.graph.lengths(contraction.factors)
-        self.lanes = choose_lanes(setting.graph, contraction, setting.machine.target)
+        self.lanes = choose_lanes(setting.graph, contraction, setting.machine.target, lane)
         self.lane = self.lanes.index if self.lanes else None
         wanted = len(setting.graph.sparse_accesses(*contraction.factors))
         self._require(len(layouts) == wanted, f"it needs {wanted} layouts, one for each use of a sparse operand")
@@ -185,6 +190,20 @@ class Schedule:
         block = tuple(sorted(dense, key=lambda index: index == self.lane))
         return Result(block, columns, widths, scattered, 0 < in_order == len(around)), frozenset(around)
 
+    def _register_tile(self, jam: str | None, body: Nest) -> tuple[Lanes | None, tuple[str, int] | None]:
+        if jam is None:
+            return self.lanes, None
+        rows = set(self.contraction.indices) - {self.lane}
+        dense = self.setting.graph.is_dense_product(self.contraction)
+        self._require(
+            dense and jam in rows and bool(self.lane), "jam must name a row index of a dense product with lanes"
+        )
+        self._require(not has_scratch(body, jam), "every sum inside the jammed loop must fit in registers")
+        assert self.lane
+        dtype, target = self.contraction.type.dtype, self.setting.machine.target
+        lanes, copies = register_tile(self.lane, self.lengths[self.lane], dtype, target)
+        return lanes, (jam, copies)
+
     def kernel(self, step: Step, memos: Mapping[Hashable, str] | None = None) -> Kernel:
         """`memos` names the buffer of each partial that the step saves or reads."""
         tasks, expression, operands = self._tasks(step), self.expression, dict(self.operands)
@@ -211,6 +230,7 @@ class Schedule:
             ((self.lane, self.lengths[self.lane]),) if self.lane and self.lengths[self.lane] <= LONGEST_PINNED else ()
         )
         keys = math.prod(self.lengths[index] for index in result.scattered)
+        lanes, jam = self._register_tile(step.jam, body)
         return Kernel(
             self.contraction.name,
             self.contraction.type.dtype,
@@ -218,11 +238,12 @@ class Schedule:
             result,
             body,
             tasks,
-            self.lanes,
+            lanes,
             pinned,
             step.prefetch,
             max(1, -(-bits_for(keys) // 6)) if result.scattered else 0,
             tuple(saves.values()),
+            jam,
         )
 
 
