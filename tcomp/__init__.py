@@ -7,6 +7,8 @@ from tcomp.cp.als import cp_als
 from tcomp.errors import TcompError
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import SparseTensor
+from tcomp.io.files import convert, read, write
+from tcomp.io.tables.events import from_table
 from tcomp.ir.plan import Layout, Plan, Split, Step
 
 __all__ = [
@@ -20,8 +22,12 @@ __all__ = [
     "Step",
     "TcompError",
     "compile",
+    "convert",
     "cp_als",
     "einsum",
     "evaluate",
+    "from_table",
     "mttkrp",
+    "read",
+    "write",
 ]

@@ -61,7 +61,9 @@ class CPModel:
         """The model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one."""
         cells = np.asarray(coords)
         if cells.ndim not in (1, 2) or len(cells) != len(self.factors) or (cells.size and cells.dtype.kind not in "iu"):
-            raise ShapeError(f"coords must be integers of shape ({len(self.factors)}, n), not {cells.shape} {cells.dtype}")
+            raise ShapeError(
+                f"coords must be integers of shape ({len(self.factors)}, n), not {cells.shape} {cells.dtype}"
+            )
         if cells.ndim == 1:
             return self.predict(cells[:, None])[0]
         for mode, (row, length) in enumerate(zip(cells, self.shape, strict=True)):
@@ -85,6 +87,19 @@ class CPModel:
             leading = (leading[:, None, :] * factor).reshape(-1, self.rank)
         np.matmul(leading, self.factors[-1].T, out=dense.reshape(len(leading), self.shape[-1]))
         return dense
+
+    def to_pyttb(self) -> Any:
+        """A `pyttb.ktensor`."""
+        import pyttb
+
+        return pyttb.ktensor([factor.astype(np.float64) for factor in self.factors], self.weights.astype(np.float64))
+
+    def to_tensorly(self) -> Any:
+        """A `CPTensor` of TensorLy's current backend."""
+        import tensorly
+
+        weights, *factors = (tensorly.tensor(array.copy()) for array in (self.weights, *self.factors))
+        return tensorly.cp_tensor.CPTensor((weights, factors))
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.weights, self.factors))

@@ -1,0 +1,5 @@
+import sys
+
+from tcomp.cli import main
+
+sys.exit(main())

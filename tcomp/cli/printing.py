@@ -1,0 +1,24 @@
+"""Results on standard output."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Strict JSON, which has no NaN or infinity."""
+    finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in result.items()}
+    print(json.dumps(finite, indent=2))
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _printable(text: str) -> str:
+    """A label must not be able to move the cursor or recolour the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,0 +1,194 @@
+"""`read`, `write` and `convert`, and the table of formats behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tcomp.errors import FileFormatError, MemoryLimitError, OperandTypeError, OptionError, ShapeError
+from tcomp.formats.checks import checked_shape, numeric_array
+from tcomp.formats.foreign import dense_data, is_foreign
+from tcomp.formats.model import CPModel
+from tcomp.formats.tensor import SparseTensor
+from tcomp.io import archives, frostt, market, native, sheets, splatt, toolbox
+from tcomp.io.notices import notify
+from tcomp.io.request import Data, Request
+from tcomp.io.streams import Stream, StrPath, as_path, check_writable, format_suffix, is_compressed, reading, write_all
+from tcomp.io.text import TextFile
+
+Kind = Literal["sparse tensor", "dense array", "model"]
+
+
+@dataclass(frozen=True)
+class Format:
+    suffixes: tuple[str, ...]
+    writers: dict[Kind, Callable[[Stream, Any], None]]
+    binary_reader: Callable[[Request], Data] | None = None  # text is told apart by its content
+    labels: bool = False
+    complex: bool = False
+
+
+_SPARSE: Kind = "sparse tensor"
+_DENSE: Kind = "dense array"
+_MODEL: Kind = "model"
+
+# A suffix stands for the first format here that can hold the data.
+FORMATS = {
+    "frostt": Format((".tns", ".coo"), {_SPARSE: frostt.write_plain}, labels=True),
+    "extended-frostt": Format((), {_SPARSE: frostt.write_extended}, labels=True),
+    "parti": Format((), {_SPARSE: frostt.write_parti}),
+    "toolbox": Format(
+        (".txt", ".tns", ".sptensor", ".ktensor"),
+        {_SPARSE: toolbox.write_sparse, _DENSE: toolbox.write_dense, _MODEL: toolbox.write_model},
+    ),
+    "matrix-market": Format(
+        (".mtx", ".ttx"), {_SPARSE: market.write_sparse, _DENSE: market.write_dense}, labels=True, complex=True
+    ),
+    "splatt": Format((".bin",), {_SPARSE: splatt.write}, splatt.read),
+    "tcomp": Format((".tcomp",), {_SPARSE: native.write}, native.read, labels=True, complex=True),
+    "npy": Format((".npy",), {_DENSE: archives.write_array}, archives.read_array, complex=True),
+    "npz": Format((".npz",), {_MODEL: archives.write_model}, archives.read_model, labels=True, complex=True),
+    "csv": Format((".csv",), {_SPARSE: sheets.write_sparse, _MODEL: sheets.write_model}, labels=True),
+}
+STEM_SUFFIX = ".mat"  # "S.mat" stands for SPLATT's set of files, S.lambda.mat, S.mode1.mat, ...
+
+
+def read(
+    path: StrPath,
+    *,
+    shape: Sequence[int] | None = None,
+    index_base: int | Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """The `SparseTensor`, NumPy array or `CPModel` in a file.
+
+    A text file is zero-based if any index in it is 0; `index_base` overrides that, for all modes or for each.
+    `shape` gives a sparse text file's lengths, for when its last slices are empty.
+    """
+    request = Request.checked(as_path(path), shape, index_base, dtype)
+    try:
+        data = _read(request)
+    except MemoryError:
+        raise MemoryLimitError(f"{request.path} does not fit in memory") from None
+    if request.shape not in (None, data.shape):
+        raise ShapeError(f"{request.path} has shape {data.shape}, not {request.shape}")
+    return data
+
+
+def _read(request: Request) -> Data:
+    path, suffix = request.path, format_suffix(request.path)
+    for format in FORMATS.values():
+        if format.binary_reader and suffix in format.suffixes:
+            if is_compressed(path):
+                raise FileFormatError(f"{path}: only text files are read compressed; unpack it first")
+            if request.index_base is not None:
+                raise OptionError(f"index_base is for text files, and {path} is binary")
+            return format.binary_reader(request)
+    if suffix == STEM_SUFFIX:
+        raise FileFormatError(f"{path}: .mat files are not read; from MATLAB, save text with export_data")
+    with reading(path) as stream:
+        text = TextFile(path, stream)
+        first = text.peek()
+        if market.find_banner(text) or suffix in FORMATS["matrix-market"].suffixes:
+            return market.read(text, request)
+        if first and first.fields[0].lower() in toolbox.KEYWORDS:
+            return toolbox.read(text, request)
+        return frostt.read(text, request)
+
+
+def write(path: StrPath, data: object, *, format: str | None = None) -> None:
+    """Save a sparse tensor, an array or a model, in the format that the suffix or `format` names.
+
+    If this fails or is killed, a file that was already there stays as it was.
+    """
+    target, content = as_path(path), _writable(data)
+    if isinstance(content, CPModel) and _is_stem(target, format):
+        return write_all(splatt.model_writers(target, content))
+    kind = kind_of(content)
+    chosen = _choose(target, kind, format)
+    arrays = [content.weights, *content.factors] if isinstance(content, CPModel) else [content]
+    if not chosen.complex and any(array.dtype.kind == "c" for array in arrays):
+        raise OperandTypeError(f"{target} cannot hold complex numbers; {_suffixes(kind, 'complex')} can")
+    write_all({target: lambda stream: chosen.writers[kind](stream, content)})
+    if getattr(content, "labels", None) and not chosen.labels:
+        notify(f"{target} has no place for the labels; {_suffixes(kind, 'labels')} would keep them")
+
+
+def convert(source: StrPath, target: StrPath, *, format: str | None = None, **reading_options: Any) -> None:
+    """Write one file's content as another, between sparse and dense if the target holds only one of them."""
+    check_target(as_path(target), None, format)
+    write(target, fitted(read(source, **reading_options), as_path(target), format), format=format)
+
+
+def fitted(data: Data, target: Path, format: str | None) -> Data:
+    kinds = {kind for candidate in _candidates(target, format) for kind in candidate.writers}
+    if isinstance(data, SparseTensor) and kinds == {_DENSE}:
+        return data.todense()
+    if isinstance(data, np.ndarray) and _DENSE not in kinds and _SPARSE in kinds:
+        return SparseTensor.from_dense(data)
+    return data
+
+
+def check_target(path: Path, kind: Kind | None, format: str | None = None) -> None:
+    """Fail now as `write` would later, as far as can be told without knowing the kind of data."""
+    if kind in (_MODEL, None) and _is_stem(path, format):
+        return check_writable(splatt.model_paths(path, 0)[0])
+    if kind:
+        _choose(path, kind, format)
+    elif not _candidates(path, format):
+        known = dict.fromkeys(suffix for format in FORMATS.values() for suffix in format.suffixes)
+        raise OptionError(f"{path} has no suffix that names a format; they are {', '.join([*known, STEM_SUFFIX])}")
+    check_writable(path)
+
+
+def model_files(path: Path, model: CPModel) -> list[Path]:
+    return splatt.model_paths(path, len(model.factors)) if _is_stem(path, None) else [path]
+
+
+def kind_of(data: Data) -> Kind:
+    return _SPARSE if isinstance(data, SparseTensor) else _MODEL if isinstance(data, CPModel) else _DENSE
+
+
+def _writable(data: object) -> Data:
+    if isinstance(data, SparseTensor | CPModel):
+        return data
+    if is_foreign(data):
+        return SparseTensor.from_sparse(data)
+    array = numeric_array(dense_data(data), "the data to write (the path comes first)")
+    checked_shape(array.shape)
+    return array
+
+
+def _is_stem(path: Path, format: str | None) -> bool:
+    return format is None and path.name.lower().endswith(STEM_SUFFIX)
+
+
+def _candidates(path: Path, format: str | None) -> list[Format]:
+    if format is None:
+        return [candidate for candidate in FORMATS.values() if format_suffix(path) in candidate.suffixes]
+    if format not in FORMATS:
+        raise OptionError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    return [FORMATS[format]]
+
+
+def _choose(path: Path, kind: Kind, format: str | None) -> Format:
+    chosen = next((candidate for candidate in _candidates(path, format) if kind in candidate.writers), None)
+    if chosen is None:
+        problem = f"format {format} cannot hold" if format else f"{path} has no suffix for"
+        raise OptionError(f"{problem} a {kind}; use {_suffixes(kind)}")
+    if chosen.binary_reader and is_compressed(path):
+        raise OptionError(f"{path}: only text files are written compressed")
+    return chosen
+
+
+def _suffixes(kind: Kind, ability: str | None = None) -> str:
+    able = [
+        format for format in FORMATS.values() if kind in format.writers and (not ability or getattr(format, ability))
+    ]
+    *others, last = [format.suffixes[0] for format in able if format.suffixes]
+    return f"{', '.join(others)} or {last}" if others else last

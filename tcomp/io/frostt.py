@@ -1,0 +1,68 @@
+"""FROSTT's `.tns`: bare entries, or ParTI's header (order; lengths) or the extended one (order, count; lengths)."""
+
+from tcomp.errors import FileFormatError
+from tcomp.formats.tensor import SparseTensor
+from tcomp.io.coordinates import Header, read_body
+from tcomp.io.notes import Note, find_note, write_note
+from tcomp.io.request import Request
+from tcomp.io.streams import Stream
+from tcomp.io.text import TextFile, is_number, write_line, write_rows
+
+
+def read(text: TextFile, request: Request) -> SparseTensor:
+    note = find_note(text)
+    body = read_body(text, _header(text, note, request), request)
+    return request.sparse(body.shape, body.columns, body.values, note.labels_for(body.shape) if note else None)
+
+
+def _header(text: TextFile, note: Note | None, request: Request) -> Header:
+    first = text.peek()
+    shape, base = (note.shape, 1) if note else (None, None)
+    if first is None:
+        if (known := request.shape or shape) is None:
+            raise FileFormatError(f"{text.path} holds no entries")
+        return Header(len(known), shape)
+    if not all(map(is_number, first.fields)):
+        table = "a tensor's header or first entry (a table needs its modes named: from_table, or --modes)"
+        raise text.unexpected(first, table)
+    if len(first.fields) == 1:
+        _, shape = text.order_and_shape()
+        return Header(len(shape), shape, index_base=base)
+    if len(first.fields) == 2 and not _is_vector(text, shape):
+        line, (order, count) = text.integers("the number of modes and of entries", 2)
+        return Header(order, text.shape(order, line)[1], count, line, base)
+    text.check_order(len(first.fields) - 1, first.number)
+    return Header(len(shape) if shape else len(first.fields) - 1, shape, index_base=base)
+
+
+def _is_vector(text: TextFile, shape: tuple[int, ...] | None) -> bool:
+    """Two numbers also begin the extended header, but then one of the next two lines has another count."""
+    following = filter(None, (text.peek(1), text.peek(2)))
+    return all(len(line.fields) == 2 for line in following) and (shape is None or len(shape) == 1)
+
+
+def write_plain(stream: Stream, tensor: SparseTensor) -> None:
+    columns = tensor._entries.columns.values()
+    if tensor.labels or not tensor.nnz or tuple(int(column.max()) + 1 for column in columns) != tensor.shape:
+        write_note(stream, tensor, "#")
+    write_entries(stream, tensor)
+
+
+def write_parti(stream: Stream, tensor: SparseTensor) -> None:
+    write_line(stream, tensor.ndim)
+    write_line(stream, *tensor.shape)
+    write_entries(stream, tensor)
+
+
+def write_extended(stream: Stream, tensor: SparseTensor) -> None:
+    if tensor.labels or not tensor.nnz:  # a matrix's header alone would read as a vector's two entries
+        write_note(stream, tensor, "#")
+    else:
+        write_line(stream, "# extended FROSTT format")
+    write_line(stream, tensor.ndim, tensor.nnz)
+    write_line(stream, *tensor.shape)
+    write_entries(stream, tensor)
+
+
+def write_entries(stream: Stream, tensor: SparseTensor) -> None:
+    write_rows(stream, tensor.values[:, None], list(tensor._entries.columns.values()))

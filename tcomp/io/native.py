@@ -1,0 +1,56 @@
+"""`.tcomp`, the entries exactly as they lie in memory, so that opening one is a memory map and a check.
+
+The file holds `MAGIC`; the version and the description's size in bytes, as uint64; the description, in JSON; then each
+mode's sorted column and the values. Each array starts on a multiple of 64 bytes. All numbers are little-endian.
+"""
+
+import json
+import operator
+
+import numpy as np
+
+from tcomp.errors import TcompError
+from tcomp.formats.arrays import CACHE_LINE, coordinate_type
+from tcomp.formats.checks import checked_shape
+from tcomp.formats.tensor import SparseTensor
+from tcomp.io import labels
+from tcomp.io.binary import BinaryFile, write_array
+from tcomp.io.request import Request
+from tcomp.io.streams import Stream
+
+MAGIC = b"\x89tcomp\r\n"
+VERSION = 1
+
+
+def read(request: Request) -> SparseTensor:
+    file = BinaryFile(request.path)
+    if file.take("u1", len(MAGIC)).tobytes() != MAGIC:
+        raise file.error("this is not a .tcomp file")
+    version, size = file.take("<u8", 2).tolist()
+    if version != VERSION:
+        raise file.error(f"the file has version {version}, and this tcomp reads version {VERSION}; upgrade it")
+    description = file.take("u1", size).tobytes()
+    try:
+        fields = json.loads(description)
+        shape, count = checked_shape(fields["shape"]), operator.index(fields["nnz"])
+        *index_types, value_type = (np.dtype(name).newbyteorder("<") for name in fields["types"])
+        if count < 0 or value_type.kind not in "biufc" or [t.kind in "iu" for t in index_types] != [True] * len(shape):
+            raise ValueError("its count or types are impossible")
+        names = labels.from_json(fields["labels"], shape)
+    except (TcompError, SyntaxError, *labels.DAMAGE) as error:
+        raise file.error(f"the description is damaged ({error})") from None
+    columns = [file.take(index_type, count, CACHE_LINE) for index_type in index_types]
+    values = file.take(value_type, count, CACHE_LINE)
+    file.check_entries(shape, columns)
+    return request.sparse(shape, columns, values.astype(value_type.name, copy=False), names)
+
+
+def write(stream: Stream, tensor: SparseTensor) -> None:
+    types = [*map(coordinate_type, tensor.shape), tensor.dtype.name]
+    fields = {"shape": tensor.shape, "nnz": tensor.nnz, "types": types, "labels": labels.to_json(tensor.labels)}
+    description = json.dumps(fields).encode()
+    position = stream.write(MAGIC + np.array([VERSION, len(description)], "<u8").tobytes() + description)
+    for array, name in zip((*tensor._entries.columns.values(), tensor.values), types, strict=True):
+        dtype = np.dtype(name).newbyteorder("<")
+        position += stream.write(bytes(-position % CACHE_LINE)) + len(array) * dtype.itemsize
+        write_array(stream, array, dtype)

@@ -1,0 +1,89 @@
+"""What the caller of `read` asked for, and the last steps that every reader shares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tcomp.errors import OptionError
+from tcomp.formats.arrays import Array, coordinate_type
+from tcomp.formats.checks import checked_shape
+from tcomp.formats.entries import Entries
+from tcomp.formats.model import CPModel
+from tcomp.formats.tensor import Labels, SparseTensor
+from tcomp.io.notices import counted, notify
+
+Data = SparseTensor | CPModel | Array
+
+_COMPARED_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path
+    shape: tuple[int, ...] | None
+    index_base: int | tuple[int, ...] | None
+    dtype: np.dtype[Any] | None
+
+    @classmethod
+    def checked(
+        cls, path: Path, shape: Sequence[int] | None, index_base: int | Sequence[int] | None, dtype: DTypeLike | None
+    ) -> Request:
+        if index_base is not None and not np.isin(index_base, (0, 1)).all():
+            raise OptionError(f"index_base must be 0 or 1, or one of those for each mode, not {index_base!r}")
+        bases = None if index_base is None else np.asarray(index_base, int).tolist()
+        lengths = None if shape is None else checked_shape(shape)
+        return cls(path, lengths, tuple(bases) if isinstance(bases, list) else bases, checked_dtype(dtype))
+
+    def cast(self, values: Array) -> Array:
+        return cast(values, self.dtype, str(self.path))
+
+    def sparse(
+        self, shape: tuple[int, ...], columns: Sequence[Array], values: Array, labels: Labels | None = None
+    ) -> SparseTensor:
+        """The tensor with these entries, which lie inside the shape. It keeps the arrays if they are in order."""
+        narrow = {mode: column.astype(coordinate_type(shape[mode]), copy=False) for mode, column in enumerate(columns)}
+        entries = Entries(shape, narrow, values) if ascend(columns) else Entries.gather(shape, narrow, values)
+        if repeats := len(values) - len(entries.values):
+            notify(f"{self.path}: summed {counted(repeats, 'duplicate entry', 'duplicate entries')}")
+        return SparseTensor._of(Entries(shape, entries.columns, self.cast(entries.values)), labels)
+
+
+def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
+    try:
+        if dtype is None or np.dtype(dtype).kind in "biufc":
+            return None if dtype is None else np.dtype(dtype).newbyteorder("=")
+    except TypeError:
+        pass
+    raise OptionError(f"dtype must be a number type such as 'float32', not {dtype!r}")
+
+
+def cast(values: Array, dtype: np.dtype[Any] | None, source: str) -> Array:
+    """The values in another type, which may round them but not change them otherwise."""
+    if dtype is None or dtype == values.dtype:
+        return values
+    with np.errstate(all="ignore"):
+        result = (values if dtype.kind == "c" else values.real).astype(dtype)
+    lost = np.isfinite(values) & ~np.isfinite(result) if dtype.kind in "fc" else result != values
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        lost |= values.imag != 0
+    if lost.any():
+        raise OptionError(f"{source} holds the value {values[lost][0]}, which dtype {dtype} cannot")
+    return result
+
+
+def ascend(columns: Sequence[Array]) -> bool:
+    """Whether the entries are sorted and without repeats. This needs no sort key, so no memory."""
+    for start in range(0, len(columns[0]) - 1, _COMPARED_AT_ONCE):
+        later = np.False_
+        for column in reversed(columns):
+            part = column[start : start + _COMPARED_AT_ONCE + 1]
+            later = (part[1:] > part[:-1]) | ((part[1:] == part[:-1]) & later)
+        if not later.all():
+            return False
+    return True

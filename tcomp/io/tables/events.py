@@ -1,0 +1,89 @@
+"""`from_table`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tcomp.errors import LimitError, OptionError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.formats.entries import Entries
+from tcomp.formats.tensor import SparseTensor
+from tcomp.io.labels import named
+from tcomp.io.notices import counted, notify
+from tcomp.io.request import cast, checked_dtype
+from tcomp.io.tables import spellings
+from tcomp.io.tables.modes import UNKNOWN, index_column
+from tcomp.io.tables.source import Column, Dialect, Table, opened
+from tcomp.ir.limits import MAX_ORDER
+
+
+def from_table(
+    table: object,
+    modes: Sequence[str],
+    value: str | None = None,
+    *,
+    labels: Sequence[ArrayLike | None] | None = None,
+    dtype: DTypeLike | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    date_format: str | None = None,
+    missing: Sequence[str] = (),
+) -> SparseTensor:
+    """A labelled tensor from a CSV, TSV or Parquet file, or from a pandas, Polars or Arrow table.
+
+    The columns in `modes` become the modes. Rows with the same labels are summed over `value`, or without it counted.
+    `labels` fixes each mode's labels, usually to another tensor's; rows with other labels are dropped.
+    The last five options are needed only where a message asks for them.
+    """
+    names = [str(name) for name in _listed(modes)]
+    if not names:
+        raise OptionError("modes must name at least one column")
+    if len(names) > MAX_ORDER:
+        raise LimitError(f"modes names {len(names)} columns; the limit is {MAX_ORDER}")
+    if decimal not in (None, ".", ","):
+        raise OptionError(f"decimal must be '.' or ',', not {decimal!r}")
+    given = [None if item is None else np.array(item) for item in ([None] * len(names) if labels is None else labels)]
+    if len(given) != len(names) or any(item is not None and item.ndim != 1 for item in given):
+        raise ShapeError(f"labels must have a list, or None, for each of the {counted(len(names), 'mode')}")
+    value_type = checked_dtype(dtype)
+    dialect = Dialect(delimiter, encoding, decimal, date_format, tuple(map(str, _listed(missing))))
+
+    with opened(table, names if value is None else [*names, str(value)], dialect) as (source, columns):
+        found, indices = zip(*(index_column(source, *pair) for pair in zip(columns, given, strict=False)), strict=True)
+        values = np.ones(len(indices[0])) if value is None else _values(source, columns[-1])
+    if date_format and not any(array.dtype.kind == "M" for array in found):
+        raise OptionError(f"date_format {date_format!r} fits none of the columns {', '.join(names)} in every row")
+    if labels is not None:
+        known = _known_rows(source, names, indices)
+        indices, values = tuple(column[known] for column in indices), values[known]
+    summed = Entries.gather(tuple(map(len, found)), dict(enumerate(indices)), values)
+    entries = Entries(summed.shape, summed.columns, cast(summed.values, value_type, source.name))
+    return SparseTensor._of(entries, named(found, names))
+
+
+def _listed(items: Sequence[str]) -> Sequence[str]:
+    return [items] if isinstance(items, str) else items
+
+
+def _values(table: Table, column: Column) -> Array:
+    number = spellings.number_spelling(table, column, "cells") if column.is_text else f"{column.sql}::DOUBLE"
+    if number is None:
+        point, comma = (spellings.number(column.sql, decimal) for decimal in ".,")
+        if word := spellings.misfit(table, column, "cells", f"coalesce({point}, {comma})"):
+            raise table.fault(column, word, "is not a number; to drop such rows, list it in missing (--missing)")
+        decimal = table.dialect.decimal or "."
+        odd = spellings.misfit(table, column, "cells", spellings.number(column.sql, decimal)) or ""
+        raise table.fault(column, odd, f"does not have the decimal mark {decimal!r}, and a column can have only one")
+    (values,) = table.arrays(f"SELECT {number} FROM cells ORDER BY row")
+    return np.asarray(values)
+
+
+def _known_rows(table: Table, names: Sequence[str], indices: Sequence[Array]) -> Array:
+    unknown = np.array([column == UNKNOWN for column in indices])
+    known = np.asarray(~unknown.any(axis=0))
+    if dropped := len(known) - int(known.sum()):
+        where = ", ".join(f"{n:,} in {name!r}" for name, n in zip(names, unknown.sum(axis=1), strict=True) if n)
+        notify(f"{table.name}: dropped {dropped:,} of {counted(len(known), 'row')} for an unknown label ({where})")
+    return known

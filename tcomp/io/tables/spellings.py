@@ -1,0 +1,85 @@
+"""Numbers and dates in text cells. A column has one spelling; if two fit and disagree, the user must choose.
+
+Each spelling is an SQL expression for a cell's meaning, NULL where the cell does not fit.
+"""
+
+from collections.abc import Mapping
+
+from tcomp.io.tables.source import Column, Table, literal
+
+_GROUPING = " '\u00a0\u202f\u2019"
+_DAYS = (
+    *("%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y", "%d-%m-%Y"),
+    *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+)
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
+
+
+def number(cell: str, decimal: str) -> str:
+    grouping = _GROUPING + ("," if decimal == "." else ".")
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
+    pattern = rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
+    plain = f"translate({cell}, {literal(decimal + grouping)}, '.')"
+    return f"CASE WHEN regexp_full_match({cell}, {literal(pattern)}) THEN try_cast({plain} AS DOUBLE) END"
+
+
+def iso_date(cell: str) -> str:
+    moment = (
+        f"try_cast(regexp_replace({cell}, '([T ]\\d+:\\d+)(Z|[+-][\\d:]+)$', '\\1:00\\2') AS TIMESTAMPTZ)::TIMESTAMP"
+    )
+    return f"CASE WHEN regexp_full_match({cell}, '\\d{{4}}-\\d\\d?-\\d\\d?([T ]\\d.*)?') THEN {moment} END"
+
+
+def clock(cell: str) -> str:
+    return _parsed(cell, *_CLOCKS)
+
+
+def number_spelling(table: Table, column: Column, relation: str) -> str | None:
+    """The one way in which every cell of the column is a number, if there is one."""
+    cell, given = column.sql, table.dialect.decimal
+    spellings = {decimal: number(cell, decimal) for decimal in given or ".,"}
+    # Points that group thousands come with semicolons between the cells, or with decimal commas in them.
+    if not given and table.delimiter != ";" and not table.one(f"FROM {relation} WHERE contains({cell}, ',') LIMIT 1"):
+        del spellings[","]
+    return _agreed(table, column, relation, spellings, "decimal (--decimal)")
+
+
+def date_spelling(table: Table, column: Column, relation: str) -> str | None:
+    """The one way in which every cell of the column is a date, if there is one."""
+    iso = iso_date(column.sql)
+    if not table.dialect.date_format and misfit(table, column, relation, iso) is None:
+        return iso
+    return _agreed(table, column, relation, date_spellings(table, column), "date_format (--date-format)")
+
+
+def date_spellings(table: Table, column: Column) -> dict[str, str]:
+    cell, given = column.sql, table.dialect.date_format
+    spellings = {}
+    for day in (given,) if given else _DAYS:
+        moment = _parsed(cell, day, *(f"{day} {time}" for time in _CLOCKS if "%H" not in day and "%I" not in day))
+        # %Y also takes two digits, and 1.2.10 is more likely a version than a day.
+        plausible = f"year({moment}) >= 1000" + (f" AND length({cell}) >= 8" if day == "%d.%m.%y" else "")
+        spellings[day] = f"coalesce(CASE WHEN {plausible} THEN {moment} END, {iso_date(cell)})"
+    return spellings
+
+
+def misfit(table: Table, column: Column, relation: str, spelling: str) -> str | None:
+    """The first cell that does not fit the spelling."""
+    found = table.one(f"SELECT {column.sql} FROM {relation} WHERE {spelling} IS NULL LIMIT 1")
+    return str(found[0]) if found else None
+
+
+def _parsed(cell: str, *formats: str) -> str:
+    return f"try_strptime({cell}, [{', '.join(map(literal, formats))}])::TIMESTAMP"
+
+
+def _agreed(table: Table, column: Column, relation: str, spellings: Mapping[str, str], option: str) -> str | None:
+    fitting = [(name, sql) for name, sql in spellings.items() if misfit(table, column, relation, sql) is None]
+    if not fitting:
+        return None
+    (name, sql), *rivals = fitting
+    for rival_name, rival in rivals:
+        if found := table.one(f"SELECT {column.sql}, {sql}, {rival} FROM {relation} WHERE {sql} <> {rival} LIMIT 1"):
+            one, other = (str(meaning).removesuffix(" 00:00:00").removesuffix(".0") for meaning in found[1:])
+            raise table.fault(column, found[0], f"may be {one} or {other}; set {option} to {name!r} or {rival_name!r}")
+    return sql
