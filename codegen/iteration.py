@@ -13,7 +13,7 @@ from tcomp.ir.nest import END_ROW, FIRST_ROW, Loop, index_of
 
 Body = Callable[[Scope], None]
 Ahead = Callable[[str, Expr], None]  # told an index, and a coordinate that it will soon take
-_PREFETCH_DISTANCE = 12  # positions
+_PREFETCH_DISTANCE = 24  # positions
 _EXHAUSTED = Constant(INDEX, 2**63 - 1)
 
 

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20
 
 
 def address(array: Array) -> int:
@@ -16,8 +17,11 @@ def address(array: Array) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that a vector load never straddles two."""
-    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    # NumPy asks for huge pages from 4 MiB up. Rows picked at random then miss the TLB far less.
+    alignment, slack = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size >= _HUGE_PAGE // 2 else (CACHE_LINE, CACHE_LINE)
+    raw = np.empty(size + slack, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
 
 
 def aligned_copy(array: Array, dtype: DTypeLike | None = None) -> Array:

@@ -59,6 +59,11 @@ def tiles(profile: Profile, order: Order, row_bytes: int, machine: Machine, forc
     shape = profile.type.shape
     rows = 1 << max(1, (machine.caches[1] // 2 // row_bytes).bit_length() - 1)
     found = [(axis, rows) for axis in order[1:] if shape[axis] > 2 * rows]
+    # A tile that fits in L1 pays only at the leaves, and only if their fibres stay long.
+    near = 1 << max(1, (machine.caches[0] * 3 // 4 // row_bytes).bit_length() - 1)
+    fibre = profile.statistics.count / max(profile.statistics.fibres(whole(order[:-1])), 1)
+    if len(order) > 1 and near < shape[order[-1]] < near * fibre / _SHORT_FIBRE:
+        found.append((order[-1], near))
     if forced and not found:
         longest = max(order[1:] or order, key=lambda axis: shape[axis])
         return [(longest, 1 << max(1, shape[longest].bit_length() - 2))]

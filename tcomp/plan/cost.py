@@ -11,8 +11,9 @@ import numpy as np
 from tcomp.formats.arrays import CACHE_LINE
 from tcomp.ir.algebra import Access, Expression, Number, accesses, map_accesses, walk
 from tcomp.ir.levels import Kind
+from tcomp.ir.machine import Machine
 from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where
-from tcomp.plan.caches import level_sizes, miss_rates
+from tcomp.plan.caches import level_sizes, miss_rates, prefix_of
 from tcomp.plan.cardinality import Cardinality
 from tcomp.plan.schedule import Schedule
 
@@ -25,7 +26,9 @@ CYCLES = {
     "l2_line": 1.2,  # a cache line of a row, from the cache below L1
     "l3_line": 3.0,
     "memory_line": 8.0,
-    "stream_line": 10.0,  # a cache line of a sequential array too large for L2
+    "l3_stream": 2.5,  # a cache line of an array that is read or written in order
+    "memory_stream": 8.0,
+    "conversion": 0.5,  # a narrow value widened
     "merge": 6.0,  # a step of a co-iteration
     "mark": 6.0,  # an addition to a workspace
     "entry": 12.0,  # an entry of a sparse result
@@ -33,7 +36,15 @@ CYCLES = {
     "pack": 25.0,  # an entry packed without sorting, on one thread
     "atomic": 25.0,
 }
+FITTED = tuple(CYCLES)[: tuple(CYCLES).index("merge")]
 Events = defaultdict[str, float]
+
+
+def stream_kind(footprint: float, machine: Machine) -> str:
+    """Where the lines come from when all threads together pass over this many bytes, again and again."""
+    if footprint <= machine.caches[1] * machine.threads / 2:
+        return "l2_line"
+    return "l3_stream" if footprint <= machine.caches[2] / 2 else "memory_stream"
 
 
 def price(events: Events) -> float:
@@ -187,9 +198,7 @@ class _Counter:
         self.stream(inside, width, sizes[-1] * 4)
 
     def stream(self, at: _Point, size: float, footprint: float) -> None:
-        machine = self.setting.machine
-        kind = "stream_line" if footprint > machine.caches[1] * machine.threads else "l2_line"
-        self.count(at, kind, size / CACHE_LINE)
+        self.count(at, stream_kind(footprint, self.setting.machine), size / CACHE_LINE)
 
     def read(self, operand: Operand, at: _Point) -> None:
         if not operand.format:
@@ -197,6 +206,7 @@ class _Counter:
         elif operand.format.value_type and not operand.memo:
             size = np.dtype(operand.format.value_type).itemsize * self.elements(operand.block, at)
             self.stream(at, size, self.sizes[operand.name][-1] * size)
+            self.count(at, "conversion", operand.format.value_type != self.kernel.dtype)
 
     def rows(self, block: tuple[str, ...], at: _Point, weight: float) -> None:
         """Charge an access to an array for the misses of the innermost sparse level that selects its row."""
@@ -214,6 +224,10 @@ class _Counter:
         row = size * math.prod(self.schedule.lengths[i] for i in block if i not in (*operand.loops, self.schedule.lane))
         depth, machine = operand.loops.index(index), self.setting.machine
         statistics = self.setting.profiles[operand.source].statistics
+        if depth == 0:  # the root's rows come in order, each once
+            rows = statistics.fibres(prefix_of(operand.format, 1))
+            self.stream(at, weight * size * min(1.0, rows * at.tiles / max(at.visits, 1)), row * rows)
+            return
         caches = (*machine.caches[:2], machine.caches[2] // min(machine.threads, 4))
         rates = miss_rates(statistics, operand.format, depth, self.sizes[operand.name][depth], row, caches)
         for kind, rate in zip(("l2_line", "l3_line", "memory_line"), rates, strict=True):

@@ -18,7 +18,7 @@ from tcomp.plan.setting import Setting
 from tcomp.plan.sharing import apply_splits
 
 _WORTH_THREADS = 40_000  # cycles of work
-_WORTH_BLAS_THREADS = 150_000
+_WORTH_BLAS_THREADS = 270_000
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashab
     work = pricing.work
     skipped = work.under(schedule.partials[step.reads].node.index) if step.reads is not None else []
     lines = sum(
-        events["l3_line"] + events["stream_line"] for loop, events in work.events.items() if loop not in skipped
+        events["l3_line"] + events["l3_stream"] + events["memory_stream"]
+        for loop, events in work.events.items()
+        if loop not in skipped
     )
     memoized = sum(pricing.memo_bytes(level) for level in (*step.saves, step.reads) if level is not None)
     return Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2)), Forecast(

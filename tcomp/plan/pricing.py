@@ -18,14 +18,14 @@ from tcomp.ir.plan import Conflict, Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.caches import level_sizes
 from tcomp.plan.cardinality import Cardinality
-from tcomp.plan.cost import CYCLES, count_work
+from tcomp.plan.cost import CYCLES, count_work, stream_kind
 from tcomp.plan.schedule import Schedule
 from tcomp.plan.setting import Setting
 
 _TASKS_PER_THREAD = 8  # where more tasks cost nothing, so that a thread that is done can relieve a slower one
 _WORTH_A_TASK = 100_000  # cycles
-_PREFETCH_FROM = 0.1  # the share of rows that miss L2
-_CALL = 20_000  # cycles of Python around each step
+_PREFETCH_FROM = 0.04  # the share of rows that miss L2
+_CALL = 60_000  # cycles of Python around each step
 
 
 class Cost(NamedTuple):
@@ -137,8 +137,7 @@ class StepPricing:
         return size + turned * self.type.block_bytes
 
     def _stream_cycles(self, size: float) -> float:
-        near = size <= self.setting.machine.caches[1]
-        return size / CACHE_LINE * CYCLES["l2_line" if near else "stream_line"]
+        return size / CACHE_LINE * CYCLES[stream_kind(size, self.setting.machine)]
 
     def memo_bytes(self, level: int) -> float:
         driver, lengths = self.schedule.driver, self.schedule.lengths
@@ -148,8 +147,7 @@ class StepPricing:
         return nodes * block * np.dtype(self.type.dtype).itemsize
 
     def _memo_cycles(self, level: int) -> float:
-        size = self.memo_bytes(level)
-        return self._stream_cycles(size / self.threads) * self.threads
+        return self._stream_cycles(self.memo_bytes(level))
 
     def _cycles_below(self, level: int) -> float:
         if level not in self._below:
