@@ -1,9 +1,12 @@
 """The one place that calls `llvmlite.binding`."""
 
+import hashlib
 import os
 import threading
 from functools import cache
+from pathlib import Path
 
+import llvmlite
 from llvmlite import binding
 
 from tcomp.ir.machine import Target
@@ -18,6 +21,13 @@ if hasattr(os, "register_at_fork"):
 def _initialise() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+
+
+@cache
+def identity() -> str:
+    """All that decides which machine code a module becomes, its target aside: LLVM, and the settings in this file."""
+    settings = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    return f"llvmlite {llvmlite.__version__}, LLVM {binding.llvm_version_info}, {settings}"
 
 
 @cache

@@ -18,7 +18,8 @@ import numpy as np
 from tcomp.formats.arrays import address, aligned_empty
 from tcomp.ir.limits import MAX_TASKS
 from tcomp.runtime import host
-from tcomp.runtime.llvm import LoadedCode, object_code
+from tcomp.runtime.cache import object_code
+from tcomp.runtime.llvm import LoadedCode
 
 _PATIENCE = 30_000  # polls, about half a millisecond: longer than the Python between two kernels
 _HEADER_WORDS = 36  # %team in pool.ll, up to its claims

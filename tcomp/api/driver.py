@@ -20,9 +20,10 @@ from tcomp.plan.cardinality import with_graph
 from tcomp.plan.listing import Realised, realise
 from tcomp.plan.planner import find_plans
 from tcomp.plan.setting import Setting, Wishes
+from tcomp.runtime.cache import object_code
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.launch import Frame, Launcher
-from tcomp.runtime.llvm import LoadedCode, object_code
+from tcomp.runtime.llvm import LoadedCode
 
 _TIMED_RUNS = 5
 
