@@ -1,160 +1,25 @@
-"""Hypothesis strategies for whole programs, and an oracle made of `numpy.einsum` that knows nothing of the compiler.
+"""Whole programs drawn from a seed, each with the answer that the oracle gives.
 
-Values are small integers in every type, so all sums are exact and results can be compared for equality.
+Values are small integers in every type, so sums are exact and results can be compared for equality.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cache
+from random import Random
 
 import numpy as np
+import oracle
 import scipy.sparse
-from hypothesis import strategies as st
+from guard_pages import fenced, guard_pages
+from random_plans import PlanMaker
 
 import tcomp
+from tcomp.errors import OptionError
 
 INDICES = "ijklmr"
-DTYPES = ["float64", "float64", "float32", "int64", "int32", "complex128", "complex64"]
-
-
-@dataclass
-class Term:
-    """An expression as text, with its value over `indices` and where that value is present."""
-
-    text: str
-    indices: str
-    value: np.ndarray
-    present: np.ndarray
-    sparse: frozenset
-    all_sparse: bool
-
-    def over(self, indices):
-        def spread(array):
-            array = np.einsum(f"{self.indices}->{''.join(i for i in indices if i in self.indices)}", array)
-            return array.reshape([array.shape[self._place(indices, i)] if i in self.indices else 1 for i in indices])
-
-        return spread(self.value), spread(self.present)
-
-    def _place(self, indices, index):
-        return [i for i in indices if i in self.indices].index(index)
-
-    def summed(self, index, text):
-        axis, rest = self.indices.index(index), self.indices.replace(index, "")
-        present = self.present.any(axis) if self.present.shape[axis] else np.zeros(self.value.sum(axis).shape, bool)
-        value = self.value.sum(axis, dtype=self.value.dtype)
-        return Term(text, rest, value, present, self.sparse - {index}, self.all_sparse)
-
-
-def combine(terms, operator):
-    indices = "".join(dict.fromkeys(index for term in terms for index in term.indices))
-    value, present = terms[0].over(indices)
-    for term in terms[1:]:
-        other, other_present = term.over(indices)
-        present = present & other_present if operator == "*" else present | other_present
-        with np.errstate(invalid="ignore"):
-            value = value * other if operator == "*" else value + other if operator == "+" else value - other
-        value = np.where(present, value, 0)
-    sparse = [term.sparse for term in terms]
-    sparse = frozenset.union(*sparse) if operator == "*" else frozenset.intersection(*sparse)
-    text = f" {operator} ".join(term.text for term in terms)
-    return Term(f"({text})", indices, value, present, sparse, all(term.all_sparse for term in terms))
-
-
-def random_array(rng, shape, dtype):
-    array = rng.integers(-2, 3, shape).astype(dtype)
-    return array + 1j * rng.integers(-1, 2, shape).astype(dtype) if np.dtype(dtype).kind == "c" else array
-
-
-def strange_layout(rng, array):
-    """The same numbers as a Fortran-ordered, strided, reversed or read-only array."""
-    choice = rng.integers(6) if array.ndim else 5
-    if choice == 0:
-        return np.asfortranarray(array)
-    if choice == 1:
-        return np.repeat(array, 2, axis=-1)[..., ::2]
-    if choice == 2:
-        return array[::-1].copy()[::-1]
-    array = np.array(array)
-    array.flags.writeable = choice != 3
-    return array
-
-
-class ProgramMaker:
-    def __init__(self, draw):
-        self.draw, self.rng = draw, np.random.default_rng(draw(st.integers(0, 2**32)))
-        self.lengths = {index: self.pick([1, 2, 3, 3, 4, 4, 5, 5, 6, 7] * 3 + [0]) for index in INDICES}
-        self.lengths["r"] = self.pick([2, 3, 8, 11, 21])
-        self.dtypes = [self.pick(DTYPES) for _ in range(self.pick([1, 1, 2]))]
-        self.nan = self.pick([False, False, True])
-        self.operands, self.known, self.expected, self.lines = {}, {}, {}, []
-
-    def pick(self, options):
-        return options[self.rng.integers(len(options))]
-
-    def new_operand(self):
-        indices = "".join(
-            self.pick(INDICES[: self.pick([3, 4, 5])] + "r") for _ in range(self.pick([0, 1, 2, 2, 2, 3, 3, 4]))
-        )
-        if self.rng.random() < 0.85:
-            indices = "".join(dict.fromkeys(indices))
-        name, shape = f"X{len(self.operands)}", [self.lengths[index] for index in indices]
-        value, present = random_array(self.rng, shape, self.pick(self.dtypes)), np.ones(shape, bool)
-        value = np.asarray(value)
-        sparse = bool(indices) and self.rng.random() < (0.15 if "r" in indices else 0.7)
-        if sparse:
-            present = self.rng.random(shape) < self.pick([0.0, 0.1, 0.3, 0.3, 0.6, 0.6, 1.0])
-            value = np.where(present, value, 0)
-            operand = tcomp.SparseTensor(np.nonzero(present), value[present], shape)
-            if len(shape) == 2 and self.rng.random() < 0.4:
-                operand = self.pick([scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array])(
-                    operand.to_scipy()
-                )
-        else:
-            if self.nan and value.dtype.kind == "f" and value.size > 3:
-                value.flat[self.rng.integers(value.size)] = np.nan
-            operand = strange_layout(self.rng, value)
-        self.operands[name] = operand
-        self.known[name] = indices, value, present, frozenset(range(len(shape)) if sparse else ())
-        return name
-
-    def access(self):
-        name = self.pick(list(self.known)) if self.known and self.rng.random() < 0.4 else self.new_operand()
-        own, value, present, sparse_axes = self.known[name]
-        alike = [[i for i in INDICES if self.lengths[i] == self.lengths[index]] for index in own]
-        indices = own if self.rng.random() < 0.6 else "".join(map(self.pick, alike))
-        free = "".join(dict.fromkeys(indices))
-        value, present = (np.einsum(f"{indices}->{free}", array) for array in (value, present))
-        sparse = frozenset(indices[axis] for axis in sparse_axes)
-        text = f"{name}({','.join(indices)})"
-        return Term(text, free, value, present, sparse, bool(sparse_axes) or not indices)
-
-    def expression(self, depth):
-        if depth == 0 or self.rng.random() < 0.15:
-            return self.access()
-        operator = self.pick("***+-")
-        terms = [self.expression(self.pick([0, 0, depth - 1])) for _ in range(self.pick([2, 2, 3, 3, 4]))]
-        term = combine(terms, operator)
-        if self.rng.random() < 0.1:
-            term = Term(
-                f"(-2 * {term.text})", term.indices, -2 * term.value, term.present, term.sparse, term.all_sparse
-            )
-        for index in term.indices:
-            if self.rng.random() < 0.2:
-                term = term.summed(index, f"sum({index}, {term.text})")
-        return term
-
-    def statement(self):
-        term = self.expression(self.pick([1, 1, 2, 3]))
-        kept = "".join(self.rng.permutation([index for index in term.indices if self.rng.random() < 0.65][:4]))
-        for index in term.indices:
-            if index not in kept:
-                term = term.summed(index, f"sum({index}, {term.text})")
-        name = self.pick([f"Y{len(self.lines)}"] * 4 + list(self.expected))
-        self.lines.append(f"{name}({','.join(kept)}) = {term.text}")
-        value, present = term.over(kept)
-        sparse = term.sparse if len(term.sparse) > 1 or term.all_sparse else frozenset()
-        block = tuple(axis for axis, index in enumerate(kept) if index not in sparse)
-        stored = np.broadcast_to(present.any(block, keepdims=True) if sparse else True, value.shape)
-        self.known[name] = kept, value, stored, frozenset(axis for axis in range(len(kept)) if axis not in block)
-        self.expected[name] = value, stored if sparse else None
+DTYPES = ["float64"] * 4 + ["float32", "float32", "int64", "int32", "complex128", "complex64"]
+RANKS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17] * 8 + [31, 32, 33] * 3 + [64, 100, 129, 257, 1000, 1024, 4097, 4133]
 
 
 @dataclass
@@ -162,33 +27,285 @@ class Case:
     source: str
     operands: dict
     options: dict
-    expected: dict  # by name: the values, and for a sparse result where it stores them
+    expected: dict  # by name: an array, or a SparseTensor
+    fence_at_end: bool = True
+    exact_pattern: bool = True
+
+    def __str__(self):
+        operands = (f"{name}: {operand!r}" for name, operand in self.operands.items())
+        return "\n".join([self.source, str(self.options), *operands])
 
 
-@st.composite
-def programs(draw):
-    maker = ProgramMaker(draw)
-    for _ in range(maker.pick([1, 1, 2, 3])):
+@cache
+def targets():
+    found = []
+    for target in ("native", "x86-64-v3", "x86-64-v2"):
+        try:
+            tcomp.compile("y = 1", {}, target=target).explain()
+            found.append(target)
+        except OptionError:
+            pass
+    return found
+
+
+def random_array(rng, shape, dtype):
+    array = rng.integers(-2, 3, shape).astype(dtype)
+    return np.asarray(array + 1j * rng.integers(-1, 2, shape).astype(dtype) if np.dtype(dtype).kind == "c" else array)
+
+
+class Maker:
+    def __init__(self, seed):
+        self.random, self.rng = Random(seed), np.random.default_rng(seed)
+        self.pick = self.random.choice
+        self.dtypes = [self.pick(DTYPES) for _ in range(self.pick([1, 1, 2]))]
+        self.nan, self.fence_at_end = self.chance(0.4), self.chance(0.8)
+        self.operands, self.expected, self.lines = {}, {}, []
+        self.options = {
+            "threads": self.pick([1, 2, 2, 3, 7, 64]),
+            "deterministic": self.chance(0.5),
+            "target": self.pick(["native", *targets()]),
+        }
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def dense(self, shape):
+        value = random_array(self.rng, shape, self.pick(self.dtypes))
+        if self.nan and value.dtype.kind == "f" and value.size > 1 and self.chance(0.6):
+            value.flat[self.random.randrange(value.size)] = np.nan
+        return value
+
+    def in_any_layout(self, array):
+        """The same numbers as a Fortran-ordered, strided, reversed or read-only array."""
+        match self.random.randrange(8) if array.ndim else None:
+            case 0:
+                return np.asfortranarray(array)
+            case 1:
+                return np.repeat(array, 2, axis=-1)[..., ::2]
+            case 2:
+                return array[::-1].copy()[::-1]
+        array = fenced(array, self.fence_at_end)
+        array.flags.writeable = self.chance(0.5)
+        return array
+
+    def in_any_library(self, tensor):
+        if tensor.ndim != 2 or max(tensor.shape) > 1 << 20 or self.chance(0.6):
+            return tensor
+        return self.pick([scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array])(tensor.to_scipy())
+
+    def planner(self):
+        return PlanMaker(self.random, "\n".join(self.lines), self.operands, self.options)
+
+    def case(self, exact_pattern=True):
+        return Case("\n".join(self.lines), self.operands, self.options, self.expected, self.fence_at_end, exact_pattern)
+
+
+class ExpressionMaker(Maker):
+    """Any nesting of products, additions and sums, over any mix of sparse and dense operands."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.lengths = {index: self.pick([1, 2, 3, 3, 4, 4, 5, 5, 6, 7] * 4 + [0]) for index in INDICES}
+        self.lengths["r"] = self.pick([2, 3, 8, 11, 21])
+        if self.chance(0.15):  # past one word of a workspace's bitmap, and past one byte of a coordinate
+            self.lengths |= {"i": self.pick([3, 70]), "j": self.pick([70, 300]), "l": 2, "m": 1, "r": 3}
+        self.known = {}
+
+    def random_indices(self):
+        pool = INDICES[: self.pick([3, 4, 5])] + "r"
+        indices = "".join(self.pick(pool) for _ in range(self.pick([0, 1, 2, 2, 2, 3, 3, 4])))
+        small = math.prod(self.lengths[index] for index in indices) < 100_000
+        return indices if small and self.chance(0.15) else "".join(dict.fromkeys(indices))
+
+    def new_operand(self):
+        name, indices = f"X{len(self.operands)}", self.random_indices()
+        shape = [self.lengths[index] for index in indices]
+        if indices and self.chance(0.15 if "r" in indices else 0.7):
+            present = self.rng.random(shape) < self.pick([0.0, 0.1, 0.3, 0.3, 0.3, 0.6, 0.6, 0.6, 1.0])
+            value = np.where(present, self.dense(shape), 0)
+            self.operands[name] = self.in_any_library(tcomp.SparseTensor(np.nonzero(present), value[present], shape))
+            self.known[name] = indices, value, present, range(len(shape))
+        else:
+            value = self.dense(shape)
+            self.operands[name] = self.in_any_layout(value)
+            self.known[name] = indices, value, np.ones(shape, bool), ()
+        return name
+
+    def access(self):
+        name = self.pick(list(self.known)) if self.known and self.chance(0.4) else self.new_operand()
+        own, *tensor = self.known[name]
+        alike = [[other for other in INDICES if self.lengths[other] == self.lengths[index]] for index in own]
+        return oracle.access(name, own if self.chance(0.6) else "".join(map(self.pick, alike)), *tensor)
+
+    def expression(self, depth):
+        if depth == 0 or self.chance(0.1):
+            return self.access()
+        terms = [self.expression(self.pick([0, depth - 1])) for _ in range(self.pick([2, 2, 2, 3, 3, 4]))]
+        term = oracle.combine(terms, self.pick("***+-"))
+        term = term.times(-2) if self.chance(0.1) else term
+        for index in term.indices:
+            term = term.summed(index) if self.chance(0.15) else term
+        return term
+
+    def statement(self):
+        term = self.expression(self.pick([1, 1, 1, 1, 2, 2, 2, 3]))
+        kept = [index for index in term.indices if self.chance(0.65)][:4]
+        kept = "".join(self.random.sample(kept, len(kept)))
+        for index in term.indices:
+            term = term if index in kept else term.summed(index)
+        name = self.pick([f"Y{len(self.lines)}"] * 4 + list(self.expected))
+        self.lines.append(f"{name}({','.join(kept)}) = {term.text}")
+        value, present = term.over(kept)
+        sparse = term.sparse if len(term.sparse) > 1 or term.all_sparse else ()
+        block = tuple(axis for axis, index in enumerate(kept) if index not in sparse)
+        stored = np.broadcast_to(present.any(block, keepdims=True) if sparse else True, value.shape)
+        self.known[name] = kept, value, stored, [axis for axis in range(len(kept)) if axis not in block]
+        self.expected[name] = tcomp.SparseTensor(np.nonzero(stored), value[stored], value.shape) if sparse else value
+
+
+def expression_case(seed):
+    maker = ExpressionMaker(seed)
+    for _ in range(maker.pick([1] * 7 + [2, 2, 3])):
         maker.statement()
-    options = {
-        "threads": maker.pick([1, 2, 3, 7, 64]),
-        "formats": maker.pick([None, None, None, "csf", "coo", "hicoo", "tiled"]),
-        "deterministic": maker.pick([True, False]),
-    }
-    return Case("\n".join(maker.lines), maker.operands, options, maker.expected)
+    if maker.chance(0.5):
+        maker.options["plan"] = maker.planner().shuffled()
+    else:
+        maker.options["formats"] = maker.pick([None, None, None, "csf", "coo", "hicoo", "tiled"])
+    return maker.case(exact_pattern=all(maker.lengths.values()))
+
+
+def huge_case(seed):
+    """Sparse operands alone, whose few coordinates are spread over axes of up to 2**63 - 1."""
+    maker = Maker(seed)
+    lengths = {index: maker.pick([257, 65_536, 65_537, 2**32, 2**32 + 1, 2**50, 2**63 - 1]) for index in "ijk"}
+    used = {i: np.unique([0, n - 1, *maker.rng.integers(n, size=2), n - 2]) for i, n in lengths.items()}
+
+    def spread(indices, value, present):
+        coords = [used[index][row] for index, row in zip(indices, np.nonzero(present), strict=True)]
+        return tcomp.SparseTensor(coords, value[present], [lengths[index] for index in indices])
+
+    def operand(indices):
+        name, indices = f"X{len(maker.operands)}", "".join(maker.random.sample(indices, len(indices)))
+        present = maker.rng.random([len(used[index]) for index in indices]) < maker.pick([0.2, 0.5, 0.9])
+        value = np.where(present, maker.dense(present.shape), 0)
+        maker.operands[name] = spread(indices, value, present)
+        return oracle.access(name, indices, value, present, range(len(indices)))
+
+    def factor():
+        indices = maker.random.sample("ijk", maker.pick([1, 2, 2, 3]))
+        return oracle.combine([operand(indices) for _ in range(maker.pick([1, 1, 1, 2]))], "+")
+
+    term = oracle.combine([factor() for _ in range(maker.pick([1, 2, 2, 3]))], "*")
+    kept = "".join(maker.random.sample(term.indices, maker.random.randint(0, len(term.indices))))
+    for index in term.indices:
+        term = term if index in kept else term.summed(index)
+    maker.lines.append(f"Y({','.join(kept)}) = {term.text}")
+    maker.expected["Y"] = spread(kept, *term.over(kept)) if kept else term.value
+    if maker.chance(0.5):
+        maker.options["plan"] = maker.planner().shuffled()
+    else:
+        maker.options["formats"] = maker.pick([None, None, "coo", "hicoo", "tiled"])
+    return maker.case()
+
+
+class SweepMaker(Maker):
+    """Statements that share one sparse tensor of order 1 to 8 and its factors, with calls that update the factors."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.indices = "abcdefgh"[: self.pick([1, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7, 8])]
+        self.kind, rank = self.pick(["mttkrp"] * 4 + ["vectors", "tucker"]), self.pick(RANKS)
+        large = self.chance(0.02) and len(self.indices) > 1
+        rank = min(rank, 5) if large else rank
+        choices = [1, 2, 3, 4, 5, 6, 9] * 2 + [256, 257, 700] * (rank < 200) + [65_536, 70_000] * (rank < 6)
+        self.lengths = {index: self.pick([300, 1000] if large else choices) for index in self.indices}
+        self.ranks = dict.fromkeys(self.indices, "" if self.kind == "vectors" else "r")
+        if self.kind == "tucker":
+            self.ranks = dict(zip(self.indices, ["r", "s", "t", *[""] * 5], strict=False))
+        self.lengths |= {"r": min(rank, 33) if self.kind == "tucker" else rank, "s": self.pick([2, 5]), "t": 3}
+        self.tensor = self.sparse(200_000 if large else self.pick([0, 1, 3, 20, 20, 60, 60, 300]))
+        self.operands["T"] = self.in_any_library(self.tensor)
+        self.factors = {}
+        for index in self.indices:
+            self.factors[index] = self.dense([self.lengths[own] for own in index + self.ranks[index]])
+            self.operands[index.upper()] = self.in_any_layout(self.factors[index])
+        self.options["formats"] = {}
+
+    def sparse(self, count):
+        shape = [self.lengths[index] for index in self.indices]
+        used = [self.rng.integers(length, size=self.pick([2, 5, 40]) if count < 1000 else count) for length in shape]
+        coords = tcomp.SparseTensor([self.rng.choice(row, count) for row in used], np.ones(count), shape).coords
+        values = random_array(self.rng, coords.shape[1], self.pick(self.dtypes))
+        if count > 1000:  # values that can be stored in a narrower type, or not at all
+            values = self.pick([values, values * 0 + 1, values * values, values * 0 + 300])
+        return tcomp.SparseTensor(coords, values, shape)
+
+    def statement(self, mode):
+        """`mode` is the index that stays. Sometimes its own factor takes part, and sometimes another is left out."""
+        used = [index for index in self.indices if self.chance(0.2 if index == mode else 0.95)]
+        ranks = "".join(dict.fromkeys("".join(self.ranks[index] for index in used)))
+        kept = [index for index in mode + ranks if self.chance(0.93)]
+        kept = "".join(self.random.sample(kept, len(kept)) if self.chance(0.2) else kept)
+        texts = [
+            f"T({','.join(self.indices)})",
+            *(f"{index.upper()}({','.join(index + self.ranks[index])})" for index in used),
+        ]
+        name = f"M{len(self.lines)}"
+        self.lines.append(f"{name}({','.join(kept)}) = {' * '.join(self.random.sample(texts, len(texts)))}")
+        dense = [(self.factors[index], index + self.ranks[index]) for index in used]
+        self.expected[name] = oracle.contract_entries(self.tensor, self.indices, dense, kept, self.lengths)
+        self.options["formats"][name] = "dense"
+
+    def update(self, index):
+        new = self.expected[index.upper()] = self.factors[index] = np.roll(self.factors[index], 1, axis=0)
+        self.operands[f"update{len(self.lines)}"] = lambda old: new
+        self.lines.append(f"{index.upper()} = call update{len(self.lines)}({index.upper()})")
+
+
+def sweep_case(seed):
+    maker = SweepMaker(seed)
+    order = maker.random.sample(range(len(maker.indices)), len(maker.indices))
+    count = maker.pick([1, 1, 1, 1, 2, 2, 2, 3])
+    for place in sorted(maker.random.choices(range(len(order)), k=count)):
+        maker.statement(maker.indices[order[place]])
+        if maker.chance(0.5):
+            maker.update(maker.indices[order[place]] if maker.chance(0.7) else maker.pick(maker.indices))
+    if maker.chance(0.2):
+        maker.options["select"] = maker.pick(["model", "stef"])
+        maker.options["copies"] = maker.pick([None, "one", "two", "all"])
+        maker.options["formats"] |= maker.pick([{}, {}, {"T": "tiled"}, {"T": "hicoo"}, {"T": "coo"}])
+    else:
+        planner = maker.planner()
+        maker.options["plan"] = planner.memoizing(tuple(order)) if count > 1 else planner.shuffled()
+    return maker.case()
+
+
+def random_case(seed):
+    return (*[expression_case] * 6, *[sweep_case] * 3, huge_case)[seed % 10](seed)
+
+
+def assert_same(found, wanted):
+    """Equal, unless sums have grown past what the type holds exactly."""
+    largest = np.abs(np.nan_to_num(wanted)).max(initial=0)
+    exact = wanted.dtype.kind == "i" or largest < 2 ** (np.finfo(wanted.dtype).nmant - 7)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=0 if exact else 1e-3 * largest, strict=True)
 
 
 def check(case):
-    results = tcomp.compile(case.source, case.operands, **case.options)()
-    assert results.keys() == case.expected.keys()
-    for name, (value, stored) in case.expected.items():
-        result = results[name]
-        assert isinstance(result, tcomp.SparseTensor) == (stored is not None)
-        assert result.dtype == value.dtype
-        exact = np.abs(np.nan_to_num(value)).max(initial=0) < 2**18
-        found = result if stored is None else result.todense()
-        np.testing.assert_allclose(
-            found, value, rtol=0, atol=0 if exact else 1e-3 * np.nanmax(np.abs(value)), strict=True
-        )
-        if stored is not None and all(length for operand in case.operands.values() for length in operand.shape):
-            np.testing.assert_array_equal(result.coords, np.nonzero(stored))
+    """Twice, since the second run finds the first one's numbers in every buffer."""
+    with guard_pages(case.fence_at_end):
+        program = tcomp.compile(case.source, case.operands, **case.options)
+        runs = [program(), program()]
+    for results in runs:
+        assert results.keys() == case.expected.keys()
+        for name, wanted in case.expected.items():
+            found = results[name]
+            assert isinstance(found, tcomp.SparseTensor) == isinstance(wanted, tcomp.SparseTensor)
+            if not isinstance(wanted, tcomp.SparseTensor):
+                assert_same(found, wanted)
+            elif case.exact_pattern:
+                assert found.shape == wanted.shape
+                np.testing.assert_array_equal(found.coords, wanted.coords)
+                assert_same(found.values, wanted.values)
+            else:  # a sum over an axis of length 0 may count as absent or as a stored zero
+                assert_same(found.todense(), wanted.todense())

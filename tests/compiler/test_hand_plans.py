@@ -1,0 +1,99 @@
+"""Plans written by hand or saved as JSON."""
+
+import json
+from pathlib import Path
+
+import pytest
+from small_tensors import DENSE, SWEEP, A, assert_equal, assert_sweep, integers, scattered, sweep_operands
+
+import tcomp
+from tcomp import Layout, Plan, Split, Step
+from tcomp.errors import OptionError, PlanError
+
+SAMPLE = (Path(__file__).parent / "samples" / "plan-v1.json").read_text()
+OPERANDS = sweep_operands(scattered((4, 5, 6), 60))
+ROWS, COLUMNS = Layout((0, 1)), Layout((1, 0))
+
+
+def test_version_1_sample_still_runs():
+    plan = Plan.from_json(SAMPLE)
+    assert plan.steps["MC"].layouts == (Layout((2, 0, 1), singletons=1, tile=(0, 2), by_length=True),)
+    assert_sweep(tcomp.compile(SWEEP, OPERANDS, plan=plan, threads=3)(), OPERANDS)
+
+
+def test_round_trip():
+    plan = tcomp.compile(SWEEP, OPERANDS).plan
+    assert Plan.from_json(plan.to_json()) == plan
+    assert hash(Plan.from_json(plan.to_json())) == hash(plan)
+    assert tcomp.compile(SWEEP, OPERANDS, plan=plan).plan == plan
+
+
+def test_split_contracts_some_factors_first():
+    plan = Plan({"y.1": Step((ROWS,)), "y": Step((ROWS,))}, (Split("y", (1, 2)),))
+    assert Plan.from_json(plan.to_json()) == plan
+    program = tcomp.compile("y(i) = A(i,j) * A(j,k) * x(k)", {"A": A, "x": integers(3)}, plan=plan)
+    assert "y.1(j) = A(j,k) * x(k)" in program.dump("graph")
+    assert_equal(program()["y"], DENSE @ DENSE @ integers(3))
+
+
+def edited(**changes):
+    return json.dumps(json.loads(SAMPLE) | changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (SAMPLE[:-9], "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("[]", "not a saved plan"),
+        (edited(version=999), "version 999"),
+        (edited(steps=[]), "steps must be"),
+        (edited(steps={"y": {"colour": 1}}), "colour"),
+        (edited(steps={"y": {"layouts": [{}]}}), "order"),
+        (edited(steps={"y": {"saves": [1.5]}}), r"saves\[0\] must be int"),
+        (edited(steps={"y": {"conflict": "locks"}}), "must be one of"),
+    ],
+    ids=range(9),
+)
+def test_damaged_json(text, says):
+    with pytest.raises(PlanError, match=says):
+        Plan.from_json(text)
+
+
+@pytest.mark.parametrize(
+    ("step", "says"),
+    [
+        (Step(), "needs 1 layouts"),
+        (Step((Layout((0, 0)),)), "each of the axes"),
+        (Step((Layout((0, 1), singletons=2),)), "root"),
+        (Step((Layout((0, 1), tile=(1, 3)),)), "power of two"),
+        (Step((Layout((0, 1), "coo", by_length=True),)), "only csf"),
+        (Step((ROWS,), loops=("i",)), "each of i, j"),
+        (Step((ROWS,), loops=("j", "i")), "do not follow the layout"),
+        (Step((COLUMNS,), conflict="boundary"), "conflict policy"),
+        (Step((COLUMNS,), conflict="atomic"), "deterministic=False"),
+        (Step((ROWS,), saves=(1,)), "partial sums only"),
+        (Step((ROWS,), reads=0), "no earlier step"),
+        (Step((ROWS,), tasks_per_thread=0), "tasks per thread"),
+        (Step((ROWS,), lane="j"), "dense index"),
+        (Step((ROWS,), jam="i"), "dense product"),
+    ],
+)
+def test_invalid_steps(step, says):
+    with pytest.raises(PlanError, match=says):
+        tcomp.compile("y(i) = A(i,j) * x(j)", {"A": A, "x": integers(3)}, plan=Plan({"y": step}))
+
+
+@pytest.mark.parametrize(
+    ("plan", "error"),
+    [
+        (Plan({"z": Step((ROWS, ROWS))}), PlanError),
+        (Plan({"y": Step((Layout((0, 1), "coo"), ROWS))}), PlanError),
+        (Plan({}, (Split("y", (0, 7)),)), PlanError),
+        (SAMPLE, OptionError),
+    ],
+    ids=["other name", "merged coo", "split", "text"],
+)
+def test_plans_that_do_not_fit(plan, error):
+    with pytest.raises(error):
+        tcomp.compile("y(i,j) = A(i,j) + A(i,j)", {"A": A}, plan=plan)

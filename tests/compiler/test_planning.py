@@ -1,0 +1,141 @@
+"""The planner's models and its invariants. Which plan the default model picks is a matter of tuning, and not tested."""
+
+from itertools import chain, combinations, permutations
+
+import numpy as np
+import pytest
+from small_tensors import SWEEP, A, assert_sweep, integers, scattered, sweep_operands
+
+import tcomp
+from tcomp.errors import MemoryLimitError, OptionError
+from tcomp.formats.statistics import whole
+from tcomp.plan.stef import DataMovement, stef_orders
+from tcomp.runtime import host
+
+TENSOR = scattered((30, 40, 50), 3000)
+
+
+def test_stef_model_by_hand():
+    """Rank 2 and a cache of 50 words: the factors have 8, 20 and 200 words, so only the last is read row by row."""
+    model = DataMovement(lengths=[4, 10, 100], fibres=[3, 30, 500], rank=2, cache=50)
+    assert [model.factor(level) for level in range(3)] == [6, 20, 1000]
+    walk = (2 * 3 + 6) + (2 * 30 + 20) + (2 * 500 + 1000)
+    assert [model.mttkrp(level) for level in range(3)] == [walk + 8, walk + 20, walk + 1000]
+    assert model.mttkrp(0, saves=[1]) == walk + 8 + 60
+    assert model.mttkrp(1, reads=1) == (2 * 3 + 6) + (2 * 30 + 20) + 60 + 20
+
+
+def test_stef_orders():
+    assert stef_orders((9, 2, 7, 4), range(4)) == [(1, 3, 2, 0), (1, 3, 0, 2)]
+    assert stef_orders((5,), [0]) == [(0,)]
+
+
+def fibre_counts(tensor, order):
+    return [np.unique(tensor.coords[list(order[: level + 1])], axis=1).shape[1] for level in range(len(order))]
+
+
+def sweep_in_order(tensor, rank):
+    """Every mode's MTTKRP in turn, each followed by an update."""
+    modes = range(tensor.ndim)
+    lines = [
+        f"M{mode}(i{mode},r) = T({','.join(f'i{other}' for other in modes)})"
+        + "".join(f" * F{other}(i{other},r)" for other in modes if other != mode)
+        + f"; F{mode} = call f(M{mode})"
+        for mode in modes
+    ]
+    factors = {f"F{mode}": np.ones((length, rank)) for mode, length in enumerate(tensor.shape)}
+    return "\n".join(lines), {"T": tensor, "f": abs, **factors}
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "rank"),
+    [((3, 4, 900), 3000, 4), ((20, 30, 40), 200, 32), ((2, 3, 50, 60), 4000, 8), ((5, 6, 7, 8), 900, 2)],
+)
+def test_stef_finds_the_least_movement(shape, count, rank):
+    tensor = scattered(shape, count)
+
+    def movement(order, steps):
+        model = DataMovement([shape[axis] for axis in order], fibre_counts(tensor, order), rank, host.caches()[2] / 8)
+        return sum(model.mttkrp(order.index(mode), saves, reads) for mode, (saves, reads) in enumerate(steps))
+
+    def every_choice(order):
+        """Mode 0 saves. A later mode can read a level above which lie it and every mode updated before it."""
+        levels = range(1, len(shape) - 1)
+        for saved in chain.from_iterable(combinations(levels, size) for size in range(len(shape))):
+            usable = [[k for k in saved if set(range(mode + 1)) <= set(order[: k + 1])] for mode in range(len(shape))]
+            yield movement(order, [(saved, None), *(((), min(ks, default=None)) for ks in usable[1:])])
+
+    steps = tcomp.compile(*sweep_in_order(tensor, rank), select="stef").plan.steps.values()
+    ((layout,),) = {step.layouts for step in steps}
+    least = min(chain.from_iterable(map(every_choice, stef_orders(shape, range(len(shape))))))
+    assert movement(layout.order, [(step.saves, step.reads) for step in steps]) == least
+
+
+def test_fibre_counts_are_exact_when_small_and_close_when_large():
+    for tensor, tolerance in [(TENSOR, 0), (scattered((300, 400, 500), 50_000), 0.15)]:
+        for order in permutations(range(3), 2):
+            found = tensor._storage.profile.statistics.fibres(whole(order))
+            assert found == pytest.approx(fibre_counts(tensor, order)[-1], rel=tolerance)
+
+
+@pytest.mark.parametrize("source", [SWEEP, "Y(i,k,r) = T(i,j,k) * T(i,l,k) * B(j,r) * B(l,r)"], ids=["sweep", "merge"])
+def test_index_names_do_not_change_the_cost(source):
+    renamed = source.replace("call", "CALL").replace("solve", "SOLVE").translate(str.maketrans("ijklr", "zyxba"))
+    renamed = renamed.replace("CALL", "call").replace("SOLVE", "solve")
+    programs = [tcomp.compile(text, sweep_operands(TENSOR)) for text in (source, renamed)]
+    first, second = ([found.cost for found in each._compiled.realised.forecasts.values()] for each in programs)
+    np.testing.assert_allclose(first, second)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"select": "stef"}, {"formats": "hicoo"}, {"formats": "coo", "deterministic": False}, {"formats": "tiled"}],
+    ids=str,
+)
+def test_planned_sweeps_are_right(options):
+    operands = sweep_operands(TENSOR)
+    program = tcomp.compile(SWEEP, operands, threads=3, **options)
+    assert_sweep(program(), operands)
+    layouts = [layout for step in program.plan.steps.values() for layout in step.layouts]
+    if "formats" in options:
+        assert {"tiled" if layout.tile else layout.kind for layout in layouts} == {options["formats"]}
+
+
+@pytest.mark.parametrize(("copies", "counts"), [("one", {1}), ("two", {1, 2}), ("all", {3})])
+def test_copies(copies, counts):
+    plan = tcomp.compile(SWEEP, sweep_operands(TENSOR), copies=copies).plan
+    assert len({step.layouts for step in plan.steps.values()}) in counts
+
+
+def test_atomics_need_permission():
+    plan = tcomp.compile(SWEEP, sweep_operands(TENSOR), threads=64, copies="one").plan
+    assert all(step.conflict != "atomic" for step in plan.steps.values())
+
+
+def test_measuring_keeps_the_answer_and_the_operands():
+    x = integers(3)
+    program = tcomp.compile("x(i) = A(i,j) * x(j)", {"A": A, "x": x}, select="measure")
+    assert "timing" in program.explain()
+    assert np.array_equal(x, integers(3))
+    assert np.array_equal(program()["x"], A.todense() @ x)
+
+
+@pytest.mark.parametrize("threads", [1, 64])
+def test_plans_shrink_to_fit_until_they_are_refused(threads):
+    operands, limit, fitted = sweep_operands(TENSOR), 400_000, 0
+    with pytest.raises(MemoryLimitError, match="memory_limit"):
+        while True:
+            memory = tcomp.compile(SWEEP, operands, memory_limit=limit, threads=threads)._compiled.realised.memory
+            assert memory <= limit
+            limit, fitted = int(0.7 * memory), fitted + 1
+    assert fitted
+
+
+def test_explain_and_every_dump():
+    program = tcomp.compile("y(i,r) = A(i,j) * X(j,r)", {"A": A, "X": integers(3, 8)})
+    assert all(word in program.explain() for word in ("y(i,r) = A(i,j) * X(j,r)", "traffic", "memory"))
+    marks = {"graph": "input A", "dot": '"A" -> "y"', "plan": '"y"', "nest": "y", "loops": "y", "llvm": "x double>"}
+    for stage, mark in (marks | {"asm": "ret"}).items():
+        assert mark in program.dump(stage)
+    with pytest.raises(OptionError, match="stages"):
+        program.dump("bytecode")

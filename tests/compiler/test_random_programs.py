@@ -1,0 +1,18 @@
+"""Whole programs x plans x thread counts against NumPy. `fuzz.py` runs the same generator for longer."""
+
+import pytest
+from hypothesis import Phase, given, note, settings
+from hypothesis import strategies as st
+from random_programs import check, expression_case, huge_case, sweep_case
+
+
+@pytest.mark.parametrize(("make", "count"), [(expression_case, 20), (sweep_case, 14), (huge_case, 4)])
+def test_programs_agree_with_numpy(make, count):
+    @settings(max_examples=count, phases=[Phase.generate])  # a smaller seed is no simpler a program
+    @given(st.integers(0, 2**32))
+    def agrees(seed):
+        case = make(seed)
+        note(str(case))
+        check(case)
+
+    agrees()

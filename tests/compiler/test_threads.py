@@ -1,0 +1,86 @@
+"""The pool: repeatable bits, concurrent callers and `fork`."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from small_tensors import SWEEP, assert_equal, assert_sweep, mttkrp_by_entries, scattered, sweep_operands
+
+import tcomp
+from tcomp import Layout, Plan, Step
+from tcomp.runtime import host, pool
+
+TENSOR = scattered((2, 200, 300), 30_000)
+OPERANDS = sweep_operands(TENSOR)
+CSF = (Layout((0, 1, 2)),)
+PLAN = Plan({"MA": Step(CSF, saves=(1,)), "MB": Step(CSF, reads=1), "MC": Step(CSF)})
+
+
+def sweep(threads=4):
+    return tcomp.compile(SWEEP, OPERANDS, plan=PLAN, threads=threads)
+
+
+@pytest.mark.parametrize("threads", [2, 64])
+def test_runs_repeat_bit_for_bit(threads):
+    program, inexact = sweep(threads), {"T": TENSOR.with_values(np.sin(np.arange(TENSOR.nnz)))}
+    assert len({program(inexact)["MC"].tobytes() for _ in range(10)}) == 1
+
+
+@pytest.mark.parametrize("conflict", ["owned", "private", "atomic"])
+def test_conflict_policies_lose_no_update(conflict):
+    factors = [OPERANDS[name] for name in "ABC"]
+    plan = Plan({"M2": Step(CSF, conflict=conflict)})
+    found = tcomp.mttkrp(TENSOR, factors, 2, plan=plan, threads=64, deterministic=False)
+    assert_equal(found, mttkrp_by_entries(TENSOR, factors, 2))
+
+
+def test_concurrent_callers_of_one_program():
+    program = sweep()
+    given = [OPERANDS | {"C": OPERANDS["C"] + shift} for shift in range(16)]
+    with ThreadPoolExecutor(4) as callers:
+        for operands, results in zip(given, callers.map(program, given), strict=True):
+            assert_sweep(results, operands)
+
+
+def test_a_function_may_run_its_own_program():
+    program = sweep()
+
+    def solve(product):
+        program({"C": OPERANDS["C"] + 1})
+        return OPERANDS["solve"](product)
+
+    assert_sweep(program({"solve": solve}), OPERANDS)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_runs_and_compiles():
+    program = sweep()
+    program()
+
+    def work():
+        assert_sweep(program(), OPERANDS)
+        assert tcomp.einsum("ijk->", TENSOR) == TENSOR.values.sum()
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+    assert_sweep(program(), OPERANDS)
+
+
+def test_every_task_runs_once_and_errors_come_back():
+    ran = []
+    pool.run_python(ran.append, 200, 4)
+    assert sorted(ran) == list(range(200))
+    with pytest.raises(ZeroDivisionError):
+        pool.run_python(lambda task: 1 / (task - 3), 8, 4)
+
+
+@pytest.mark.parametrize(("setting", "cap"), [("1", 1), ("1,4", 1), ("9999", 9999), ("", 9999), ("many", 9999)])
+def test_omp_num_threads_caps_the_default(monkeypatch, setting, cap):
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert host.default_threads() == min(cap, host.cores())
