@@ -1,6 +1,7 @@
 """NumPy's own files: `.npy` for a dense array, and `.npz` for a model. Neither is ever unpickled."""
 
 import json
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def read_array(request: Request) -> Array:
             return request.cast(numeric_array(np.array(mapped), str(request.path)))
         except TcompError:
             raise
-        except (ValueError, OverflowError, SyntaxError) as error:
+        except (ValueError, OverflowError, SyntaxError, TokenError) as error:
             raise FileFormatError(f"{request.path} is cut off, or is not a .npy file of numbers ({error})") from None
 
 

@@ -91,8 +91,7 @@ def _read(request: Request) -> Data:
             return format.binary_reader(request)
     if suffix == STEM_SUFFIX:
         raise FileFormatError(f"{path}: .mat files are not read; from MATLAB, save text with export_data")
-    with reading(path) as stream:
-        text = TextFile(path, stream)
+    with reading(path) as stream, TextFile(path, stream) as text:
         first = text.peek()
         if market.find_banner(text) or suffix in FORMATS["matrix-market"].suffixes:
             return market.read(text, request)

@@ -11,7 +11,7 @@ class DataWarning(UserWarning):
 def notify(message: str) -> None:
     """Warn at the user's own line, however deep inside tcomp the cause was found."""
     frame, depth = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("tcomp."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("tcomp.", "contextlib")):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, DataWarning, stacklevel=depth)
 

@@ -160,7 +160,8 @@ def _decode(path: Path, copy: Path, encoding: str) -> None:
         raise FileFormatError(f"{path} is a workbook; save the sheet as CSV")
     with reading(path) as stream, copy.open("w", encoding="utf-8", newline="") as decoded:
         try:
-            shutil.copyfileobj(io.TextIOWrapper(stream, encoding), decoded)
+            with io.TextIOWrapper(stream, encoding) as text:
+                shutil.copyfileobj(text, decoded)
         except LookupError:
             raise OptionError(f"{encoding!r} is not an encoding; Excel writes 'cp1252' or 'utf-16'") from None
         except UnicodeError:

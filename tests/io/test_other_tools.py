@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tcomp
+
+FILES = Path(__file__).parents[3] / "shared" / "files"
+EXPECTED = json.loads((FILES / "expected.json").read_text()) if FILES.is_dir() else {}
+RANDOM = np.random.default_rng(0)
+DENSE = RANDOM.normal(size=(2, 3, 4))
+SPARSE = tcomp.SparseTensor([[0, 1, 1], [2, 0, 1], [0, 0, 3]], [0.1, 2.0, -3e-30], (3, 4, 9))
+MODEL = tcomp.CPModel(np.array([2.0, 0.3]), [RANDOM.normal(size=(length, 2)) for length in (2, 3, 4)])
+
+
+def dense(data):
+    return data.todense() if hasattr(data, "todense") else data.full().data if hasattr(data, "full") else data
+
+
+@pytest.mark.skipif(not EXPECTED, reason="../shared/files is absent")
+@pytest.mark.parametrize("name", EXPECTED)
+def test_files_that_other_tools_wrote(name):
+    expected = EXPECTED[name]
+    if name == "taco/d432.ttx":
+        with pytest.raises(tcomp.TcompError, match="line 28: there are more values than the 24"):
+            tcomp.read(FILES / name)
+        return
+    data = tcomp.read(FILES / name, index_base=expected["base"] if isinstance(expected["base"], list) else None)
+    values = data.values if isinstance(data, tcomp.SparseTensor) else dense(data)[dense(data) != 0]
+    assert (list(data.shape), len(values)) == (expected["shape"], expected["nnz"])
+    assert values.sum() == pytest.approx(expected["sum"], rel=1e-9)
+
+
+@pytest.mark.parametrize("data", [SPARSE, DENSE, DENSE[0], MODEL], ids=["sptensor", "tensor", "matrix", "ktensor"])
+def test_pyttb_reads_ours_and_we_read_its(tmp_path, data):
+    pyttb = pytest.importorskip("pyttb")
+    tcomp.write(tmp_path / "ours.txt", data)
+    theirs = pyttb.import_data(str(tmp_path / "ours.txt"))
+    np.testing.assert_allclose(dense(theirs), dense(data), rtol=1e-13)
+    pyttb.export_data(theirs, str(tmp_path / "theirs.txt"))
+    np.testing.assert_array_equal(dense(tcomp.read(tmp_path / "theirs.txt")), dense(data))
+
+
+@pytest.mark.parametrize("data", [SPARSE[:, :, 0], SPARSE[:, :, 0].astype(complex), DENSE[0], DENSE[0] * (1 + 2j)])
+def test_scipy_reads_our_matrix_market_and_we_read_its(tmp_path, data):
+    io = pytest.importorskip("scipy.io")
+    tcomp.write(tmp_path / "ours.mtx", data)
+    theirs = io.mmread(tmp_path / "ours.mtx")
+    np.testing.assert_array_equal(dense(theirs), dense(data))
+    io.mmwrite(tmp_path / "theirs.mtx", theirs)
+    np.testing.assert_array_equal(dense(tcomp.read(tmp_path / "theirs.mtx")), dense(data))
+
+
+def test_a_model_converts_to_pyttb():
+    pytest.importorskip("pyttb")
+    np.testing.assert_allclose(MODEL.to_pyttb().full().data, MODEL.todense())
+
+
+def test_a_model_converts_to_tensorly():
+    pytest.importorskip("tensorly")
+    np.testing.assert_allclose(MODEL.to_tensorly().to_tensor(), MODEL.todense())

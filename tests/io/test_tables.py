@@ -1,0 +1,211 @@
+import datetime
+import gzip
+import sys
+
+import numpy as np
+import pytest
+
+import tcomp
+from tcomp.errors import FileFormatError, OptionError, UnsupportedError
+
+pytest.importorskip("duckdb")
+
+MODES = ["station", "day", "hour"]
+CLEAN = """station,day,hour,count
+Elm,2024-01-02,7,1.5
+Café,2024-01-15,10,1250
+Elm,2024-01-02,7,2.25
+Oak,2023-12-28,9,4
+"""
+DAYS = [datetime.date(2023, 12, 28), datetime.date(2024, 1, 2), datetime.date(2024, 1, 15)]
+LABELS = [["Café", "Elm", "Oak"], DAYS, [7, 9, 10]]
+ENTRIES = {("Café", DAYS[2], 10): 1250, ("Elm", DAYS[1], 7): 3.75, ("Oak", DAYS[0], 9): 4}
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def entries(tensor):
+    names = zip(*(labels[row].tolist() for labels, row in zip(tensor.labels, tensor.coords, strict=True)), strict=True)
+    return dict(zip(names, tensor.values.tolist(), strict=True))
+
+
+def assert_clean(tensor):
+    assert [labels.tolist() for labels in tensor.labels] == LABELS
+    assert entries(tensor) == ENTRIES
+
+
+def with_dates(spelling):
+    text = CLEAN
+    for day in DAYS:
+        text = text.replace(str(day), f'"{day:{spelling}}"')
+    return text
+
+
+@pytest.fixture
+def column(file):
+    """A file with the column `a`, and one that makes each row different."""
+
+    def make(*cells, delimiter=","):
+        rows = [f'"{cell}"{delimiter}{row}\n' for row, cell in enumerate(cells)]
+        return file("".join([f"a{delimiter}row\n", *rows]), "t.csv")
+
+    return make
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\r\n"),
+        CLEAN.replace("\n", "\r\n", 2).rstrip(),
+        CLEAN.replace("\nOak", "\n\n,,,\n  \nOak") + ",,,\n",
+        CLEAN.replace("station,day", "STATION,Day "),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("1250", '"1,250.0"'),
+        "\ufeff" + CLEAN,
+        "Trips by station\n\n" + CLEAN,
+        "Trips by station,,,\n,,,\n" + CLEAN,
+        "sep=;\n" + GERMAN,
+        GERMAN.replace("1250", "1.250"),
+        GERMAN.replace("1250", "1\u00a0250"),
+        *map(with_dates, ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"]),
+        *map(with_dates, ["%Y-%m-%dT00:00:00Z", "%Y-%m-%d 02:00+02:00", "%m/%d/%Y 12:00 AM"]),
+        CLEAN.replace("2024-01-15", "15/01/2024"),
+    ],
+)
+def test_files_as_spreadsheets_save_them(file, text):
+    assert_clean(tcomp.from_table(file(text, "it's [a] copy*.csv"), MODES, "count"))
+
+
+def test_rows_are_counted_without_a_value(file):
+    path = file(gzip.compress(CLEAN.encode()), "t.csv.gz")
+    assert entries(tcomp.from_table(path, ["hour", "station"])) == {(7, "Elm"): 2, (9, "Oak"): 1, (10, "Café"): 1}
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_frames_and_parquet(file, tmp_path, library):
+    module, parquet = pytest.importorskip(library), pytest.importorskip("pyarrow.parquet")
+    table = pytest.importorskip("pyarrow.csv").read_csv(file(CLEAN, "t.csv"))
+    frame = table if library == "pyarrow" else table.to_pandas() if library == "pandas" else module.from_arrow(table)
+    assert_clean(tcomp.from_table(frame, MODES, "count"))
+    parquet.write_table(table, tmp_path / "t[1].parquet")
+    assert_clean(tcomp.from_table(tmp_path / "t[1].parquet", MODES, "count"))
+
+
+def test_a_frame_keeps_its_own_types():
+    pandas = pytest.importorskip("pandas")
+    size = pandas.Categorical(["large", "small", "small"], ["small", "medium", "large"])
+    frame = pandas.DataFrame({"size": size, 0: ["10", "9", "9"], "x": [0.5, 1.5, np.nan], "X": [True, False, True]})
+    tensor = tcomp.from_table(frame, ["size", 0, "X"])
+    assert [labels.tolist() for labels in tensor.labels] == [["small", "large"], ["9", "10"], [False, True]]
+    with pytest.warns(UserWarning, match=r"dropped 1 of 3 rows for an empty cell \(1 in 'x'\)"):
+        assert entries(tcomp.from_table(frame.set_index("size"), "size", "x")) == {("small",): 1.5, ("large",): 0.5}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["007", "7", "12"],
+        ["9", "10", "NA", "NULL", "nan"],
+        ["1.1", "1.10", "1.2"],
+        ["1E5", "2E5"],
+        ["7:00", "10:00", "1:00 PM"],
+        ["#1", "'a", "a'); DROP TABLE cells; --"],
+        ["1.2.10", "1.3.10"],
+        ["12345678901234567890", "12345678901234567891"],
+        [-3, 2, 10, 2**53 + 1],
+        [0.5, 2.0, 10.25],
+    ],
+)
+def test_labels_stay_as_typed_and_in_natural_order(column, labels):
+    found = tcomp.from_table(column(*labels[::-1]), "a").labels[0].tolist()
+    assert (found, type(found[0])) == (labels, type(labels[0]))
+
+
+def test_an_ambiguous_date_asks_for_its_format(column):
+    path = column("01/02/2024", "03/01/2024")
+    with pytest.raises(
+        FileFormatError, match=r"row 1: '01/02/2024' .* may be 2024-02-01 or 2024-01-02; set date_format"
+    ):
+        tcomp.from_table(path, "a")
+    assert tcomp.from_table(path, "a", date_format="%d/%m/%Y").labels[0][0] == np.datetime64("2024-01-03")
+    with pytest.raises(OptionError, match="fits none"):
+        tcomp.from_table(path, "a", date_format="%Y%m%d")
+
+
+def test_a_stray_cell_among_dates_is_reported(column):
+    with pytest.warns(UserWarning, match="'30/02/2024' is not a date"):
+        tcomp.from_table(column("13/01/2024", "14/01/2024", "30/02/2024"), "a")
+
+
+@pytest.mark.parametrize(
+    ("cell", "delimiter", "point", "comma"), [("1,234", ",", 1234, 1.234), ("1.234", ";", 1.234, 1234)]
+)
+def test_an_ambiguous_number_asks_for_its_decimal_mark(column, cell, delimiter, point, comma):
+    path = column(cell, delimiter=delimiter)
+    with pytest.raises(FileFormatError, match="set decimal"):
+        tcomp.from_table(path, "row", "a")
+    assert [tcomp.from_table(path, "row", "a", decimal=mark).values[0] for mark in ".,"] == [point, comma]
+
+
+def test_empty_cells_are_counted_aloud(file):
+    path = file(CLEAN + "Ash,,7,1\nAsh,2024-01-02,7,\nAsh,2024-01-02,7,NA\n", "t.csv")
+    with pytest.raises(FileFormatError, match=r"data row 7: 'NA' in column 'count' is not a number.*missing"):
+        tcomp.from_table(path, MODES, "count")
+    with pytest.warns(UserWarning, match=r"dropped 3 of 7 rows for an empty cell \(1 in 'day', 2 in 'count'\)"):
+        assert_clean(tcomp.from_table(path, MODES, "count", missing=["NA"]))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(file, encoding):
+    path = file(CLEAN.encode(encoding), "t.csv")
+    with pytest.raises(FileFormatError, match="set encoding"):
+        tcomp.from_table(path, MODES, "count")
+    assert_clean(tcomp.from_table(path, MODES, "count", encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("", "is empty"),
+        ("station,day,hour,count\n", "has no rows"),
+        (CLEAN.replace("hour", "time"), "no column 'hour'; its header has 'station', 'day', 'time', 'count'"),
+        (CLEAN.replace("count", "count,count"), "2 columns named 'count'"),
+        (CLEAN.replace("Oak", "Oak, East"), "data row 4: there are more cells than the header has"),
+        (CLEAN.replace("Oak", '"Oak'), "quote"),
+        (CLEAN.replace("1.5", '"1,5"'), "data row 1: '1,5' in column 'count' does not have the decimal mark"),
+        (CLEAN + "Elm,2024-01-02,7,1\n" * 30_000 + "a,b,c,d,e\n", "30006"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_fault_is_named(file, text, problem):
+    with pytest.raises(FileFormatError) as caught:
+        tcomp.from_table(file(text, "t.csv"), MODES, "count")
+    assert problem in str(caught.value)
+
+
+def test_given_labels_align_a_later_table(file, column):
+    earlier = tcomp.from_table(file(CLEAN, "t.csv"), MODES, "count")
+    later = file("hour,day,station\n10.0,28/12/2023,Oak\n7,15/01/2024,Ash\n8,15/01/2024,Elm\n", "u.csv")
+    with pytest.warns(UserWarning, match=r"dropped 2 of 3 rows for an unknown label \(1 in 'station', 1 in 'hour'\)"):
+        tensor = tcomp.from_table(later, MODES, labels=earlier.labels)
+    assert (tensor.shape, entries(tensor)) == (earlier.shape, {("Oak", DAYS[0], 10): 1})
+    assert tcomp.from_table(column("7"), ["a", "row"], labels=[["007", "7"], None]).coords.tolist() == [[1], [0]]
+    assert tcomp.from_table(column(2**53 + 1), "a", labels=[[2**53, 2**53 + 1]]).coords.tolist() == [[1]]
+
+
+def test_labels_and_names_reach_saved_files_and_models(file, tmp_path):
+    tcomp.write(tmp_path / "t.tcomp", tcomp.from_table(file(CLEAN, "t.csv"), MODES, "count"))
+    tcomp.convert(tmp_path / "t.tcomp", tmp_path / "again.csv")
+    assert_clean(tensor := tcomp.from_table(tmp_path / "again.csv", MODES, "value"))
+    tcomp.write(tmp_path / "m.npz", tcomp.cp_als(tensor, 1, seed=0))
+    tcomp.convert(tmp_path / "m.npz", tmp_path / "m.csv")
+    assert '"station","Café",1.0' in (tmp_path / "m.csv").read_text("utf-8")
+
+
+def test_without_duckdb_the_message_says_what_to_install(file, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    with pytest.raises(UnsupportedError, match="pip install duckdb"):
+        tcomp.from_table(file(CLEAN, "t.csv"), MODES)
