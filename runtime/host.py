@@ -3,20 +3,15 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from tcomp.errors import OptionError
-from tcomp.ir.machine import Target
+from tcomp.ir.machine import Machine, Target
+from tcomp.runtime import targets
 from tcomp.runtime.llvm import host_cpu
 
-# Each level of the x86-64 psABI adds features to the one before.
-_X86_LEVELS = {
-    "x86-64": ("sse2",),
-    "x86-64-v2": ("cx16", "popcnt", "sahf", "sse3", "ssse3", "sse4.1", "sse4.2"),
-    "x86-64-v3": ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"),
-    "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-}
 _USUAL_CACHES = (32 << 10, 1 << 20, 16 << 20)  # where the system does not say; they affect speed only
 
 
@@ -27,20 +22,29 @@ def target(name: str = "native") -> Target:
     if name == "native":
         features = [feature for feature, present in available.items() if present]
         spelled = ",".join(f"{'+' if present else '-'}{feature}" for feature, present in sorted(available.items()))
-        return _with_vectors(triple, cpu, spelled, features)
-    if name not in _X86_LEVELS:
-        raise OptionError(f"target must be one of native, {', '.join(_X86_LEVELS)}, not {name!r}")
-    levels = list(_X86_LEVELS.values())[: list(_X86_LEVELS).index(name) + 1]
-    features = [feature for level in levels for feature in level]
-    if missing := [feature for feature in features if not available.get(feature)]:
-        raise OptionError(f"this CPU ({cpu}) cannot run code for {name}: it lacks {', '.join(missing)}")
-    return _with_vectors(triple, name, "", features)
+        return targets.with_vectors(triple, cpu, spelled, features)
+    if reason := cannot_run(named := targets.named(name, triple)):
+        raise OptionError(f"{reason}; to compile for another machine, give the target to export")
+    return named
 
 
-def _with_vectors(triple: str, cpu: str, spelled: str, features: list[str]) -> Target:
-    if "avx512f" in features:
-        return Target(triple, cpu, spelled, 64, 32)
-    return Target(triple, cpu, spelled, 32 if "avx" in features else 16, 16 if triple.startswith("x86") else 32)
+def cannot_run(wanted: Target) -> str | None:
+    """Why code for a target must not be run here."""
+    triple, cpu, available = host_cpu()
+    if targets.platform(wanted.triple) != targets.platform(triple):
+        return f"this machine ({triple}) cannot run code for {wanted.triple}"
+    if missing := [feature for feature in targets.features_of(wanted) if not available.get(feature)]:
+        return f"this CPU ({cpu}) cannot run code for {wanted.cpu}: it lacks {', '.join(missing)}"
+    if not wanted.features and wanted.cpu not in (cpu, "generic", *targets.NAMES):  # its name implies unlisted features
+        return f"this CPU ({cpu}) is not known to run code for {wanted.cpu}"
+    return None
+
+
+def machine_for_export(name: str, here: Machine) -> Machine:
+    """Another machine's caches are unknown, so the usual ones are planned for wherever the export is made."""
+    if name == "native":
+        return replace(here, target=target())
+    return replace(here, target=targets.named(name, host_cpu()[0]), caches=_USUAL_CACHES)
 
 
 @cache

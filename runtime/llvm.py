@@ -77,6 +77,14 @@ def object_code(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(_optimised(text, machine)))
 
 
+def all_forms(text: str, target: Target) -> tuple[str, str, bytes]:
+    """Optimised IR, assembly and an object file, from one run of the optimiser."""
+    with _lock:
+        machine = _machine(target)
+        module = _optimised(text, machine)  # emitting changes it
+        return str(module), str(machine.emit_assembly(module.clone())), bytes(machine.emit_object(module))
+
+
 class LoadedCode:
     """An object file in this process. Its functions last as long as it does."""
 

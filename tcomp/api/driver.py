@@ -57,12 +57,15 @@ class Compiled:
         return Executable(self.realised.listing, launchers)
 
 
-def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled:
-    machine = options.machine
+def setting_for(source: Source, bound: Bound, options: Resolved) -> Setting:
     graph = build_graph(source.statements, bound.types, bound.functions, options.dtype, bound.formats)
     profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
     wishes = Wishes(options.runs, bound.formats, options.copies, options.select, options.deterministic)
-    setting = with_graph(Setting(graph, profiles, machine, wishes), graph)
+    return with_graph(Setting(graph, profiles, options.machine, wishes), graph)
+
+
+def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled:
+    setting, machine = setting_for(source, bound, options), options.machine
     if options.plan is not None:
         return Compiled(options.plan, realise(setting, options.plan), machine, "plan")
 

@@ -1,11 +1,11 @@
-"""`compile`, `evaluate`, `einsum` and `mttkrp`."""
+"""`compile`, `load_program`, `evaluate`, `einsum` and `mttkrp`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from string import ascii_letters
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tcomp.api.operands import Source, as_datum, bind, shape_of
 from tcomp.api.options import Options, Resolved, resolve
@@ -14,6 +14,10 @@ from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
 from tcomp.formats.arrays import Array
 from tcomp.grammar.parser import parse
 from tcomp.grammar.subscripts import RESULT, operand_name, parse_subscripts
+from tcomp.io.streams import StrPath
+
+if TYPE_CHECKING:
+    from tcomp.api.loading import LoadedProgram
 
 _RUNS_OF_A_PROGRAM = 200
 _RUNS_OF_A_CALL = 20
@@ -38,6 +42,15 @@ def _source(text: object) -> Source:
 def compile(source: str, operands: Mapping[str, object], **options: Unpack[Options]) -> Program:
     """Plan a program for these operands. Its code is generated, and its tensors packed, at the first call."""
     return Program(_source(source), checked_operands(operands), resolve(options, _RUNS_OF_A_PROGRAM))
+
+
+def load_program(folder: StrPath, operands: Mapping[str, object], **options: Unpack[Options]) -> "LoadedProgram":
+    """Run what `Program.export` wrote, without planning or compiling. An export is code: load only those you trust."""
+    from tcomp.api.loading import LoadedProgram, check_options
+
+    resolved = resolve(options, _RUNS_OF_A_PROGRAM)
+    check_options(options)
+    return LoadedProgram(folder, checked_operands(operands), resolved)
 
 
 def evaluate(

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
 
+from tcomp.api.declared import Declared, stand_in
 from tcomp.api.driver import Compiled, compile_program
 from tcomp.api.operands import Bound, Source, bind, checked_out
 from tcomp.api.options import Resolved
 from tcomp.codegen.emit import emit, link
 from tcomp.codegen.lower import lower
 from tcomp.errors import OperandError, OperandTypeError, OptionError, UnsupportedError
+from tcomp.io.streams import StrPath
 from tcomp.ir.plan import Plan
 from tcomp.ir.printing import format_kernel, format_module
+from tcomp.ir.values import TensorType
 from tcomp.plan.explanation import explain
 from tcomp.runtime import llvm
+from tcomp.runtime.executable import Executable
 from tcomp.runtime.launch import Frame
 
 _CACHED_PROGRAMS = 256
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does
 _cache: dict[Hashable, Compiled] = {}
+
+
+class Runnable(Protocol):
+    frames: list[Frame]
+
+    @property
+    def executable(self) -> Executable: ...
+
+    @property
+    def result_types(self) -> Mapping[str, TensorType]: ...
+
+
+_Code = TypeVar("_Code", bound=Runnable)
 
 
 def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
@@ -32,7 +50,7 @@ def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
 
 
 def run(
-    compiled: Compiled, bound: Bound, out: Mapping[str, object] | None, large_frames: list[Frame]
+    compiled: Runnable, bound: Bound, out: Mapping[str, object] | None, large_frames: list[Frame]
 ) -> dict[str, Any]:
     arrays = checked_out(out, compiled.result_types) if out else {}
     frame = _take(large_frames) or _take(compiled.frames) or Frame()
@@ -54,13 +72,14 @@ def checked_operands(operands: object) -> Mapping[str, object]:
     return operands
 
 
-class Program:
-    """A compiled program and the operands that it was compiled for. Make one with `tcomp.compile`."""
+class BoundProgram(ABC, Generic[_Code]):
+    """Code and the operands that it runs on unless a call names others."""
 
     def __init__(self, source: Source, operands: Mapping[str, object], options: Resolved) -> None:
         self._source, self._operands, self._options = source, dict(operands), options
-        bound = bind(source, operands, options)
-        self._signature, self._compiled = bound.signature, compiled_for(source, bound, options)
+        self._declared = [name for name in source.inputs if isinstance(operands.get(name), Declared)]
+        bound = self._bind(operands)
+        self._signature, self._compiled = bound.signature, self._compile(bound)
         self._frames: list[Frame] = []
 
     def __call__(
@@ -68,8 +87,8 @@ class Program:
     ) -> dict[str, Any]:
         """Run, and return the last value of every assigned name.
 
-        `operands` replace the compiled ones for this call; other shapes or types are planned anew.
-        `out` holds arrays to write results into. They may be operands too.
+        `operands` replace the program's own for this call. For other shapes or types a compiled program is planned
+        anew, and a loaded one serves them or refuses. `out` holds arrays to write results into. They may be operands too.
         """
         given = {} if operands is None else checked_operands(operands)
         known = (*self._operands, *self._compiled.result_types)
@@ -77,10 +96,37 @@ class Program:
             raise OperandError(f"the program has no operand {unknown[0]!r}; it has {', '.join(self._operands)}")
         if out is not None and not isinstance(out, Mapping):
             raise OperandTypeError("out must be a dict from result names to arrays, such as an earlier call returned")
-        bound = bind(self._source, {**self._operands, **given}, self._options)
+        merged = {**self._operands, **given}
+        for name in (*self._declared, *given):
+            if isinstance(merged[name], Declared):
+                raise OperandError(f"{name} is only declared; pass its data in this call")
+        bound = self._bind(merged)
         if bound.signature == self._signature:
             return run(self._compiled, bound, out, self._frames)
-        return run(compiled_for(self._source, bound, self._options), bound, out, [])
+        return run(self._compile(bound), bound, out, [])
+
+    def __repr__(self) -> str:
+        return f"<tcomp.{type(self).__name__} assigning {', '.join(self._compiled.result_types)}>"
+
+    def _bind(self, operands: Mapping[str, object]) -> Bound:
+        return bind(self._source, operands, self._options)
+
+    @abstractmethod
+    def _compile(self, bound: Bound) -> _Code: ...
+
+
+class Program(BoundProgram[Compiled]):
+    """A compiled program and the operands that it was compiled for. Make one with `tcomp.compile`."""
+
+    def _bind(self, operands: Mapping[str, object]) -> Bound:
+        if not any(isinstance(operands[name], Declared) for name in self._declared):
+            return super()._bind(operands)
+        if self._options.select == "measure":
+            raise OptionError(f'select="measure" runs the program, but {self._declared[0]} is only declared')
+        return super()._bind({name: stand_in(operand) for name, operand in operands.items()})
+
+    def _compile(self, bound: Bound) -> Compiled:
+        return compiled_for(self._source, bound, self._options)
 
     @property
     def plan(self) -> Plan:
@@ -113,5 +159,20 @@ class Program:
                 raise UnsupportedError('dump("ptx") is not available yet')
         raise OptionError(f"the stages are graph, dot, plan, nest, loops, llvm and asm, not {stage!r}")
 
-    def __repr__(self) -> str:
-        return f"<tcomp.Program assigning {', '.join(self._compiled.result_types)}>"
+    def export(
+        self,
+        folder: StrPath,
+        *,
+        name: str = "program",
+        target: str | None = None,
+        pin: Collection[str] = (),
+        library: bool = False,
+    ) -> None:
+        """Write LLVM IR, assembly, an object file, a C header and a manifest, for C or for `tcomp.load_program`.
+
+        The code serves operands of any lengths, except those of the indices and operands named in `pin`.
+        `target` is a CPU such as "x86-64-v3" or "aarch64". `library` also links a shared library.
+        """
+        from tcomp.api.exporting import export
+
+        export(self._source, self._bind(self._operands), self._options, self.plan, folder, name, target, pin, library)

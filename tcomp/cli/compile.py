@@ -1,57 +1,77 @@
 """`tcomp compile`."""
 
 import argparse
+import math
 import os
+import re
+import tempfile
 from pathlib import Path
+from typing import Any
 
 import tcomp
 from tcomp.cli import inputs, planning
-from tcomp.errors import FileAccessError, OptionError, ShapeError
+from tcomp.errors import FileAccessError, OptionError
+from tcomp.runtime.targets import NAMES
 
-SUMMARY = "compile a program in the tensor language, and print or save its code"
-_SUFFIXES = {"llvm": ".ll", "asm": ".s"}
+SUMMARY = "compile a program in the tensor language, and print its code or export it"
+_OPERANDS = """\
+An operand is a tensor file (T=flights.tns) or a declaration, SHAPE[:FORMAT][:TYPE][:nnz=COUNT]. SHAPE is like 20x32,
+or is scalar. FORMAT is dense (the default), sparse, csf, coo, hicoo or tiled. For example: B=20x32 a=scalar
+T=1000x2000x50:sparse:float32:nnz=1e6
+"""
+_PRINTABLE = {"llvm": "ll", "asm": "s"}
+_FORMATS = ("dense", "sparse", "csf", "coo", "hicoo", "tiled")
+_USUAL_SLICE = 16  # entries in a slice of the longest axis, if nnz is not declared
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _OPERANDS
     parser.add_argument("source", metavar="SOURCE", help="the program's text, or a file that holds it")
+    parser.add_argument("operands", nargs="*", metavar="NAME=VALUE", help="a sample or a declaration for each operand")
     parser.add_argument(
-        "operands",
-        nargs="*",
-        metavar="NAME=VALUE",
-        help="a tensor file (T=flights.tns), a dense operand's shape (B=20x32, x=100), or a scalar (a=scalar)",
+        "--emit",
+        choices=(*_PRINTABLE, "object", "library", "ptx"),
+        default="llvm",
+        help="what to print (default: llvm); with -o, library adds a shared library to the export",
     )
-    parser.add_argument("--emit", choices=tuple(_SUFFIXES), default="llvm", help="default: llvm")
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="write into this folder instead of printing")
-    parser.add_argument("--target", metavar="CPU", help="such as x86-64-v3 (default: this machine's)")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="export IR, assembly, an object file, a C header and a manifest",
+    )
+    parser.add_argument("--name", help="for the files and C functions (default: the source file's, or program)")
+    parser.add_argument("--target", metavar="CPU", help=f"one of {', '.join(NAMES)} (default: native)")
+    parser.add_argument(
+        "--pin",
+        action="extend",
+        type=lambda text: text.split(","),
+        default=[],
+        metavar="A,B,...",
+        help="indices or operands whose lengths become constants",
+    )
     planning.add_planning(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numpy as np
-
-    from tcomp.api.operands import Source
-    from tcomp.grammar.parser import parse
-    from tcomp.io.streams import write_text
-
-    name, text = _program(arguments.source)
-    source = Source.of(parse(text))
-    operands: dict[str, object] = dict.fromkeys(source.functions, np.copy)  # they are never run here
-    for operand in arguments.operands:
-        operand_name, _, value = operand.partition("=")
-        if operand_name not in source.inputs or not value:
-            raise OptionError(f"expected NAME=VALUE for one of {', '.join(source.inputs)}, not {operand!r}")
-        operands[operand_name] = _operand(value, arguments.dtype or "float64")
-    options = planning.options(arguments) | inputs.given(arguments, "target")
-    code = tcomp.compile(text, operands, **options).dump(arguments.emit)
-    if arguments.output is None:
-        return print(code)
-    target = arguments.output / f"{name}{_SUFFIXES[arguments.emit]}"
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    write_text(target, code)
-    print(target)
+    if arguments.output is None and arguments.emit in ("object", "library"):
+        raise OptionError(f"--emit {arguments.emit} needs a folder to write into; add -o DIR")
+    stem, text = _source(arguments.source)
+    program = _program(text, arguments)
+    if arguments.emit == "ptx":
+        return print(program.dump("ptx"))
+    settings = {"name": stem, "pin": arguments.pin} | inputs.given(arguments, "name", "target")
+    if arguments.output is not None:
+        program.export(arguments.output, library=arguments.emit == "library", **settings)
+        return print(arguments.output)
+    with tempfile.TemporaryDirectory() as scratch:
+        program.export(scratch, **settings)
+        (code,) = Path(scratch).glob(f"*.{_PRINTABLE[arguments.emit]}")
+        print(code.read_text("utf-8"), end="")
 
 
-def _program(source: str) -> tuple[str, str]:
+def _source(source: str) -> tuple[str, str]:
     """A name for the output, and the program's text."""
     if os.path.exists(source):
         return Path(source).stem, Path(source).read_text("utf-8-sig", errors="replace")
@@ -60,15 +80,45 @@ def _program(source: str) -> tuple[str, str]:
     return "program", source
 
 
-def _operand(value: str, dtype: str) -> object:
-    """A file's content, or a placeholder that takes no memory."""
+def _program(text: str, arguments: argparse.Namespace) -> "tcomp.Program":
     import numpy as np
 
+    from tcomp.api.operands import Source
+    from tcomp.grammar.parser import parse
+
+    source, options = Source.of(parse(text)), planning.options(arguments)
+    operands: dict[str, Any] = dict.fromkeys(source.functions, np.copy)  # they are never run here
+    formats = {}
+    for operand in arguments.operands:
+        name, _, value = operand.partition("=")
+        if name not in source.inputs or not value:
+            raise OptionError(f"expected NAME=VALUE for one of {', '.join(source.inputs)}, not {operand!r}")
+        operands[name], format = _operand(value, arguments.dtype)
+        if format != "dense" and (forced := arguments.formats if format == "sparse" else format):
+            formats[name] = forced
+    return tcomp.compile(text, operands, **(options | {"formats": formats}))
+
+
+def _operand(value: str, dtype: str | None) -> tuple[object, str]:
+    """A file's content or a declaration, and its format."""
+    first, *notes = value.split(":")
     try:
-        shape = () if value == "scalar" else inputs.integers(value)
+        shape = () if first == "scalar" else inputs.integers(first)
     except argparse.ArgumentTypeError:
-        return tcomp.read(value)
-    try:
-        return np.broadcast_to(np.ones((), dtype), shape)
-    except ValueError:
-        raise ShapeError(f"no dense array can have shape {value}") from None
+        sample = tcomp.read(value, dtype=dtype)
+        return sample, "sparse" if isinstance(sample, tcomp.SparseTensor) else "dense"
+    format, nnz = None, None
+    for note in notes:
+        if note in _FORMATS:
+            format = note
+        elif re.fullmatch(r"nnz=[0-9]{1,30}(\.[0-9]+)?(e[0-9]{1,2})?", note):
+            nnz = int(float(note.removeprefix("nnz=")))
+        elif re.fullmatch(r"bool|(u?int|float|complex)[0-9]+", note):
+            dtype = note
+        else:
+            raise OptionError(f"{note!r} in {value} is not a format ({', '.join(_FORMATS)}), a type or nnz=COUNT")
+    if format == "dense" and nnz is not None:
+        raise OptionError(f"{value} is dense, so it takes no nnz")
+    if format not in (None, "dense") and nnz is None:
+        nnz = min(math.prod(shape), _USUAL_SLICE * max(shape, default=0), 2**62)
+    return tcomp.Declared(shape, dtype or "float64", nnz=nnz), format or ("dense" if nnz is None else "sparse")

@@ -1,0 +1,121 @@
+"""C as text: types, comments, functions, and the fields of the struct that holds a program's state."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+
+from tcomp.export.model import Export
+from tcomp.export.names import c_identifier, unused
+from tcomp.ir.values import TensorType
+
+_FLOATS = {"float16": "_Float16", "float32": "float", "float64": "double", "float128": "long double"}
+_COMPLEX = {"complex64": "float _Complex", "complex128": "double _Complex", "complex256": "long double _Complex"}
+
+
+def c_type(dtype: str) -> str:
+    return {"bool": "uint8_t", **_FLOATS, **_COMPLEX}.get(dtype, f"{dtype}_t")
+
+
+def comment(text: str) -> str:
+    return "// " + text.encode("ascii", "backslashreplace").decode()
+
+
+def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" if line else "" for line in body), f"}}{tail}"]
+
+
+def volume(lengths: Sequence[str]) -> str:
+    return reduce(lambda left, right: f"tc_times({left}, {right})", lengths) if lengths else "1"
+
+
+def rearrange(
+    target: str, dtype: str, source: str, lengths: Sequence[str], axes: Sequence[int], row: str | None = None
+) -> list[str]:
+    """Copy a row-major block with these lengths, putting its `axes` in this order. With `row`, add to that row."""
+
+    def offset(order: Iterable[int], first: str | None = None) -> str:
+        places = [(first if first and axis == 0 else f"x{axis}", lengths[axis]) for axis in order] or [("0", "")]
+        return reduce(lambda above, axis: f"({above}) * {axis[1]} + {axis[0]}", places[1:], places[0][0])
+
+    loops = [f"for (int64_t x{axis} = 0; x{axis} < {lengths[axis]}; x{axis}++)" for axis in axes]
+    value = f"({c_type(dtype)}){source}[{offset(range(len(lengths)))}]"
+    lines = [*loops, f"{target}[{offset(axes, row)}] {'+=' if row else '='} {value};"]
+    return ["    " * depth + line for depth, line in enumerate(lines)]
+
+
+class State:
+    """The struct behind `p`. The caller's fields are declared first; the others as the code comes to need them."""
+
+    def __init__(self, export: Export) -> None:
+        self.export, self.type_name, self.types = export, f"tcomp_{export.name}", export.types
+        self.public: list[str] = []
+        self.private: list[str] = []
+        self.releases: list[str] = []
+        self._fields: dict[Hashable, str] = {}
+        self._values: dict[str, str] = {}
+        for name, length in export.lengths.items():
+            note = f"at most {length.limit}" if length.pinned is None else f"must be {length.pinned}"
+            self._declare(("length", name), "int64_t ", f"length_{name}", self.public, note)
+        # A call's result takes the place of the version before it, so that the caller can update an array in place.
+        for name in (*export.inputs, *(update.name for update in export.updates)):
+            self._declare_value(name, "in", name.partition("@")[0], self.public)
+        named = {value: name for name, value in export.listing.outputs.items()}
+        shown = {*named, *(argument for update in export.updates for argument in update.arguments)}
+        for name in sorted((launch.value.name for launch in export.launches), key=lambda name: name not in named):
+            self._declare_value(name, "out", named.get(name, name), self.public if name in shown else self.private)
+
+    def length(self, name: str) -> str:
+        return self._fields["length", name]
+
+    def shape(self, value: str) -> list[str]:
+        return [self.length(name) for name in self.export.axes[value]]
+
+    def value(self, name: str) -> str:
+        return self._values[name]
+
+    def element(self, value: str) -> str:
+        type = self.types[value]
+        return (self.export.value_types[value] or "uint8") if type.sparse else type.dtype
+
+    def field(self, key: Hashable, type: str, hint: str) -> str:
+        """A private field. Those of the types that own memory are freed by the release function."""
+        if key not in self._fields:
+            self._declare(key, f"{type} ", f"own_{hint}", self.private)
+            if free := {"tc_buffer": "tc_free", "tc_packed": "tc_free_packed"}.get(type):
+                self.releases.append(f"{free}(&{self._fields[key]});")
+        return self._fields[key]
+
+    def reserve(self, key: Hashable, hint: str, count: str, dtype: str) -> tuple[str, str]:
+        """The statement that makes room in a buffer, and the pointer to it."""
+        buffer = self.field(key, "tc_buffer", hint)
+        return (
+            f"TC_TRY(tc_reserve(&{buffer}, {count}, sizeof({c_type(dtype)})));",
+            f"(({c_type(dtype)} *){buffer}.data)",
+        )
+
+    @property
+    def scratch(self) -> str:
+        return "&" + self.field("scratch", "tc_buffer", "scratch")
+
+    def function(self, name: str, body: Iterable[str]) -> list[str]:
+        return [*block(f"static inline tc_error {name}({self.type_name} *p)", [*body, "return NULL;"]), ""]
+
+    def _declare_value(self, value: str, prefix: str, name: str, section: list[str]) -> None:
+        type = self.types[value]
+        dense = f"{'const ' if prefix == 'in' else ''}{c_type(type.dtype)} *"
+        note = self._describe(value, type)
+        key = (prefix, name, note) if prefix == "in" else (prefix, value)
+        if key not in self._fields:
+            self._declare(key, "tc_sparse " if type.sparse else dense, f"{prefix}_{name}", section, note)
+        self._values[value] = self._fields[key]
+
+    def _describe(self, value: str, type: TensorType) -> str:
+        shape = " x ".join(self.export.axes[value]) or "one number"
+        if not type.sparse:
+            return shape
+        stored = self.export.value_types[value]
+        values = f"values are {c_type(stored)}" if stored else "every value must be 1, and none is read"
+        return f"{shape}; {values}" + (f"; a block over axes {list(type.block)} under each entry" if type.block else "")
+
+    def _declare(self, key: Hashable, type: str, hint: str, section: list[str], note: str = "") -> None:
+        self._fields[key] = unused(f"p->{c_identifier(hint)}", self._fields.values())
+        section.append(f"{type}{self._fields[key].removeprefix('p->')};" + (f"  {comment(note)}" if note else ""))

@@ -1,0 +1,96 @@
+"""A kernel scheduled for one sample becomes one for any tensor: all that it assumed of the lengths is undone here."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tcomp.export.model import Axes, length_names
+from tcomp.formats.arrays import bits_for, index_type
+from tcomp.ir.instructions import Launch
+from tcomp.ir.levels import Format, Kind, Level
+from tcomp.ir.machine import Target
+from tcomp.ir.nest import Kernel, Lanes, Operand
+
+_COORDINATE_BITS = 32  # for an axis that is not pinned, unless the sample needs more
+_WORKSPACE_DEPTH = 4  # marks 2**24 places; each further level would slow every insertion
+
+
+def generalised(launch: Launch, axes: Axes, pinned: Collection[str], target: Target) -> Kernel:
+    """`pinned` names the lengths that become constants."""
+    kernel, names = launch.kernel, length_names(launch.value, axes)
+    fixed = {index: launch.lengths[index] for index, name in names.items() if name in pinned}
+
+    def widened(source: str, level: Level) -> Level:
+        axis, shift, bits = level.digit
+        if axes[source][axis] in pinned:
+            return level
+        bits = (_COORDINATE_BITS if shift + bits <= _COORDINATE_BITS else 63) - shift
+        return replace(level, digit=level.digit._replace(bits=bits), width=_wide_enough(level.width, bits))
+
+    result, lanes = kernel.result, kernel.lanes
+    widths = tuple(
+        width if index in fixed else _wide_enough(width, _COORDINATE_BITS)
+        for index, width in zip(result.sparse, result.widths, strict=True)
+    )
+    return replace(
+        _with_top_levels(kernel, widened),
+        result=replace(result, widths=widths),
+        lanes=_for_any_length(lanes, kernel.dtype, target) if lanes and lanes.index not in fixed else lanes,
+        pinned=tuple(fixed.items()),
+        workspace_depth=max(kernel.workspace_depth, _WORKSPACE_DEPTH if set(result.scattered) - set(fixed) else 0),
+    )
+
+
+def fitted(kernel: Kernel, shapes: Mapping[str, tuple[int, ...]]) -> Kernel:
+    """The same code over the same arrays, but packing sorts only the bits that these shapes use."""
+
+    def trimmed(source: str, level: Level) -> Level:
+        bits = max(0, bits_for(shapes[source][level.digit.axis]) - level.digit.shift)
+        width = index_type(bits) if level.kind == Kind.DENSE else level.width
+        return replace(level, digit=level.digit._replace(bits=bits), width=width)
+
+    return _with_top_levels(kernel, trimmed)
+
+
+def length_limits(launch: Launch, axes: Axes) -> Iterator[tuple[str, int]]:
+    """Lengths by name, each with a size past which some coordinate would not fit."""
+    for operand in launch.kernel.operands:
+        for level in _top_levels(operand.format) if operand.format else ():
+            axis, shift, bits = level.digit
+            yield axes[operand.source][axis], min(1 << bits, _span(level.width)) << shift
+    result, names = launch.kernel.result, length_names(launch.value, axes)
+    for index, width in zip(result.sparse, result.widths, strict=True):
+        yield names[index], _span(width)
+
+
+def _top_levels(format: Format) -> Collection[Level]:
+    """The level with the highest digit of each axis. Only these grow with the axis."""
+    return {level.digit.axis: level for level in reversed(format.levels)}.values()
+
+
+def _with_top_levels(kernel: Kernel, change: Callable[[str, Level], Level]) -> Kernel:
+    def changed(operand: Operand) -> Operand:
+        if not operand.format:
+            return operand
+        top = _top_levels(operand.format)
+        levels = tuple(change(operand.source, level) if level in top else level for level in operand.format.levels)
+        return replace(operand, format=replace(operand.format, levels=levels))
+
+    return replace(kernel, operands=tuple(map(changed, kernel.operands)), saves=tuple(map(changed, kernel.saves)))
+
+
+def _span(width: str) -> int:
+    return int(np.iinfo(width).max) + 1
+
+
+def _wide_enough(width: str, bits: int) -> str:
+    """A tie keeps the sample's type, so that SciPy's signed indices still serve as they are."""
+    return max(width, index_type(bits), key=lambda name: np.dtype(name).itemsize)
+
+
+def _for_any_length(lanes: Lanes, dtype: str, target: Target) -> Lanes:
+    """The sample's length takes the passes that it took before. Powers of two finish any other."""
+    native = max(1, target.vector_bytes // np.dtype(dtype).itemsize)
+    powers = (1 << bit for bit in range(native.bit_length()))
+    return replace(lanes, widths=tuple(sorted({*lanes.widths, *powers}, reverse=True)))
