@@ -4,12 +4,15 @@ from tcomp.codegen.llvm_text import Element, FunctionText, Register
 
 # Fusing a multiply with an add, and ignoring the sign of zero, are the only liberties taken. NaN and infinity hold.
 _FLAGS = "contract nsz"
-_FLOAT = {"+": "fadd", "-": "fsub", "*": "fmul"}
+_FLOAT = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _INTEGER = {"+": "add", "-": "sub", "*": "mul", "/": "udiv", "<<": "shl", ">>": "lshr", "&": "and", "|": "or"}
 _COMPARE = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
+_FLOAT_COMPARE = {"<": "olt", "<=": "ole", "==": "oeq", "!=": "une"}
 
 
 def binary(text: FunctionText, operator: str, element: Element, a: Register, b: Register, hint: str = "t") -> Register:
+    if operator in _COMPARE and element.floating:
+        return text.compute("i1", f"fcmp {_FLOAT_COMPARE[operator]} {a}, {b.name}", hint)
     if operator in _COMPARE:
         return text.compute("i1", f"icmp {_COMPARE[operator]} {a}, {b.name}", hint)
     if operator in ("min", "max"):

@@ -1,32 +1,27 @@
-"""CP by alternating least squares."""
+"""CP by alternating least squares: one model, or many at once. One model is a batch of one."""
 
-import math
-import secrets
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from numbers import Real
-from typing import Any, Unpack
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
 from tcomp.api.options import Options, resolve, whole_number
-from tcomp.cp.dense_update import dense_update
-from tcomp.cp.normal_equations import NormalEquations
-from tcomp.cp.progress import progress_bar
-from tcomp.cp.starts import given_factors, random_factors, standard_form
-from tcomp.cp.sweep import (
-    EXPECTED_SWEEPS,
-    as_tensor,
-    check_factors_fit,
-    chosen_update_order,
-    compile_sweep,
-    factor_dtype,
-)
-from tcomp.errors import OperandError, OptionError
-from tcomp.formats.model import CPModel, Iteration
-from tcomp.formats.tensor import SparseTensor
+from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative, ranks_and_starts
+from tcomp.cp.checkpoint import Checkpoint
+from tcomp.cp.collection import CPModels
+from tcomp.cp.concurrent import fit_all
+from tcomp.cp.job import Job, Run
+from tcomp.cp.observed import checksum, observe
+from tcomp.cp.panels import panels_needed
+from tcomp.cp.starts import drawn_seed, given_factors, model_seed, random_factors
+from tcomp.cp.svd_start import svd_factors
+from tcomp.cp.sweep import EXPECTED_SWEEPS, check_factors_fit, chosen_update_order
+from tcomp.errors import OptionError
+from tcomp.formats.arrays import Array
+from tcomp.formats.model import CPModel
+from tcomp.io.streams import StrPath
 from tcomp.runtime.blas import blas_threads
+
+_USUAL_WIDTH = 32  # of a sweep, for guessing how many will share the cost of packing
 
 
 def cp_als(
@@ -38,77 +33,131 @@ def cp_als(
     max_iters: int = 100,
     tol: float = 1e-5,
     update_order: Sequence[int] | None = None,
+    nonneg: bool | Iterable[int] = False,
     reg: float = 0.0,
-    callback: Callable[[CPModel], object] | None = None,
+    line_search: bool = False,
+    mask: Any = None,
+    absent: Literal["zero", "missing"] = "zero",
+    checkpoint: StrPath | None = None,
+    callback: Callback | None = None,
     progress: bool = False,
     **options: Unpack[Options],
 ) -> CPModel:
-    """Fit a CP model of the given rank to a sparse tensor, whose absent entries are zeros.
+    """Fit a CP model of the given rank to a sparse or dense tensor.
 
-    Iteration stops when the fit changes by less than `tol`. `reg * I` is added to the normal equations, formed from
-    unit columns. `callback` sees the model after each iteration, and stops the run by returning True.
+    `init` is "random", "svd", factor matrices or a model. Iteration stops when the fit changes by less than `tol`.
+    `nonneg` constrains all modes, or those listed. `reg * I` is added to the normal equations, formed from unit columns.
+    Cells are left out of the fit where a dense `X` holds NaN, where `mask` is false, and with `absent="missing"` where
+    a sparse `X` stores nothing. A run that finds its own state in the folder `checkpoint` goes on from there.
+    `callback` sees the model after each iteration, and stops the run by returning True.
     """
-    tensor, rank, max_iters = as_tensor(X), whole_number("rank", rank, 1), whole_number("max_iters", max_iters, 1)
-    for name, value in (("tol", tol), ("reg", reg)):
-        if not isinstance(value, Real) or not 0 <= value < math.inf:
-            raise OptionError(f"{name} must be a finite number that is not negative, not {value!r}")
-    if callback is not None and not callable(callback):
-        raise OptionError(f"callback must be a function, not {callback!r}")
-    seed = (secrets.randbits(32) if init is None else None) if seed is None else whole_number("seed", seed, 0)
-    resolved, dtype = resolve(options, 1), factor_dtype(tensor, options)
-    check_factors_fit(tensor, rank, np.dtype(dtype).itemsize, options)
-    order = chosen_update_order(tensor, update_order)
-    if init is None:
-        factors = random_factors(tensor.shape, rank, seed or 0, dtype)
-    else:
-        factors = given_factors(init, tensor.shape, rank, dtype)
-    history: list[Iteration] = []
-    converged = False
-
-    def model() -> CPModel:
-        weights, columns = standard_form(state.weights * scale, factors, state.norms)
-        loss, fit, _ = history[-1]
-        record = {"converged": converged, "seed": seed, "history": tuple(history), "update_order": order}
-        return CPModel(weights, columns, loss=loss, fit=fit, labels=tensor.labels, **record)  # type: ignore[arg-type]
-
-    with blas_threads(1), progress_bar(max_iters, progress) as report:
-        scaled, norm, scale = _in_range(tensor, dtype)
-        updates = [
-            dense_update(start, resolved.threads, resolved.target, mode == order[-1])
-            for mode, start in enumerate(factors)
-        ]
-        factors = [update.factor for update in updates]
-        state = NormalEquations(updates, norm, float(reg))
-        defaults: Options = {"runs": max_iters if tol == 0 else min(max_iters, EXPECTED_SWEEPS)}
-        sweep = compile_sweep(
-            scaled, factors, {mode: partial(state.update, mode) for mode in order}, defaults | options
-        )
-        out = {f"M{mode}": update.mttkrp for mode, update in enumerate(updates)}
-        started = time.perf_counter()
-        while len(history) < max_iters and not converged:
-            sweep(out=out)
-            error = state.error()
-            fit = 1 - error / norm if norm else 1.0
-            converged = bool(history) and abs(fit - (history[-1].fit or 0)) < tol
-            history.append(Iteration(error * scale * error * scale, fit, time.perf_counter() - started))
-            report(fit)
-            if callback and callback(model()) is True:
-                break
-    return model()
+    models = [(whole_number("rank", rank, 1), None)]
+    job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
+    return _fit(job, models, seed, init, checkpoint, progress)[0]
 
 
-def _in_range(tensor: SparseTensor, dtype: str) -> tuple[SparseTensor, float, float]:
-    """The tensor, its norm, and the power of two that it was divided by if its squares could leave the type's range."""
-    norm = tensor.norm()
-    if not math.isfinite(norm):
-        bad = np.flatnonzero(~np.isfinite(tensor.values))
-        where = (
-            f"holds {tensor.values[bad[0]]} at {tuple(tensor.coords[:, bad[0]].tolist())}" if len(bad) else "overflows"
-        )
-        raise OperandError(
-            f"the tensor {where}; a decomposition needs finite values, so remove or replace such entries"
-        )
-    if not norm or abs(exponent := math.frexp(norm)[1]) < np.finfo(dtype).maxexp // 4:
-        return tensor, norm, 1.0
-    scaled = tensor.with_values(np.ldexp(tensor.values.astype(np.float64), 1 - exponent))
-    return scaled, math.ldexp(norm, 1 - exponent), math.ldexp(1, exponent - 1)
+def cp_many(
+    X: Any,
+    ranks: int | Iterable[int],
+    starts: int = 10,
+    *,
+    seed: int | None = None,
+    init: Any = None,
+    max_iters: int = 100,
+    tol: float = 1e-5,
+    update_order: Sequence[int] | None = None,
+    nonneg: bool | Iterable[int] = False,
+    reg: float = 0.0,
+    line_search: bool = False,
+    mask: Any = None,
+    absent: Literal["zero", "missing"] = "zero",
+    checkpoint: StrPath | None = None,
+    callback: Callback | None = None,
+    progress: bool = False,
+    **options: Unpack[Options],
+) -> CPModels:
+    """Fit `starts` models of each rank, many at a time. Returns a sequence of them, with a method `best(rank)`.
+
+    The other arguments are those of `cp_als`, and each model equals `cp_als(X, model.rank, seed=model.seed, ...)` up to
+    rounding. A `callback` that returns True stops only the model that it was shown.
+    """
+    models = ranks_and_starts(ranks, starts)
+    if len(models) > 1 and not (init is None or isinstance(init, str)):
+        raise OptionError("init gives one start, but several models were asked for; use cp_als, or init='svd'")
+    job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
+    return CPModels(_fit(job, models, seed, init, checkpoint, progress))
+
+
+def _job(
+    X: Any,
+    mask: Any,
+    absent: str,
+    update_order: Sequence[int] | None,
+    max_iters: int,
+    tol: float,
+    reg: float,
+    nonneg: object,
+    line_search: bool,
+    callback: Callback | None,
+    options: Options,
+) -> Job:
+    resolve(options, 1)
+    with blas_threads(1):
+        data = observe(X, mask, absent, options.get("dtype")).in_range()
+    return Job(
+        data,
+        chosen_update_order(data.values, update_order),
+        whole_number("max_iters", max_iters, 1),
+        not_negative("tol", tol),
+        not_negative("reg", reg),
+        nonneg_modes(nonneg, len(data.shape)),
+        flag("line_search", line_search),
+        checked_callback(callback),
+        options,
+    )
+
+
+def _fit(
+    job: Job,
+    models: Sequence[tuple[int, int | None]],
+    seed: int | None,
+    init: Any,
+    checkpoint: StrPath | None,
+    progress: bool,
+) -> list[CPModel]:
+    """Each model is a rank and the number of a start, or None for the start that `seed` itself gives."""
+    data, ranks = job.data, [rank for rank, _ in models]
+    check_factors_fit(data, max(ranks), sum(ranks), job.options)
+    seed = None if seed is None else whole_number("seed", seed, 0)
+    init = "random" if init is None else init
+    if isinstance(init, str) and init not in ("random", "svd"):
+        raise OptionError(f"init must be 'random', 'svd', a model or a list of factor matrices, not {init!r}")
+    given = [] if isinstance(init, str) else given_factors(init, data.shape, ranks[0], data.dtype)
+
+    saved = None
+    if checkpoint is not None:
+        about = {"method": "als", "tensor or mask": [data.shape, data.scale, data.checksum()], "dtype": data.dtype}
+        about |= {"choice of ranks and starts": models, "seed": seed, "init": [checksum(*given)] if given else init}
+        about |= {name: getattr(job, name) for name in ("max_iters", "tol", "reg", "nonneg", "line_search")}
+        saved = Checkpoint(checkpoint, about | {"update_order": job.order})
+        seed = saved.job["seed"]
+    if seed is None and not given:
+        seed = drawn_seed()
+    if saved:
+        saved.job["seed"] = seed
+    runs = [
+        Run(number, rank, seed if start is None or seed is None else model_seed(seed, rank, start))
+        for number, (rank, start) in enumerate(models)
+    ]
+
+    def start(run: Run) -> Sequence[Array]:
+        if given:
+            return given
+        if init == "svd":
+            return svd_factors(data, run.rank, run.seed or 0, job.nonneg, job.options)
+        return random_factors(data.shape, run.rank, run.seed or 0, data.dtype)
+
+    sweeps = job.max_iters if job.tol == 0 else min(job.max_iters, EXPECTED_SWEEPS)
+    defaults: Options = {"runs": sweeps * panels_needed(ranks, max(*ranks, _USUAL_WIDTH))}
+    with blas_threads(1):
+        return fit_all(replace(job, options=defaults | job.options), runs, start, saved, progress)

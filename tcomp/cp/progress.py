@@ -5,17 +5,17 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(iterations: int, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Yields a function to call with the fit after each iteration."""
+def progress_bar(name: str, unit: str, total: int, shown: bool, note: str) -> Iterator[Callable[[int, float], None]]:
+    """Yields a function to call with the number of units done so far, and the figure that `note` formats."""
     if not shown:
-        yield lambda fit: None
+        yield lambda done, figure: None
         return
     from tqdm import tqdm  # slow to import
 
-    with tqdm(total=iterations, desc="ALS", unit="it", leave=False) as bar:
+    with tqdm(total=total, desc=name, unit=unit, leave=False, miniters=0) as bar:
 
-        def report(fit: float) -> None:
-            bar.set_postfix_str(f"fit {fit:.6f}", refresh=False)
-            bar.update()
+        def report(done: int, figure: float) -> None:
+            bar.set_postfix_str(note.format(figure), refresh=False)
+            bar.update(done - bar.n)
 
         yield report

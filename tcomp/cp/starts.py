@@ -1,6 +1,7 @@
 """The factors that a decomposition starts from, and the standard form that it ends in."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,15 @@ import numpy as np
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, aligned_empty
 from tcomp.formats.checks import numeric_array
+
+
+def drawn_seed() -> int:
+    return secrets.randbits(32)
+
+
+def model_seed(seed: int, rank: int, start: int) -> int:
+    """The seed of one model among many. It does not depend on which others are fitted."""
+    return int(np.random.SeedSequence(seed, spawn_key=(rank, start)).generate_state(1)[0])
 
 
 def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> list[Array]:
@@ -40,18 +50,22 @@ def given_factors(init: Any, shape: Sequence[int], rank: int, dtype: str) -> lis
     return factors
 
 
-def standard_form(weights: Array, factors: Sequence[Array], norms: Sequence[Array]) -> tuple[Array, list[Array]]:
+def standard_form(
+    weights: Array, factors: Sequence[Array], norms: Sequence[Array], nonneg: Collection[int] = ()
+) -> tuple[Array, list[Array]]:
     """Unit columns with their largest entry positive, the last mode making up the sign, by descending weight.
 
     `weights` belong to the normalised columns. A dead component gets weight 0 and constant columns.
+    A mode in `nonneg` keeps its sign, and leaves the making up to the last mode that is free.
     """
+    last = max(set(range(len(factors))) - set(nonneg), default=None)
     order = np.argsort(-np.abs(weights), kind="stable")
     signs, columns = np.where(weights[order] < 0, -1.0, 1.0), []
     for mode, (factor, norm) in enumerate(zip(factors, norms, strict=True)):
         column = factor.take(order, axis=1)
         dead = norm[order] == 0
         column[:, dead] = 1
-        sign = signs if mode == len(factors) - 1 else np.where(column.max(axis=0) >= -column.min(axis=0), 1.0, -1.0)
+        sign = signs if mode == last else np.where(column.max(axis=0) >= -column.min(axis=0), 1.0, -1.0)
         column *= (sign / np.where(dead, np.sqrt(len(column)), norm[order])).astype(column.dtype)
         signs = signs * sign
         columns.append(column)

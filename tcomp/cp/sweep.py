@@ -5,83 +5,118 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tcomp.api.functions import compile, mttkrp_statement
+from tcomp.api.functions import compile
 from tcomp.api.options import Options, resolve, whole_number
 from tcomp.api.program import Program
-from tcomp.errors import MemoryLimitError, OperandTypeError, OptionError, ShapeError, UnsupportedError
+from tcomp.cp.observed import Observed, Tensor, observe, storage_order
+from tcomp.errors import MemoryLimitError, OptionError
 from tcomp.formats.arrays import Array
-from tcomp.formats.foreign import is_foreign
 from tcomp.formats.tensor import SparseTensor
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.plan.candidates import compact_orders
 
 EXPECTED_SWEEPS = 50
+Functions = Mapping[int, Callable[..., Array]]
 
 
-def sweep_source(update_order: Sequence[int]) -> str:
-    order = len(update_order)
-    return "\n".join(f"{mttkrp_statement(order, mode)}\nA{mode} = call update{mode}(M{mode})" for mode in update_order)
+class SweepWriter:
+    """The factors A are matrices, or have a panel p as their first axis.
+
+    With missing data each row has its own normal matrix. Those, N, are an MTTKRP too: of the mask, with the products Z
+    of each pair of a factor's columns.
+    """
+
+    def __init__(
+        self, tensor: Tensor, factors: Sequence[Array], mask: Tensor | None = None, pairs: Sequence[Array] = ()
+    ) -> None:
+        self._axes = tuple(range(tensor.ndim)) if isinstance(tensor, SparseTensor) else storage_order(tensor)
+        self._panel, self._masked, self._dtype = "p," * (factors[0].ndim - 2), mask is not None, factors[0].dtype
+        self._operands: dict[str, Any] = {
+            name: given.transpose(self._axes) if isinstance(given, np.ndarray) else given
+            for name, given in (("T", tensor), ("Mask", mask))
+            if given is not None
+        }
+        for name, arrays in (("A", factors), ("Z", pairs)):
+            self._operands |= {f"{name}{mode}": array for mode, array in enumerate(arrays)}
+
+    def _mttkrp(self, result: str, tensor: str, factor: str, mode: int) -> str:
+        others = "".join(f" * {factor}{axis}({self._panel}i{axis},r)" for axis in sorted(self._axes) if axis != mode)
+        return f"{result}{mode}({self._panel}i{mode},r) = {tensor}({','.join(f'i{a}' for a in self._axes)}){others}"
+
+    def _products(self, mode: int) -> list[str]:
+        return [self._mttkrp("M", "T", "A", mode), *([self._mttkrp("N", "Mask", "Z", mode)] if self._masked else [])]
+
+    def products(self, mode: int, options: Options) -> Program:
+        """One mode's M and N, with no update."""
+        return self._compile(self._products(mode), {}, options)
+
+    def sweep(self, updates: Functions, options: Options, pairings: Functions | None = None) -> Program:
+        """`updates` are in the order in which they run."""
+        statements = []
+        for mode in updates:
+            statements += self._products(mode)
+            if self._masked:
+                statements += [f"A{mode} = call update{mode}(M{mode}, N{mode})", f"Z{mode} = call pair{mode}(A{mode})"]
+            else:
+                statements += [f"A{mode} = call update{mode}(M{mode})"]
+        functions = {f"update{mode}": update for mode, update in updates.items()}
+        functions |= {f"pair{mode}": pair for mode, pair in (pairings or {}).items()}
+        return self._compile(statements, functions, options)
+
+    def _compile(self, statements: list[str], functions: Mapping[str, object], options: Options) -> Program:
+        defaults: Options = {"runs": EXPECTED_SWEEPS}
+        operands = {**self._operands, **functions}
+        return compile("\n".join(statements), operands, **(defaults | options | {"dtype": self._dtype}))
 
 
-def as_tensor(tensor: object) -> SparseTensor:
-    if not isinstance(tensor, SparseTensor) and not is_foreign(tensor):
-        if isinstance(tensor, np.ndarray):
-            raise UnsupportedError("decomposing a dense array is not available yet; use SparseTensor.from_dense")
-        raise OperandTypeError(f"the tensor to decompose must be sparse, not {type(tensor).__name__}")
-    sparse = SparseTensor.from_sparse(tensor)
-    if sparse.ndim < 2 or not all(sparse.shape):
-        raise ShapeError(f"a decomposition needs two or more modes and no empty one, not shape {sparse.shape}")
-    return SparseTensor._of(sparse._entries, sparse.labels) if sparse._storage.type.block else sparse
+def compile_sweep(tensor: Tensor, factors: Sequence[Array], updates: Functions, options: Options) -> Program:
+    return SweepWriter(tensor, factors).sweep(updates, options)
 
 
-def factor_dtype(tensor: SparseTensor, options: Options) -> str:
-    wanted = options.get("dtype")
-    dtype = ("float32" if tensor.dtype == np.float32 else "float64") if wanted is None else wanted
-    if tensor.dtype.kind == "c" or dtype not in ("float32", "float64", np.float32, np.float64, float):
-        raise OperandTypeError(f"decompositions run in float32 or float64, not {wanted or tensor.dtype}")
-    return np.dtype(dtype).name
-
-
-def chosen_update_order(tensor: SparseTensor, given: Sequence[int] | None) -> tuple[int, ...]:
+def chosen_update_order(tensor: Tensor, given: Sequence[int] | None) -> tuple[int, ...]:
     """By default the order whose CSF has the fewest nodes, so that the partial sums to memoize are small."""
     modes = range(tensor.ndim)
-    if given is None:
+    if given is None and isinstance(tensor, SparseTensor):
         return compact_orders(tensor._storage.profile.statistics, (), modes, 3)[0]
+    if given is None:
+        return tuple(sorted(modes, key=tensor.shape.__getitem__))
     order = tuple(whole_number("each mode in update_order", mode, 0) for mode in given) if np.iterable(given) else ()
     if sorted(order) != list(modes):
         raise OptionError(f"update_order must hold each of the modes 0 to {tensor.ndim - 1} once, not {given!r}")
     return order
 
 
-def compile_sweep(
-    tensor: SparseTensor,
-    factors: Sequence[Array],
-    updates: Mapping[int, Callable[[Array], Array]],
-    options: Options,
-) -> Program:
-    """`updates` are in the order in which they run."""
-    operands: dict[str, Any] = {"T": tensor} | {f"A{mode}": factor for mode, factor in enumerate(factors)}
-    operands |= {f"update{mode}": update for mode, update in updates.items()}
-    defaults: Options = {"runs": EXPECTED_SWEEPS}
-    return compile(sweep_source(list(updates)), operands, **(defaults | options | {"dtype": factors[0].dtype}))
-
-
 def sweep_program(
     tensor: object, rank: int, update_order: Sequence[int] | None = None, **options: Unpack[Options]
 ) -> Program:
-    """The program that `cp_als` would run, for looking at. Its factors are placeholders that take no memory."""
-    sparse, rank = as_tensor(tensor), whole_number("rank", rank, 1)
-    one = np.ones((), factor_dtype(sparse, options))
-    check_factors_fit(sparse, rank, one.itemsize, options)
-    factors = [np.broadcast_to(one, (length, rank)) for length in sparse.shape]
-    return compile_sweep(sparse, factors, dict.fromkeys(chosen_update_order(sparse, update_order), np.copy), options)
+    """The program that `cp_als` would run, for looking at."""
+    data, rank = observe(tensor, dtype=options.get("dtype")), whole_number("rank", rank, 1)
+    check_factors_fit(data, rank, rank, options)
+    return outline(data, rank, chosen_update_order(data.values, update_order), options)
 
 
-def check_factors_fit(tensor: SparseTensor, rank: int, itemsize: int, options: Options) -> None:
-    """Each mode has its factor, its MTTKRP and its place in the returned model."""
-    needed = 3 * sum(tensor.shape) * rank * itemsize + (tensor.ndim + 4) * rank * rank * 8
-    if needed > (limit := resolve(options, 1).memory):
+def outline(data: Observed, width: int, order: Sequence[int], options: Options) -> Program:
+    """A sweep over placeholders that take no memory."""
+    factors = [np.broadcast_to(np.ones((), data.dtype), (length, width)) for length in data.shape]
+    return compile_sweep(data.values, factors, dict.fromkeys(order, np.copy), options)
+
+
+def panel_bytes(data: Observed, width: int) -> int:
+    """Each mode has its factor and its MTTKRP, and with missing data the same again for each pair of columns."""
+    columns = 2 * width + (data.mask is not None) * width * (width + 1)
+    return sum(data.shape) * columns * np.dtype(data.dtype).itemsize + (2 * len(data.shape) + 7) * width * width * 8
+
+
+def spare_memory(data: Observed, total_rank: int, options: Options) -> int:
+    """What the returned models leave."""
+    return resolve(options, 1).memory - sum(data.shape) * total_rank * np.dtype(data.dtype).itemsize
+
+
+def check_factors_fit(data: Observed, rank: int, total_rank: int, options: Options) -> None:
+    limit = resolve(options, 1).memory
+    if (short := panel_bytes(data, rank) - spare_memory(data, total_rank, options)) > 0:
+        what = f"a rank-{rank} model" if rank == total_rank else f"fitting {total_rank:,} components"
         raise MemoryLimitError(
-            f"a rank-{rank} model of a {format_shape(tensor.shape)} tensor needs {format_bytes(needed)}, but only "
+            f"{what} of a {format_shape(data.shape)} tensor needs {format_bytes(limit + short)}, but only "
             f"{format_bytes(limit)} may be used; lower the rank, or renumber the indices if most are unused"
         )

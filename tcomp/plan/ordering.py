@@ -9,6 +9,7 @@ from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction
 from tcomp.plan.cardinality import Cardinality, with_graph
+from tcomp.plan.dimension_tree import dense_splits
 from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.loop_orders import priced_steps
 from tcomp.plan.pricing import dense_product_cost
@@ -21,11 +22,12 @@ _LONGEST_FUSED = 5  # factors; a longer product is priced as if its best split w
 
 def choose_splits(setting: Setting) -> tuple[Setting, tuple[Split, ...]]:
     """Greedy: take a part out for as long as the part and the rest cost less than the fused whole."""
+    splits = dense_splits(setting)
+    setting = with_graph(setting, apply_splits(setting.graph, splits)) if splits else setting
     graph = setting.graph
     users: Counter[Hashable] = Counter()
     for whole in graph.contractions:
         users.update({identity(part).key for _, part in _parts(graph, whole)})
-    splits = []
     pending = [contraction.name for contraction in graph.contractions]
     while pending:
         whole = setting.graph.values[pending[0]]

@@ -9,10 +9,11 @@ from tcomp.ir.plan import Plan, Step
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.ir.values import Contraction
 from tcomp.plan.copies import CopySearch
+from tcomp.plan.dense_kernels import dense_step
 from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.loop_orders import Copy, priced_steps
 from tcomp.plan.ordering import choose_splits
-from tcomp.plan.pricing import Cost
+from tcomp.plan.pricing import Cost, dense_product_cost
 from tcomp.plan.setting import Setting
 
 _RIVALS = 5
@@ -39,6 +40,8 @@ def find_plans(setting: Setting) -> list[Candidate]:
             driven[driver.tensor].append(contraction)
         elif not graph.is_dense_product(contraction):
             others.append(contraction)
+        elif tiled := dense_step(setting, contraction):
+            searches.append([({contraction.name: tiled}, Cost(dense_product_cost(setting, contraction).time))])
 
     copies: set[Copy] = set()
     for source, statements in driven.items():

@@ -176,7 +176,8 @@ class Schedule:
         dense = [index for index in self.contraction.indices if index not in sparse]
         if not sparse:
             by_rows = {"owned": tasks.loop, "boundary": self.driver and self.driver.loops[0]}.get(tasks.conflict)
-            first = index_of(by_rows) if isinstance(by_rows, str) else None
+            covered = not self.sparse and set(self.spine) <= set(dense)  # so no task has rows to zero
+            first = index_of(by_rows) if isinstance(by_rows, str) and not covered else None
             return Result(tuple(sorted(dense, key=lambda index: (index == self.lane, index != first)))), None
         in_order = 0  # the outermost loops that step through the result's own coordinates
         while in_order < len(sparse) and self.spine[in_order] in set(sparse) - self.repeating:

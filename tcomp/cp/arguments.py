@@ -1,0 +1,57 @@
+"""Checks on the arguments that all decompositions share."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tcomp.api.options import whole_number
+from tcomp.errors import LimitError, OptionError
+from tcomp.formats.model import CPModel
+
+Callback = Callable[[CPModel], object]
+MAX_MODELS = 100_000
+
+
+def not_negative(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise OptionError(f"{name} must be a finite number that is not negative, not {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise OptionError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def checked_callback(callback: Callback | None) -> Callback | None:
+    if callback is not None and not callable(callback):
+        raise OptionError(f"callback must be a function, not {callback!r}")
+    return callback
+
+
+def nonneg_modes(nonneg: Any, order: int) -> tuple[int, ...]:
+    if isinstance(nonneg, bool | np.bool_):
+        return tuple(range(order)) if nonneg else ()
+    modes = list(nonneg) if np.iterable(nonneg) else [None]
+    if not all(isinstance(mode, Integral) and not isinstance(mode, bool) and mode in range(order) for mode in modes):
+        raise OptionError(f"nonneg must be True, False or a list of modes from 0 to {order - 1}, not {nonneg!r}")
+    return tuple(sorted({int(mode or 0) for mode in modes}))
+
+
+def ranks_and_starts(ranks: Any, starts: object) -> list[tuple[int, int]]:
+    """A (rank, start) for each model to fit. `ranks` is one rank or many."""
+    count = whole_number("starts", starts, 1)
+    chosen: dict[int, None] = {}
+    for rank in ranks if np.iterable(ranks) else [ranks]:
+        if whole_number("each rank", rank, 1) in chosen:
+            raise OptionError(f"ranks holds {rank} twice; use starts= for more models of one rank")
+        chosen[int(rank)] = None
+        if len(chosen) * count > MAX_MODELS:
+            raise LimitError(f"these ranks and starts ask for more than the limit of {MAX_MODELS:,} models")
+    if not chosen:
+        raise OptionError("ranks is empty")
+    return [(rank, start) for rank in chosen for start in range(count)]

@@ -1,0 +1,107 @@
+"""The models that are running: one fused sweep advances them all (Algorithm 4 of the CALS paper)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tcomp.cp.factors import Columns, Factors
+from tcomp.cp.job import Job, Run
+from tcomp.cp.layout import Layout
+from tcomp.cp.line_search import LineSearch
+from tcomp.cp.panels import Panels, Place, panels_needed
+from tcomp.cp.starts import standard_form
+from tcomp.cp.updates import Update, update_for
+from tcomp.formats.arrays import Array
+from tcomp.formats.model import CPModel
+from tcomp.ir.plan import Plan
+
+_COMPACT_AT = 3 / 4  # of the panels
+
+
+class Batch:
+    def __init__(self, job: Job, layout: Layout, plan: Plan | None = None) -> None:
+        self.job, self.layout, self.panels = job, layout, Panels(layout.count, layout.width)
+        self.runs: dict[int, Run] = {}  # in the order of `panels.places`
+        updates = [update_for(job, self.panels, mode) for mode in range(len(job.order))]
+        self._last, self._changed = updates[job.order[-1]], False
+        self._state = state = Factors(job.data, self.panels, [update.factor for update in updates])
+        self._out = {
+            f"{name}{mode}": layout.operand(array)
+            for mode, update in enumerate(updates)
+            for name, array in (("M", update.mttkrp), ("N", update.normals))
+            if array is not None
+        }
+        calls = {mode: _call(updates[mode], state, layout) for mode in job.order}
+        pairings = {mode: partial(_pair, state, layout, mode) for mode in range(len(state.pairs))}
+        options = job.options if plan is None else job.options | {"plan": plan}
+        self._sweep = layout.writer(job, state).sweep(calls, options, pairings)
+        self._search = LineSearch(job, layout, state) if job.line_search else None
+
+    def add(self, run: Run, place: Place, columns: Columns) -> None:
+        self.runs[run.number], self._changed = run, True
+        self.panels.add(run.number, place)
+        self._state.put(place, columns)
+
+    def remove(self, run: Run) -> None:
+        del self.runs[run.number]
+        self.panels.remove(run.number)
+        self._changed = True
+
+    def columns(self, run: Run) -> Columns:
+        return self._state.get(self.panels.places[run.number])
+
+    def model(self, run: Run) -> CPModel:
+        job, (factors, grams, weights) = self.job, self.columns(run)
+        norms = list(np.sqrt(grams.diagonal(0, 1, 2)))
+        weights, factors = standard_form(weights * job.data.scale, factors, norms, job.nonneg)
+        loss, fit, _ = run.history[-1]
+        record = {"converged": run.converged, "seed": run.seed, "history": tuple(run.history)}
+        return CPModel(weights, factors, loss=loss, fit=fit, update_order=job.order, labels=job.data.labels, **record)  # type: ignore[arg-type]
+
+    def compacted(self) -> Batch:
+        """The same models in fewer panels, if enough have left. The same kernels then run over a shorter index."""
+        if self.layout.count == 1 or not self._changed:
+            return self
+        count = panels_needed((run.rank for run in self.runs.values()), self.layout.width)
+        if count > _COMPACT_AT * self.layout.count:
+            return self
+        smaller = Batch(self.job, self.layout._replace(count=count), self._sweep.plan)
+        for run in sorted(self.runs.values(), key=lambda run: -run.rank):
+            place = smaller.panels.find(run.rank)
+            assert place
+            smaller.add(run, place, self.columns(run))
+        return smaller
+
+    def iterate(self) -> Array:
+        """Advance every model by one iteration, and return their squared errors."""
+        if self._changed:
+            self.panels.index()
+            self._state.refresh()
+            self._changed = False
+        if self._search:
+            self._search.begin(np.array([len(run.history) + 1 for run in self.runs.values()]))
+        self._sweep(out=self._out)
+        errors = self._state.squared_errors(self.job.order[-1], self._last.inner, self._last.normals)
+        return self._search.finish(errors) if self._search else errors
+
+
+def _call(update: Update, state: Factors, layout: Layout) -> Callable[..., Array]:
+    """An update as the program calls it."""
+    factor = layout.operand(update.factor)
+
+    def call(*products: Array) -> Array:
+        for product, buffer in zip(products, (update.mttkrp, update.normals), strict=False):
+            if buffer is not None and not np.may_share_memory(product, buffer):  # a kernel writes there by itself
+                buffer[...] = product
+        update(state)
+        return factor
+
+    return call
+
+
+def _pair(state: Factors, layout: Layout, mode: int, _: Array) -> Array:
+    state.pair(mode)
+    return layout.operand(state.pairs[mode])

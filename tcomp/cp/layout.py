@@ -1,0 +1,79 @@
+"""How many columns run at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tcomp.cp.factors import Factors
+from tcomp.cp.job import Job
+from tcomp.cp.panels import panels_needed
+from tcomp.cp.sweep import SweepWriter, outline, panel_bytes, spare_memory
+from tcomp.errors import MemoryLimitError
+from tcomp.formats.arrays import Array
+from tcomp.formats.tensor import SparseTensor
+
+_SPARSE_WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128)
+_PLANNED_WIDTH = 32  # the other widths are priced under this one's plan, since planning each would take too long
+_UPDATE_CYCLES = 200_000  # of Python around one mode's update
+_MULTIPLICATIONS_PER_CYCLE = 6
+_DENSE_WIDTH = 16  # a register tile
+_PARTIAL_BYTES = 24 << 20  # what a shared partial contraction should stay within, to be read back from the cache
+
+
+class Layout(NamedTuple):
+    count: int  # of panels
+    width: int
+    stacked: bool  # the program has an index for the panel, whose length can change with no new code
+
+    def operand(self, array: Array) -> Array:
+        return array if self.stacked else array[0]
+
+    def by_panel(self, result: Array) -> Array:
+        return result if self.stacked else result[None]
+
+    def writer(self, job: Job, state: Factors) -> SweepWriter:
+        factors, pairs = ([self.operand(array) for array in arrays] for arrays in (state.matrices, state.pairs))
+        return SweepWriter(job.data.values, factors, job.data.mask, pairs)
+
+
+def choose_layout(job: Job, ranks: Sequence[int]) -> Layout:
+    """A sparse sweep gathers rows, so it gets one panel, as wide as pays. A dense one gets many."""
+    data, widest = job.data, max(ranks)
+    memory = spare_memory(data, sum(ranks), job.options)
+    if isinstance(data.values, SparseTensor):
+        # With missing data the work grows with the square of the width, so models gain nothing by sharing it.
+        alone = len(ranks) == 1 or data.mask is not None
+        return Layout(1, widest if alone else _sparse_width(job, ranks, memory), False)
+    width = widest if data.mask is not None else _whole_vectors(widest if len(ranks) == 1 else max(widest, _DENSE_WIDTH))
+    if panel_bytes(data, width) > memory:
+        width = widest
+    row = width * (1 if data.mask is None else width // 2 + 2) * np.dtype(data.dtype).itemsize
+    partial = row * data.values.size // max(data.shape)
+    most = min(max(_PARTIAL_BYTES // partial, 4), memory // 2 // (panel_bytes(data, width) + partial))
+    needed = panels_needed(ranks, width)
+    count = -(-needed // -(-needed // max(most, 1)))  # in equal rounds
+    return Layout(count, width, count > 1)
+
+
+def _whole_vectors(rank: int) -> int:
+    """Columns of zeros cost a dense kernel less than a ragged last vector does."""
+    return -(-rank // 8) * 8 if rank > 4 else 4
+
+
+def _sparse_width(job: Job, ranks: Sequence[int], memory: int) -> int:
+    """The width for which the cost model predicts the least time over all the models."""
+    data, widest = job.data, max(ranks)
+    widths = [width for width in _SPARSE_WIDTHS if widest <= width < sum(ranks) + 8]
+    widths = [width for width in widths if panel_bytes(data, width) <= memory]
+    cycles, options = {widest: float("inf")}, job.options
+    for width in sorted(widths, key=lambda width: abs(width - _PLANNED_WIDTH)):
+        try:
+            program = outline(data, width, job.order, options)
+        except MemoryLimitError:
+            continue
+        options = options | {"plan": program.plan}
+        sweep = sum(forecast.cost.time for forecast in program._compiled.realised.forecasts.values())
+        solves = 2 * sum(data.shape) * width**2 / _MULTIPLICATIONS_PER_CYCLE / job.resolved.threads
+        cycles[width] = panels_needed(ranks, width) * (sweep + solves + len(job.order) * _UPDATE_CYCLES)
+    return min(cycles, key=cycles.__getitem__)

@@ -1,0 +1,62 @@
+"""Extrapolation along the last ALS step, kept for each model whose error it lowers."""
+
+from functools import reduce
+
+import numpy as np
+
+from tcomp.cp.factors import Factors, aligned_zeros, column_products, gram
+from tcomp.cp.job import Job
+from tcomp.cp.layout import Layout
+from tcomp.formats.arrays import Array
+
+
+class LineSearch:
+    """The step is Bro's: at iteration n, the cube root of n times the ALS step. Trying it costs one more MTTKRP."""
+
+    def __init__(self, job: Job, layout: Layout, state: Factors) -> None:
+        self._job, self._layout, self._state, self._size = job, layout, state, job.data.norm or 1.0
+        matrices = [aligned_zeros(matrix.shape, job.data.dtype) for matrix in state.matrices]
+        self._trial = Factors(job.data, state.panels, matrices)
+        self._products = layout.writer(job, self._trial).products(job.order[0], job.options | {"plan": None})
+        self._out: dict[str, Array] = {}
+
+    def _point(self, mode: int, multiple: Array | float) -> Array:
+        """A multiple of one mode's unit columns; the last mode's carry the weights."""
+        scales = self._state.scales[mode] * multiple
+        if mode == self._job.order[-1]:
+            scales *= self._state.weights / self._size
+        point: Array = self._state.matrices[mode] * scales[:, None, :].astype(self._job.data.dtype)
+        return point
+
+    def begin(self, iterations: Array) -> None:
+        """Before the sweep that is each model's iteration of that number."""
+        self._steps = self._state.panels.spread(np.cbrt(iterations))
+        for mode, matrix in enumerate(self._trial.matrices):
+            matrix[...] = self._point(mode, 1 - self._steps)
+
+    def finish(self, squared_errors: Array) -> Array:
+        """After it. Returns the squared errors of the points that were kept."""
+        state, trial, first = self._state, self._trial, self._job.order[0]
+        for mode, matrix in enumerate(trial.matrices):
+            matrix += self._point(mode, self._steps)
+            if mode in self._job.nonneg:
+                np.maximum(matrix, 0, out=matrix)
+            trial.grams[mode] = gram(matrix)
+        trial.refresh()
+        trial.weights = reduce(np.multiply, trial.norms) * self._size
+        self._out = self._products(out=self._out)
+        products = {name[0]: self._layout.by_panel(product) for name, product in self._out.items()}
+        inner = column_products(products["M"], trial.matrices[first])
+        tried = trial.squared_errors(first, inner, products.get("N"))
+        # A column of zeros could never return, and a step of 1 has only rounding to offer.
+        lost = (trial.weights == 0) & (state.weights > 0)
+        better = (tried < squared_errors) & (state.panels.totals(lost | (self._steps == 1)) == 0)
+        kept = state.panels.spread(better)
+        if kept.any():
+            moved = (kept & (trial.weights > 0))[:, None, :]
+            for mode, matrix in enumerate(state.matrices):
+                np.copyto(matrix, trial.matrices[mode], where=moved)
+                state.grams[mode] = gram(matrix)
+            state.weights = np.where(kept, trial.weights, state.weights)
+            state.refresh()
+        return np.where(better, tried, squared_errors)

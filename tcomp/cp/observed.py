@@ -1,0 +1,179 @@
+"""The tensor that a decomposition fits: its checked values, and which of its cells were observed."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tcomp.api.functions import einsum
+from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.formats.checks import checked_shape, numeric_array
+from tcomp.formats.foreign import dense_data, is_foreign
+from tcomp.formats.tensor import Labels, SparseTensor
+
+Tensor = SparseTensor | Array
+
+
+@dataclass(frozen=True)
+class Observed:
+    """`values` and `mask` are both sparse, with the same coordinates, or both arrays of `dtype`, laid out alike."""
+
+    values: Tensor  # finite, and 0 or absent in every missing cell
+    mask: Tensor | None  # 1 in each observed cell; None if all are
+    dtype: str  # of the factors
+    labels: Labels | None = None
+    scale: float = 1.0  # what the user's values were divided by
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @cached_property
+    def norm(self) -> float:
+        if isinstance(self.values, SparseTensor):
+            return self.values.norm()
+        flat = self.values.ravel("K")
+        with np.errstate(over="ignore", under="ignore"):
+            plain = math.sqrt(np.einsum("i,i->", flat, flat, dtype=np.float64))
+        if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max())):
+            return plain
+        return largest * float(np.linalg.norm(flat / largest))
+
+    def in_range(self) -> Observed:
+        """Divided by a power of two, if squares of the values could leave the range of `dtype`."""
+        if not math.isfinite(self.norm):
+            raise OperandError("the tensor's norm overflows; divide its values by a constant")
+        if not self.norm or abs(exponent := math.frexp(self.norm)[1]) < np.finfo(self.dtype).maxexp // 4:
+            return self
+        values: Tensor
+        if isinstance(self.values, SparseTensor):
+            values = self.values.with_values(np.ldexp(self.values.values.astype(np.float64), 1 - exponent))
+        else:
+            values = np.ldexp(self.values, 1 - exponent)
+        return replace(self, values=values, scale=math.ldexp(1, exponent - 1))
+
+    def checksum(self) -> int:
+        arrays: list[Array] = []
+        for tensor in (self.values, self.mask):
+            if isinstance(tensor, SparseTensor):
+                arrays += [*tensor._entries.columns.values(), tensor.values]
+            elif tensor is not None:
+                arrays += [tensor.ravel("K")]
+        return checksum(*arrays)
+
+
+def checksum(*arrays: Array) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
+def observe(X: Any, mask: Any = None, absent: str = "zero", dtype: DTypeLike | None = None) -> Observed:
+    """A cell is missing if `mask` is false there, if a dense `X` holds NaN there, or if `absent` says so."""
+    if not isinstance(absent, str) or absent not in ("zero", "missing"):
+        raise OptionError(f"absent must be 'zero' or 'missing', not {absent!r}")
+    hidden = np.ma.getmask(X) if isinstance(X, np.ma.MaskedArray) else None
+    tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
+    if tensor.ndim < 2 or not all(tensor.shape):
+        raise ShapeError(f"a decomposition needs two or more modes and no empty one, not shape {tensor.shape}")
+    checked_shape(tensor.shape)
+    wanted = ("float32" if tensor.dtype == np.float32 else "float64") if dtype is None else dtype
+    if tensor.dtype.kind == "c" or wanted not in ("float32", "float64", np.float32, np.float64, float):
+        raise OperandTypeError(f"decompositions run in float32 or float64, not {dtype or tensor.dtype}")
+    given = None if mask is None else _mask(mask, tensor.shape)
+    if isinstance(tensor, SparseTensor):
+        return _sparse(tensor, given, absent == "missing", np.dtype(wanted).name)
+    if absent == "missing":
+        raise OptionError("absent='missing' is for sparse tensors; in a dense one, mark cells with NaN or mask=")
+    seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
+    if hidden is not None:
+        seen = ~hidden if seen is None else seen & ~hidden
+    return _dense(tensor, seen, np.dtype(wanted).name)
+
+
+def storage_order(array: Array) -> tuple[int, ...]:
+    """The axes from the slowest to the fastest in memory."""
+    axes = range(array.ndim)
+    return tuple(axes if array.flags.c_contiguous else sorted(axes, key=lambda axis: -array.strides[axis]))
+
+
+def _tensor(source: Any, what: str) -> Tensor:
+    if not isinstance(source, SparseTensor) and not is_foreign(source):
+        return numeric_array(dense_data(source), what)
+    sparse = SparseTensor.from_sparse(source)
+    return SparseTensor._of(sparse._entries, sparse.labels) if sparse._storage.type.block else sparse
+
+
+def _mask(source: Any, shape: tuple[int, ...]) -> Tensor:
+    mask = _tensor(source, "mask")
+    if mask.shape != shape:
+        raise ShapeError(f"mask has shape {mask.shape}, but the tensor has shape {shape}")
+    flags = mask.values if isinstance(mask, SparseTensor) else mask
+    if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
+        raise OperandError("mask must hold only true or 1, for observed, and false or 0; it cannot weight cells")
+    if not isinstance(mask, SparseTensor):
+        return mask.astype(bool, copy=False)
+    return mask if flags.all() else SparseTensor(mask.coords[:, flags != 0], flags[flags != 0], shape)
+
+
+def _ones(tensor: SparseTensor) -> SparseTensor:
+    return tensor.with_values(np.ones(tensor.nnz, np.uint8))
+
+
+def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype: str) -> Observed:
+    labels = tensor.labels
+    if mask is not None:
+        seen = mask if isinstance(mask, SparseTensor) else SparseTensor.from_dense(mask)
+        axes = ascii_lowercase[: tensor.ndim]
+        tensor = einsum(f"{axes},{axes}->{axes}", tensor, _ones(seen).astype(dtype))
+        if not stored_only:  # the observed zeros are stored too
+            coords, zeros = np.hstack([tensor.coords, seen.coords]), np.zeros(seen.nnz, tensor.dtype)
+            tensor = SparseTensor(coords, np.concatenate([tensor.values, zeros]), tensor.shape)
+    if not (finite := np.isfinite(tensor.values)).all():
+        raise _not_finite(tensor.values[finite.argmin()], tensor.coords[:, finite.argmin()])
+    if mask is None and not stored_only:
+        return Observed(tensor, None, dtype, labels)
+    if not tensor.nnz:
+        raise _nothing_observed()
+    return Observed(tensor, _ones(tensor), dtype, labels)
+
+
+def _dense(array: Array, seen: Any, dtype: str) -> Observed:
+    with np.errstate(over="ignore"):
+        values = array.astype(dtype, order="K", copy=False)
+    if not values.transpose(storage_order(values)).flags.c_contiguous:
+        values = values.copy("K")
+    if seen is None and math.isfinite(values.min()) and math.isfinite(values.max()):
+        return Observed(values, None, dtype)
+    seen = ~np.isnan(values) if seen is None else seen & ~np.isnan(values)
+    if (infinite := seen & np.isinf(values)).any():
+        where = np.unravel_index(infinite.argmax(), values.shape)
+        raise _not_finite(values[where], np.array(where))
+    if not seen.any():
+        raise _nothing_observed()
+    if seen.all():
+        return Observed(values, None, dtype)
+    filled, mask = np.zeros_like(values), np.zeros_like(values)
+    np.copyto(filled, values, where=seen)
+    mask[...] = seen
+    return Observed(filled, mask, dtype)
+
+
+def _not_finite(value: float, cell: Array) -> OperandError:
+    return OperandError(
+        f"the tensor holds {value} at {tuple(cell.tolist())}; a decomposition needs finite values, "
+        "so replace such entries, or hide them with mask="
+    )
+
+
+def _nothing_observed() -> OperandError:
+    return OperandError("every cell of the tensor is missing, so there is nothing to fit; in mask=, true means observed")

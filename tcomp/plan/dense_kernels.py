@@ -1,0 +1,59 @@
+"""Dense products that BLAS could run only on a permuted copy: a tensor against matrices, as in an MTTKRP.
+
+They become register-tiled GEMMs that read the tensor where it lies.
+"""
+
+import math
+
+from tcomp.ir.algebra import Access, accesses
+from tcomp.ir.plan import Step
+from tcomp.ir.values import Contraction
+from tcomp.plan.setting import Setting
+
+_WORTH_COMPILING = 10_000_000  # multiplications, over all the runs
+_TILE_ROWS = 8
+_LONGEST_RUN = 4096  # terms of the innermost sum; past it, the rows that they read have left the cache
+
+
+def core_of(setting: Setting, contraction: Contraction) -> Access | None:
+    """The operand that holds every summed index, if this is a product that generated code should run."""
+    graph, used = setting.graph, accesses(*contraction.factors)
+    if not graph.is_dense_product(contraction) or contraction.type.dtype not in ("float32", "float64"):
+        return None
+    if not contraction.summed or not contraction.indices or contraction.type.shape[-1] < 2:
+        return None
+    if math.prod(graph.lengths(used).values()) * setting.wishes.runs < _WORTH_COMPILING:
+        return None
+    lane, only_matrices = contraction.indices[-1], all(len(access.indices) <= 2 for access in used)
+    if only_matrices or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
+        return None
+    holders = [access for access in used if len(access.indices) > 1 and set(contraction.summed) <= set(access.indices)]
+    return max(holders, key=lambda held: (lane not in held.indices, graph.type_of(held).block_bytes), default=None)
+
+
+def dense_step(setting: Setting, contraction: Contraction) -> Step | None:
+    """None leaves the product to BLAS."""
+    if (core := core_of(setting, contraction)) is None:
+        return None
+    graph, cache = setting.graph, setting.machine.caches[1]
+    lengths, lane = graph.lengths(contraction.factors), contraction.indices[-1]
+    others = [access for access in accesses(*contraction.factors) if access is not core]
+    if not others or (lane not in core.indices and len(others) == 1 and graph.type_of(others[0]).block_bytes > cache):
+        return None  # a plain sum, or a GEMM that needs the cache blocking of BLAS
+    in_cache = graph.type_of(core).block_bytes <= cache
+    columns = [index for index in contraction.indices if index not in core.indices and index != lane]
+    rows = [index for index in core.indices if index in contraction.indices and index != lane]
+    summed = [index for index in core.indices if index in contraction.summed]
+    if lane in core.indices or not rows:  # nothing is read twice, so stream through the tensor
+        return Step(loops=(*(index for index in core.indices if index != lane), *columns, lane), lane=lane)
+
+    jam = max(reversed(rows), key=lambda index: min(lengths[index], _TILE_ROWS))
+    inner = max(reversed(summed), key=lambda index: lengths[index] if lengths[index] <= _LONGEST_RUN else 0)
+    outer = [index for index in core.indices if index not in (jam, inner)]
+    if in_cache:
+        outer.sort(key=summed.__contains__)
+        kept = len(rows) - 1
+        loops = (*columns, lane, *outer[:kept], jam, *outer[kept:], inner)
+    else:  # a few fibres of the tensor stay in L1 while every column passes over them
+        loops = (*outer, jam, *columns, lane, inner)
+    return Step(loops=loops, lane=lane, jam=jam)
