@@ -1,0 +1,1 @@
+"""Judging CP models, and choosing among them."""

@@ -1,0 +1,95 @@
+"""A model's components, compared with another model's and with each other."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcomp.errors import OperandError, OperandTypeError, ShapeError
+from tcomp.formats.arrays import Array
+from tcomp.formats.checks import numeric_array
+from tcomp.formats.model import CPModel
+from tcomp.ir.units import format_shape
+
+_OPPOSED = -0.85  # the usual bound on the cosine between two components
+_ALIKE = 0.99
+_OUTSIZED = 2.0  # times the whole model's norm; a pair reaches this just past _OPPOSED
+
+
+def as_model(model: Any) -> CPModel:
+    """A `CPModel`, from one or from any `(weights, factors)`, as TensorLy's models are."""
+    if isinstance(model, CPModel):
+        return model
+    try:
+        weights, matrices = model
+        factors = [numeric_array(matrix, "a factor") for matrix in matrices]
+        rank = factors[0].shape[1]
+    except (TypeError, ValueError, IndexError):
+        raise OperandTypeError(f"expected a CPModel or (weights, factors), not {type(model).__name__}") from None
+    return CPModel(np.ones(rank) if weights is None else numeric_array(weights, "the weights"), factors)
+
+
+class Components(NamedTuple):
+    """The live components in float64: unit columns, and weights that carry all of the size."""
+
+    weights: Array
+    factors: list[Array]
+    places: Array  # in the model
+
+    @classmethod
+    def of(cls, model: CPModel, shape: tuple[int, ...]) -> Components:
+        if model.shape != shape:
+            raise ShapeError(f"the model is {format_shape(model.shape)}, but it must be {format_shape(shape)}")
+        if any(np.iscomplexobj(array) or not np.isfinite(array).all() for array in (model.weights, *model.factors)):
+            raise OperandError("the model's weights and factors must be real and finite")
+        factors = [np.asarray(factor, np.float64) for factor in model.factors]
+        norms = [np.sqrt(np.einsum("ir,ir->r", factor, factor)) for factor in factors]
+        weights = np.asarray(model.weights, np.float64) * math.prod(norms)
+        live = np.flatnonzero(weights)
+        columns = [factor.take(live, axis=1) / norm[live] for factor, norm in zip(factors, norms, strict=True)]
+        return cls(weights[live], columns, live)
+
+    def cosines(self, other: Components) -> Array:
+        """Between each of these rank-one tensors and each of the other's."""
+        cosines: Array = np.outer(np.sign(self.weights), np.sign(other.weights))
+        for mine, theirs in zip(self.factors, other.factors, strict=True):
+            cosines *= mine.T @ theirs
+        return cosines
+
+
+def factor_match(model: Any, other: Any) -> float:
+    """How alike two models' components are, from 0 to 1, whatever their order, signs and scaling.
+
+    A pair scores the product of its columns' absolute cosines, times its smaller weight over its larger. The result is
+    the mean over the best one-to-one matching, which has as many pairs as the smaller model has components.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    model, other = as_model(model), as_model(other)
+    mine, theirs = Components.of(model, model.shape), Components.of(other, model.shape)
+    sizes = np.abs(mine.weights), np.abs(theirs.weights)
+    scores = np.ones((model.rank, other.rank))  # a dead component matches another dead one, and nothing else
+    scores[mine.places], scores[:, theirs.places] = 0, 0
+    ratios = np.minimum.outer(*sizes) / np.maximum.outer(*sizes)
+    scores[np.ix_(mine.places, theirs.places)] = np.abs(mine.cosines(theirs)) * ratios
+    return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
+
+
+def degeneracy(model: CPModel) -> str | None:
+    """What is wrong, if some components are dead, repeat each other, or cancel each other."""
+    live = Components.of(model, model.shape)
+    if dead := model.rank - len(live.places):
+        return f"{dead} of the {model.rank} components {'is' if dead == 1 else 'are'} dead"
+    cosines = live.cosines(live)
+    pairs = np.triu(cosines, 1)
+    for flagged, verb in ((pairs < _OPPOSED, "cancel"), (pairs > _ALIKE, "repeat")):
+        if flagged.any():
+            first, second = np.unravel_index(np.argmax(flagged * np.abs(pairs)), pairs.shape)
+            return f"components {first + 1} and {second + 1} {verb} each other (cosine {pairs[first, second]:.2f})"
+    # Three or more can cancel with no two of them opposed.
+    sizes = np.abs(live.weights) / np.abs(live.weights).max()
+    if _OUTSIZED**2 * (sizes @ cosines @ sizes) < 1:
+        return f"component {np.argmax(sizes) + 1} is over twice the size of the whole model, so others cancel it"
+    return None

@@ -1,0 +1,167 @@
+"""The report's panels. The page draws each on its own, and `figure` draws them on a grid."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tcomp.analysis.findings import Findings
+from tcomp.analysis.profiles import ACCENT, INK, MUTED, NEGATIVE, VERBATIM, draw_profile, legible
+from tcomp.analysis.residuals import slice_errors
+from tcomp.analysis.suggestion import CONSISTENT, STABLE
+from tcomp.errors import OptionError
+from tcomp.formats.arrays import Array
+from tcomp.formats.model import CPModel
+from tcomp.io.labels import mode_names
+
+MOST_COMPONENTS = 50
+_FAINT = "#a9b8cf"
+_STYLE: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#d0d5dd",
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.labelcolor": MUTED,
+    "axes.spines.left": False,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 8,
+    "grid.color": "#e9ecf1",
+    "text.usetex": False,
+    "xtick.color": MUTED,
+    "xtick.major.size": 0,
+    "ytick.color": MUTED,
+    "ytick.major.size": 0,
+}
+
+
+class Panel(NamedTuple):
+    title: str
+    draw: Callable[[Axes], None]
+    note: str = ""
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE):
+        yield
+
+
+def rank_panels(findings: Findings) -> list[Panel]:
+    rows = findings.rows
+
+    def panel(title: str, note: str, values: list[float | None], **marks: Any) -> list[Panel]:
+        known = any(value is not None for value in values)
+        return [Panel(title, partial(_against_rank, findings=findings, values=values, **marks), note)] if known else []
+
+    scores = [[_score(model) for model in row.models] for row in rows]
+    cores = [None if row.core_consistency is None else max(row.core_consistency, 0) for row in rows]
+    return [
+        *panel(findings.measure, "A dot for each start.", [starts[0] for starts in scores], dots=scores),
+        *panel("Core consistency", "Values below 0 are drawn at 0.", cores, bound=CONSISTENT, top=100),
+        *panel(
+            "Stability",
+            "A dot for each start's match with the best.",
+            [row.stability for row in rows],
+            dots=[row.matches for row in rows],
+            bound=STABLE,
+            top=1,
+        ),
+        *panel("Held-out error", "Root mean square.", [row.held_out_error for row in rows]),
+    ]
+
+
+def convergence_panels(findings: Findings) -> list[Panel]:
+    groups = {
+        f"Each start at rank {findings.shown.rank}": findings.shown.models,
+        "The best start at each rank": tuple(row.models[0] for row in findings.rows),
+    }
+    return [
+        Panel(title, partial(_histories, findings=findings, models=models))
+        for title, models in groups.items()
+        if any(model.history for model in models)
+    ]
+
+
+def component_panels(findings: Findings, component: int) -> list[Panel]:
+    return _mode_panels(findings, [factor[:, component] for factor in findings.model.factors], share=False)
+
+
+def residual_panels(findings: Findings) -> list[Panel]:
+    errors = [slice_errors(findings.data, findings.model, mode) for mode in range(len(findings.data.shape))]
+    return _mode_panels(findings, [error / (error.sum() or 1) for error in errors], share=True)
+
+
+def figure(findings: Findings, what: str) -> Figure:
+    from matplotlib import pyplot
+
+    single = {"ranks": rank_panels, "convergence": convergence_panels, "residuals": residual_panels}
+    if what == "components":
+        grid = [
+            [
+                panel._replace(title=f"Component {place + 1}: {panel.title}")
+                for panel in component_panels(findings, place)
+            ]
+            for place in range(min(findings.model.rank, MOST_COMPONENTS))
+        ]
+    elif what not in list(single):
+        raise OptionError(f"the plots are ranks, convergence, components and residuals, not {what!r}")
+    elif not (grid := [single[what](findings)])[0]:
+        raise OptionError("these models have no history to plot")
+    with styled():
+        size = (3.3 * len(grid[0]), 2.2 * len(grid))
+        drawn, cells = pyplot.subplots(len(grid), len(grid[0]), figsize=size, layout="constrained", squeeze=False)
+        for axes, panel in zip(cells.flat, (panel for row in grid for panel in row), strict=True):
+            axes.set_title(panel.title, loc="left", color=INK, **VERBATIM)
+            panel.draw(axes)
+    return drawn
+
+
+def _mode_panels(findings: Findings, columns: Sequence[Array], share: bool) -> list[Panel]:
+    labels = findings.labels
+    return [
+        Panel(legible(name, 40), partial(draw_profile, values=values, labels=labels, mode=mode, share=share))
+        for mode, (name, values) in enumerate(zip(mode_names(labels, len(columns)), columns, strict=True))
+    ]
+
+
+def _score(record: Any) -> float:
+    """Of a model, or of one iteration."""
+    return float(record.loss if record.fit is None else record.fit)
+
+
+def _against_rank(
+    axes: Axes,
+    findings: Findings,
+    values: Sequence[float | None],
+    dots: Sequence[Sequence[float]] = (),
+    bound: float | None = None,
+    top: float | None = None,
+) -> None:
+    ranks = [row.rank for row in findings.rows]
+    axes.axvline(findings.suggested, color=ACCENT, alpha=0.1, linewidth=16)
+    spread = [(rank, value) for rank, starts in zip(ranks, dots, strict=False) for value in starts]
+    axes.plot([rank for rank, _ in spread], [value for _, value in spread], "o", color=_FAINT, markersize=2.5)
+    axes.plot(ranks, [math.nan if value is None else value for value in values], "o-", color=ACCENT, markersize=4)
+    if bound is not None and top is not None:
+        axes.axhline(bound, color=NEGATIVE, linewidth=0.8, linestyle=(0, (4, 3)))
+        axes.set_ylim(-0.05 * top, 1.05 * top)
+    axes.set_xlabel("rank")
+    axes.xaxis.set_major_locator(ticker.FixedLocator(ranks, nbins=12))
+
+
+def _histories(axes: Axes, findings: Findings, models: Sequence[CPModel]) -> None:
+    for model in models:
+        look: dict[str, Any] = {"color": ACCENT, "zorder": 3} if model is findings.model else {"color": _FAINT, "lw": 1}
+        scores = [_score(iteration) for iteration in model.history]
+        axes.plot(range(1, len(scores) + 1), scores, marker="o", markersize=3, markevery=slice(-1, None), **look)
+    axes.set(xlabel="iteration")
+    axes.set_ylabel(findings.measure.lower(), **VERBATIM)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True))

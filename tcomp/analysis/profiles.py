@@ -1,0 +1,92 @@
+"""Drawing one number for each index of a mode, in the form that suits the mode's length and labels."""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+
+from tcomp.formats.arrays import Array
+from tcomp.formats.tensor import Labels
+from tcomp.io.labels import label_texts
+
+ACCENT, NEGATIVE, MUTED, INK = "#2563b8", "#c8501e", "#667085", "#1c2433"
+VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a label such as $x$ would be typeset
+
+_MOST_COLUMNS = 24
+_LONGEST_UNDER_A_COLUMN = 5
+_LONGEST_CURVE = 5000
+_TOP = 7
+
+
+def legible(text: str, width: int) -> str:
+    """On one line, without the characters that a page cannot hold, and cut to a width counted in Latin letters."""
+    kept = ""
+    for character in text:
+        if unicodedata.category(character) in ("Cc", "Cs", "Cn"):
+            character = " " if character.isspace() else "\N{REPLACEMENT CHARACTER}"
+        if (width := width - (2 if unicodedata.east_asian_width(character) in "WF" else 1)) < 0:
+            return f"{kept[:-1]}\N{HORIZONTAL ELLIPSIS}"
+        kept += character
+    return kept
+
+
+def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, share: bool = False) -> None:
+    """`share` says that the values are parts of a whole."""
+    if share:
+        axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
+    if len(values) <= _MOST_COLUMNS:
+        texts = label_texts(labels, mode, np.arange(len(values)))
+        if all(legible(text, _LONGEST_UNDER_A_COLUMN) == text for text in texts):
+            return _columns(axes, values, texts)
+    if _TOP < len(values) <= _LONGEST_CURVE:
+        names = labels[mode] if labels else None
+        if (places := np.arange(1, len(values) + 1) if names is None else _as_axis(names)) is not None:
+            return _curve(axes, values, places)
+    top = np.argsort(-np.abs(values), kind="stable")[:_TOP]
+    _leaders(axes, values[top], label_texts(labels, mode, top), ".1%" if share else ".2f")
+    if len(values) > _TOP:
+        axes.text(1, -0.02, f"largest {_TOP} of {len(values):,}", transform=axes.transAxes, **_CAPTION)
+
+
+_CAPTION: dict[str, Any] = {"ha": "right", "va": "top", "color": MUTED, "size": 7.5}
+
+
+def _as_axis(names: Array) -> Array | None:
+    """Dates and measurements lie along an axis. Whole numbers at uneven steps are more likely identifiers."""
+    if names.dtype.kind not in "iufM" or not np.isfinite(names).all():
+        return None
+    if names.dtype.kind == "M":
+        return names if np.datetime64("1000") < names.min() <= names.max() < np.datetime64("2262") else None
+    return names if names.dtype.kind == "f" or np.ptp(np.diff(np.sort(names))) == 0 else None
+
+
+def _columns(axes: Axes, values: Array, texts: list[str]) -> None:
+    axes.bar(range(len(values)), values, 0.7, color=np.where(values < 0, NEGATIVE, ACCENT))
+    crowded = len(texts) * (1 + max(map(len, texts))) > 32
+    turned: dict[str, Any] = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center", "size": 7}
+    axes.set_xticks(range(len(texts)), texts, **VERBATIM, **(turned if crowded else {}))
+
+
+def _curve(axes: Axes, values: Array, places: Array) -> None:
+    order = np.argsort(places)
+    axes.fill_between(places[order], values[order], color=ACCENT, alpha=0.12, linewidth=0)
+    axes.plot(places[order], values[order], color=ACCENT, linewidth=1.4 if len(values) < 250 else 0.7)
+    axes.margins(x=0)
+    if places.dtype.kind == "M":
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=places.dtype.kind != "f"))
+
+
+def _leaders(axes: Axes, values: Array, texts: list[str], number_format: str) -> None:
+    """Each label is written on its bar, so that a long one needs no margin."""
+    sizes = np.abs(values) / (np.abs(values).max() or 1)
+    axes.barh(range(len(values)), sizes, 0.84, color=np.where(values < 0, NEGATIVE, ACCENT), alpha=0.22)
+    for row, (value, text) in enumerate(zip(values, texts, strict=True)):
+        axes.text(0.02, row, legible(text, 26), va="center", color=INK, size=8, clip_on=True, **VERBATIM)
+        axes.text(1.25, row, format(value, number_format), ha="right", va="center", color=MUTED, size=8)
+    axes.set(xlim=(0, 1.25), ylim=(_TOP - 0.5, -0.5))
+    axes.set_axis_off()
