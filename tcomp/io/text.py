@@ -19,7 +19,7 @@ from tcomp.io.notices import counted, quoted
 from tcomp.io.streams import Stream, is_compressed
 from tcomp.ir.limits import MAX_LENGTH, MAX_ORDER
 
-_BLOCK_CHARACTERS = 1 << 19  # a block's text and numbers stay in cache
+_BLOCK_CHARACTERS = 1 << 17  # a block's lines and numbers stay in cache
 _LINES_WRITTEN_AT_ONCE = 1 << 12
 _MOST_NUMBERS = 1 << 40  # in a compressed file or a pipe, whose true size is unknown
 _COMMENT = re.compile(r"(?:[#%]|//).*")
@@ -36,17 +36,10 @@ class Block:
     """Consecutive lines without their comments. Blank lines stay, so that positions give line numbers."""
 
     first: int
-    lines: int
-    data: bytes  # UTF-8, with a newline after every line
-
-    @classmethod
-    def of(cls, first: int, text: str) -> Block:
-        data = (text if text.endswith("\n") else text + "\n").encode()
-        return cls(first, int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))), data)
+    lines: list[str]
 
     def __iter__(self) -> Iterator[Line]:
-        lines = enumerate(self.data.decode().split("\n"), self.first)
-        return (Line(number, fields) for number, text in lines if (fields := text.split()))
+        return (Line(number, fields) for number, text in enumerate(self.lines, self.first) if (fields := text.split()))
 
 
 class TextFile:
@@ -121,13 +114,14 @@ class TextFile:
         """All that has not been taken."""
         while self._ahead:
             line = self._ahead.pop(0)
-            yield Block.of(line.number, " ".join(line.fields))
+            yield Block(line.number, [" ".join(line.fields)])
         while text := self._read(lambda: self._text.read(_BLOCK_CHARACTERS) + self._text.readline()):
-            if "#" in text or "%" in text or "/" in text:
-                text = _COMMENT.sub(" ", text)
-            block = Block.of(self._lines_read + 1, text)
-            self._lines_read += block.lines
-            if not text.isspace():
+            text = text.removesuffix("\n")
+            if "#" in text or "%" in text or "//" in text:
+                text = _COMMENT.sub("", text)
+            block = Block(self._lines_read + 1, text.split("\n"))
+            self._lines_read += len(block.lines)
+            if text and not text.isspace():
                 yield block
 
     def lines_holding(self, count: int) -> Iterator[Block]:
@@ -137,7 +131,7 @@ class TextFile:
             while count > 0 and len(lines) < 4096 and (line := self.peek()):
                 lines += [""] * (line.number - first - len(lines)) + [" ".join(self._ahead.pop(0).fields)]
                 count -= len(line.fields)
-            yield Block.of(first, "\n".join(lines))
+            yield Block(first, lines)
 
     def numbers(self, blocks: Iterable[Block], count: int, announced: int) -> Array:
         """Exactly `count` numbers, however they are spread over the lines."""
@@ -145,7 +139,7 @@ class TextFile:
         parts, missing = [np.empty(0)], count
         for block in blocks:
             try:
-                parts.append(np.loadtxt([block.data.decode().replace("\n", " ")], comments=None, ndmin=1))
+                parts.append(np.loadtxt([" ".join(block.lines)], comments=None, ndmin=1))
             except ValueError:
                 wrong = next(line for line in block if not all(map(is_number, line.fields)))
                 raise self.unexpected(wrong, "numbers") from None
