@@ -1,46 +1,63 @@
 """A compiler for sparse tensor expressions. The names in `__all__` are the public interface; all else is private."""
 
-from tcomp.analysis.comparison import Comparison, compare
-from tcomp.analysis.components import factor_match
-from tcomp.analysis.consistency import core_consistency
-from tcomp.analysis.residuals import hold_out
-from tcomp.api.declared import Declared
-from tcomp.api.functions import compile, einsum, evaluate, load_program, mttkrp
-from tcomp.api.options import Options
-from tcomp.api.program import Program
-from tcomp.cp.als import cp_als, cp_many
-from tcomp.errors import TcompError
-from tcomp.formats.model import CPModel
-from tcomp.formats.tensor import SparseTensor
-from tcomp.io.files import convert, read, write
-from tcomp.io.tables.events import from_table
-from tcomp.ir.plan import Layout, Plan, Split, Step
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "CPModel",
-    "Comparison",
-    "Declared",
-    "Layout",
-    "Options",
-    "Plan",
-    "Program",
-    "SparseTensor",
-    "Split",
-    "Step",
-    "TcompError",
-    "compare",
-    "compile",
-    "convert",
-    "core_consistency",
-    "cp_als",
-    "cp_many",
-    "einsum",
-    "evaluate",
-    "factor_match",
-    "from_table",
-    "hold_out",
-    "load_program",
-    "mttkrp",
-    "read",
-    "write",
-]
+from tcomp.errors import TcompError as TcompError
+
+# A name's module is imported at its first use, so that `tcomp --help` waits for neither NumPy nor LLVM.
+# A new name goes both into this table and, for checkers and editors, among the imports below.
+_HOMES = {
+    "tcomp.analysis.comparison": ["Comparison", "compare"],
+    "tcomp.analysis.components": ["factor_match"],
+    "tcomp.analysis.consistency": ["core_consistency"],
+    "tcomp.analysis.residuals": ["hold_out"],
+    "tcomp.api.declared": ["Declared"],
+    "tcomp.api.functions": ["compile", "einsum", "evaluate", "load_program", "mttkrp"],
+    "tcomp.api.options": ["Options"],
+    "tcomp.api.program": ["Program"],
+    "tcomp.cp.als": ["cp_als", "cp_many"],
+    "tcomp.formats.model": ["CPModel"],
+    "tcomp.formats.tensor": ["SparseTensor"],
+    "tcomp.io.files": ["convert", "read", "write"],
+    "tcomp.io.tables.events": ["from_table"],
+    "tcomp.ir.plan": ["Layout", "Plan", "Split", "Step"],
+}
+
+if TYPE_CHECKING:
+    from tcomp.analysis.comparison import Comparison as Comparison
+    from tcomp.analysis.comparison import compare as compare
+    from tcomp.analysis.components import factor_match as factor_match
+    from tcomp.analysis.consistency import core_consistency as core_consistency
+    from tcomp.analysis.residuals import hold_out as hold_out
+    from tcomp.api.declared import Declared as Declared
+    from tcomp.api.functions import compile as compile
+    from tcomp.api.functions import einsum as einsum
+    from tcomp.api.functions import evaluate as evaluate
+    from tcomp.api.functions import load_program as load_program
+    from tcomp.api.functions import mttkrp as mttkrp
+    from tcomp.api.options import Options as Options
+    from tcomp.api.program import Program as Program
+    from tcomp.cp.als import cp_als as cp_als
+    from tcomp.cp.als import cp_many as cp_many
+    from tcomp.formats.model import CPModel as CPModel
+    from tcomp.formats.tensor import SparseTensor as SparseTensor
+    from tcomp.io.files import convert as convert
+    from tcomp.io.files import read as read
+    from tcomp.io.files import write as write
+    from tcomp.io.tables.events import from_table as from_table
+    from tcomp.ir.plan import Layout as Layout
+    from tcomp.ir.plan import Plan as Plan
+    from tcomp.ir.plan import Split as Split
+    from tcomp.ir.plan import Step as Step
+else:
+    __all__ = ["TcompError", *(name for names in _HOMES.values() for name in names)]
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(_import_module(module), name))
+        raise AttributeError(f"module 'tcomp' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
