@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from tcomp.analysis.components import as_model, degeneracy, factor_match
 from tcomp.analysis.consistency import consistency
 from tcomp.analysis.findings import Findings, loss_name
-from tcomp.analysis.observed import Observed
+from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.residuals import error_norm, slice_errors
 from tcomp.analysis.suggestion import RankSummary, is_unique, objections, suggest
 from tcomp.api.options import Options
@@ -42,7 +42,7 @@ def compare(
 
     Give `mask` and `absent` as they were given to the decomposition. `test` holds entries that the models never saw.
     """
-    data = Observed.of(X, mask, absent, options)
+    data = Evidence.of(X, mask, absent, options)
     if not isinstance(models, Iterable):
         raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
     given = [models] if isinstance(models, CPModel) else list(map(as_model, models))
@@ -52,7 +52,7 @@ def compare(
         raise OperandError("the models were fitted with different losses; compare those of each loss apart")
     if test is not None and losses != {None}:
         raise OptionError("held-out error is a squared error, so test is only for least-squares models")
-    held = None if test is None else Observed.of(test, None, _absent_from(test), options)
+    held = None if test is None else Evidence.of(test, None, _absent_from(test), options)
     _check_same_data(data, given[0])
     given = [_with_loss(data, model) for model in given]
     rows: list[RankSummary] = []
@@ -68,11 +68,11 @@ def _absent_from(test: Any) -> str:
     return "missing" if isinstance(test, SparseTensor) or hasattr(test, "nnz") else "zero"
 
 
-def _fit(data: Observed, error: float) -> float:
+def _fit(data: Evidence, error: float) -> float:
     return 1 - error / data.norm if data.norm else float(not error)
 
 
-def _check_same_data(data: Observed, model: CPModel) -> None:
+def _check_same_data(data: Evidence, model: CPModel) -> None:
     """A forgotten `mask` or `absent` would otherwise give plausible figures that are wrong."""
     if model.fit is not None and abs((fit := _fit(data, error_norm(data, model))) - model.fit) > _SAME_FIT:
         raise OperandError(
@@ -81,7 +81,7 @@ def _check_same_data(data: Observed, model: CPModel) -> None:
         )
 
 
-def _with_loss(data: Observed, model: CPModel) -> CPModel:
+def _with_loss(data: Evidence, model: CPModel) -> CPModel:
     """A model from elsewhere records no loss, and is taken to be a least-squares one."""
     if model.loss is not None:
         return model
@@ -89,7 +89,7 @@ def _with_loss(data: Observed, model: CPModel) -> CPModel:
     return replace(model, loss=(error * data.scale) * (error * data.scale), fit=_fit(data, error))
 
 
-def _summary(data: Observed, held: Observed | None, models: list[CPModel]) -> RankSummary:
+def _summary(data: Evidence, held: Evidence | None, models: list[CPModel]) -> RankSummary:
     best, *others = ordered = sorted(models, key=lambda model: (model.loss, -(model.fit or 0)))
     matches = tuple(factor_match(best, other) for other in others)
     core = math.nan
@@ -120,7 +120,7 @@ def require_matplotlib() -> None:
 class Comparison:
     """What `tcomp.compare` returns. Methods look at the best model of the suggested rank, or of the rank given."""
 
-    def __init__(self, data: Observed, rows: list[RankSummary]) -> None:
+    def __init__(self, data: Evidence, rows: list[RankSummary]) -> None:
         self._data = data
         self.ranks = {row.rank: row for row in rows}
         self.rank, self.reason = suggest(rows)

@@ -12,7 +12,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from tcomp.analysis.components import as_model
-from tcomp.analysis.observed import Observed, Tensor
+from tcomp.analysis.evidence import Evidence, Tensor
 from tcomp.api.options import Options
 from tcomp.errors import LimitError
 from tcomp.formats.arrays import Array
@@ -29,10 +29,10 @@ def core_consistency(
 
     Give `mask` and `absent` as they were given to the decomposition. Dead components are left out.
     """
-    return consistency(Observed.of(X, mask, absent, options), as_model(model))
+    return consistency(Evidence.of(X, mask, absent, options), as_model(model))
 
 
-def consistency(data: Observed, model: CPModel) -> float:
+def consistency(data: Evidence, model: CPModel) -> float:
     live = data.components(model)
     if not (rank := len(live.weights)):
         return math.nan
@@ -67,7 +67,7 @@ def _own_core(factors: Sequence[Array], bases: Sequence[Array]) -> Array:
     return CPModel(np.ones(factors[0].shape[1]), coordinates).todense()
 
 
-def _fit_known_cells(data: Observed, residual: Tensor, bases: Sequence[Array]) -> Array:
+def _fit_known_cells(data: Evidence, residual: Tensor, bases: Sequence[Array]) -> Array:
     """By conjugate gradients. Filling the gaps from the model would be quicker, but would flatter it."""
     from scipy.sparse.linalg import LinearOperator, cg
 

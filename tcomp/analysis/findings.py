@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tcomp.analysis.observed import Observed
+from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.suggestion import RankSummary
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels
@@ -16,7 +16,7 @@ def loss_name(model: CPModel) -> str | None:
 
 
 class Findings(NamedTuple):
-    data: Observed
+    data: Evidence
     rows: list[RankSummary]
     suggested: int
     reason: str

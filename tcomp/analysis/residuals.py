@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tcomp.analysis.observed import Observed, as_data
+from tcomp.analysis.evidence import Evidence
 from tcomp.api.options import whole_number
+from tcomp.cp.observed import observe
 from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import SparseTensor
 
 
-def slice_errors(data: Observed, model: CPModel, mode: int) -> Array:
+def slice_errors(data: Evidence, model: CPModel, mode: int) -> Array:
     """The sum of squared errors over each slice's known cells, in the units of `data.values`."""
     live = data.components(model)
     if data.known is not None:
@@ -29,7 +30,7 @@ def slice_errors(data: Observed, model: CPModel, mode: int) -> Array:
     return errors.clip(min=0)
 
 
-def error_norm(data: Observed, model: CPModel) -> float:
+def error_norm(data: Evidence, model: CPModel) -> float:
     return math.sqrt(slice_errors(data, model, 0).sum())
 
 
@@ -38,21 +39,25 @@ def hold_out(X: Any, fraction: float = 0.1, *, seed: int = 0) -> tuple[Any, Spar
 
     A dense `train` has NaN in the held-out cells. A sparse one lacks them, so fit it with `absent="missing"`.
     """
-    data, generator = as_data(X), np.random.default_rng(whole_number("seed", seed, 0))
-    sparse = isinstance(data, SparseTensor)
-    places = np.arange(data.nnz) if sparse else np.flatnonzero(~np.isnan(data))
     if not isinstance(fraction, Real) or not 0 < fraction < 1:
         raise OptionError(f"fraction must be between 0 and 1, not {fraction!r}")
-    if not 0 < (count := round(float(fraction) * len(places))) < len(places):
-        raise OptionError(f"holding out {fraction} of {len(places):,} entries would leave one of the parts empty")
-    held = generator.choice(places, count, replace=False)
-    if sparse:
-        kept, rest = (
-            SparseTensor(data.coords[:, part], data.values[part], data.shape).with_labels(data.labels)
-            for part in (np.delete(places, held), held)
+    data, generator = observe(X), np.random.default_rng(whole_number("seed", seed, 0))
+    tensor, known = data.values, data.mask
+
+    def drawn(total: int) -> Array:
+        if not 0 < (count := round(float(fraction) * total)) < total:
+            raise OptionError(f"holding out {fraction} of {total:,} entries would leave one of the parts empty")
+        return generator.choice(total, count, replace=False)
+
+    if isinstance(tensor, SparseTensor):
+        held = drawn(tensor.nnz)
+        train, test = (
+            SparseTensor(tensor.coords[:, part], tensor.values[part], tensor.shape).with_labels(data.labels)
+            for part in (np.delete(np.arange(tensor.nnz), held), held)
         )
-        return kept, rest
-    coords = np.unravel_index(held, data.shape)
-    train = data.astype(np.float32 if data.dtype == np.float32 else np.float64)
-    train[coords] = np.nan
-    return train, SparseTensor(coords, data[coords], data.shape)
+        return train, test
+    seen = np.ones(tensor.shape, bool) if known is None else np.asarray(known, bool)
+    places = np.flatnonzero(seen)
+    coords = np.unravel_index(places[drawn(len(places))], tensor.shape)
+    seen[coords] = False
+    return np.where(seen, tensor, np.nan), SparseTensor(coords, tensor[coords], tensor.shape)

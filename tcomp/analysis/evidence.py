@@ -11,32 +11,18 @@ import numpy as np
 
 from tcomp.analysis.components import Components
 from tcomp.api.functions import evaluate
-from tcomp.api.options import Options
-from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
+from tcomp.api.options import Options, resolve
+from tcomp.cp.observed import observe
 from tcomp.formats.arrays import Array
-from tcomp.formats.checks import numeric_array
-from tcomp.formats.foreign import dense_data, is_foreign
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels, SparseTensor
 
 Tensor = Any  # a SparseTensor or an array
 
 
-def as_data(X: object) -> Tensor:
-    if isinstance(X, SparseTensor) or is_foreign(X):
-        data: Tensor = SparseTensor.from_sparse(X)
-    else:
-        data = numeric_array(dense_data(X), "the tensor")
-    if data.ndim < 2 or not all(data.shape):
-        raise ShapeError(f"a CP model needs two or more modes and no empty one, not shape {data.shape}")
-    if data.dtype.kind == "c":
-        raise OperandTypeError("the tensor must be real")
-    return data
-
-
 @dataclass(frozen=True)
-class Observed:
-    values: Tensor  # in float64, divided by `scale`, and zero where missing
+class Evidence:
+    values: Tensor  # divided by `scale`, and zero where missing
     known: Tensor | None  # one at each known cell; None if all are known
     cells: int  # how many are known
     norm: float  # of `values`
@@ -45,36 +31,15 @@ class Observed:
     options: Options
 
     @classmethod
-    def of(cls, X: object, mask: Any, absent: str, options: Options) -> Observed:
-        if absent not in ("zero", "missing"):
-            raise OptionError(f"absent must be 'zero' or 'missing', not {absent!r}")
-        data, known = as_data(X), None
-        cells = math.prod(data.shape)
-        if sparse := isinstance(data, SparseTensor):
-            if mask is not None:
-                raise OptionError("mask is for dense input; for sparse input use absent='missing'")
-            values = data.values.astype(np.float64, copy=False)
-            if absent == "missing" and data.nnz < cells:
-                known, cells = data.with_values(np.ones(data.nnz)), data.nnz
+    def of(cls, X: object, mask: Any, absent: str, options: Options) -> Evidence:
+        """Read as the decompositions read it, but always in float64."""
+        resolve(options, 1)
+        data = observe(X, mask, absent, "float64").in_range()
+        if data.mask is None:
+            cells = math.prod(data.shape)
         else:
-            if absent == "missing":
-                raise OptionError("absent='missing' is for sparse input; for dense input use NaN or mask")
-            values, seen = data.astype(np.float64, copy=False), ~np.isnan(data)
-            if mask is not None:
-                if (mask := numeric_array(mask, "mask")).shape != data.shape:
-                    raise ShapeError(f"mask has shape {mask.shape}, but the tensor has shape {data.shape}")
-                seen &= mask != 0
-            if not seen.all():
-                values, known, cells = np.where(seen, values, 0), seen.astype(np.float64), int(seen.sum())
-        largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
-        if not cells or not math.isfinite(largest):
-            raise OperandError("the tensor needs at least one known cell, and a finite value in each")
-        scale = 1.0 if not largest or 1e-50 < largest < 1e50 else largest  # so that squares stay in range
-        values = values if scale == 1 else values / scale
-        norm = float(np.linalg.norm(values))
-        if sparse:
-            values = data.astype(np.float64) if scale == 1 else data.with_values(values)
-        return cls(values, known, cells, norm, scale, data.labels if sparse else None, options | {"dtype": "float64"})
+            cells = data.mask.nnz if isinstance(data.mask, SparseTensor) else int(np.count_nonzero(data.mask))
+        return cls(data.values, data.mask, cells, data.norm, data.scale, data.labels, options | {"dtype": "float64"})
 
     @property
     def shape(self) -> tuple[int, ...]:
