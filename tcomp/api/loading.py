@@ -7,14 +7,15 @@ from weakref import WeakSet
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Options, Resolved
 from tcomp.api.program import BoundProgram
-from tcomp.errors import OperandError, OptionError, UnsupportedError
-from tcomp.export import folder
-from tcomp.export.fitting import check_values, fit
+from tcomp.errors import MemoryLimitError, OperandError, OptionError, UnsupportedError
+from tcomp.export import folder, restore
+from tcomp.export.fitting import check_values, checked_sizes
 from tcomp.formats.storage import Storage
 from tcomp.io.streams import StrPath, as_path
 from tcomp.ir.algebra import distinct
-from tcomp.ir.instructions import Launch
+from tcomp.ir.instructions import Launch, Listing
 from tcomp.ir.plan import Plan
+from tcomp.ir.units import format_bytes
 from tcomp.ir.values import TensorType
 from tcomp.runtime import host
 from tcomp.runtime.executable import Executable
@@ -40,42 +41,53 @@ class LoadedProgram(BoundProgram[_Fitted]):
     """An exported program and its operands. Make one with `tcomp.load_program`."""
 
     def __init__(self, path: StrPath, operands: Mapping[str, object], options: Resolved) -> None:
-        self._export, self._plan, code = folder.read(as_path(path))
-        if reason := host.cannot_run(self._export.target):
+        stored = folder.read(as_path(path))
+        export, target = stored.export, restore.target(stored.export.target)
+        if reason := host.cannot_run(target):
             raise UnsupportedError(f"{reason}; export {path} again, here or with a target that this machine has")
-        self._code = LoadedCode(code, self._export.target)
-        self._checked: dict[str, WeakSet[Storage]] = {name: WeakSet() for name in self._export.inputs}
-        functions = distinct(update.function for update in self._export.updates)
-        formats = tuple((name, "dense") for name in self._export.densified)
-        super().__init__(Source((), tuple(self._export.inputs), functions), operands, replace(options, formats=formats))
+        self._export, self._plan, self._code = export, stored.plan, LoadedCode(stored.object_code, target)
+        self._checked: dict[str, WeakSet[Storage]] = {name: WeakSet() for name in export.inputs}
+        source = Source((), export.inputs, distinct(call.function for call in export.calls))
+        formats = tuple((name, "dense") for name in export.densified)
+        super().__init__(source, operands, replace(options, formats=formats))
 
     @property
     def plan(self) -> Plan:
-        return self._plan
+        return Plan.from_json(self._plan)
 
     def _bind(self, operands: Mapping[str, object]) -> Bound:
         bound = super()._bind(operands)
         for name, datum in bound.data.items():
-            wanted = self._export.inputs[name]
-            if not isinstance(datum, Storage) or not wanted.sparse or datum.type.dtype != wanted.dtype:
+            wanted = self._export.values[name]
+            if not isinstance(datum, Storage) or not wanted.sparse_axes or datum.type.dtype != wanted.type:
                 continue  # dense, or about to be refused
             if datum not in self._checked[name]:
-                check_values(self._export, name, datum)
+                check_values(name, datum, wanted)
                 self._checked[name].add(datum)
-            if datum.type.block and not wanted.block:
+            if datum.type.block and not wanted.block_axes:
                 bound.data[name] = Storage.of(datum.entries().spelled_out(), kept=False)
         return bound
 
     def _compile(self, bound: Bound) -> _Fitted:
-        export = self._export
+        export, memory = self._export, self._options.memory
         for function in self._source.functions:
             if function not in bound.functions:
                 raise OperandError(f"pass a Python function as the operand {function}")
         counts = {name: datum.count for name, datum in bound.data.items() if isinstance(datum, Storage)}
-        listing, types = fit(export, bound.types, counts, self._options.threads, self._options.memory)
+        sizes = checked_sizes(export, bound.types, counts)
+        instructions = tuple(restore.instructions(export, sizes, self._options.threads))
+        launches = [instruction for instruction in instructions if isinstance(instruction, Launch)]
+        needed = sum(launch.value.type.block_bytes for launch in launches if not launch.value.type.sparse)
+        if needed > memory:
+            raise MemoryLimitError(
+                f"the dense results need {format_bytes(needed)}, but memory_limit allows {format_bytes(memory)}"
+            )
         launchers = {
-            launch.value.name: Launcher(launch, export.artifacts[launch.value.name], self._code)
-            for launch in listing.instructions
-            if isinstance(launch, Launch)
+            launch.value.name: Launcher(launch, restore.artifact(kernel), self._code)
+            for launch, kernel in zip(launches, export.kernels, strict=True)
         }
-        return _Fitted(Executable(listing, launchers), {name: types[value] for name, value in listing.outputs.items()})
+        types = restore.types(export, sizes)
+        return _Fitted(
+            Executable(Listing(instructions, export.outputs, memory - needed), launchers),
+            {name: types[value] for name, value in export.outputs.items()},
+        )

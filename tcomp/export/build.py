@@ -1,4 +1,4 @@
-"""From a planned program to an export and its kernels' code."""
+"""From a planned program to an export's description and its kernels' IR."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 
 from tcomp.codegen.emit import emit, link
 from tcomp.codegen.lower import lower
-from tcomp.errors import OptionError, PlanError
+from tcomp.errors import PlanError
+from tcomp.export import describe, schema
 from tcomp.export.general import generalised, length_limits
 from tcomp.export.lengths import find_lengths
-from tcomp.export.model import Export, Length
 from tcomp.formats.storage import loadable
-from tcomp.ir.algebra import Statement, distinct
-from tcomp.ir.instructions import Instruction, Launch
+from tcomp.ir.algebra import Statement
+from tcomp.ir.instructions import Launch
 from tcomp.ir.limits import MAX_LENGTH
-from tcomp.ir.loops import Module
 from tcomp.ir.plan import Plan, Step
-from tcomp.ir.values import Contraction, TensorType
+from tcomp.ir.values import Contraction, TensorType, Update
 from tcomp.plan.cardinality import with_graph
 from tcomp.plan.lanes import choose_lanes
 from tcomp.plan.listing import realise
@@ -27,9 +26,8 @@ from tcomp.plan.sharing import apply_splits
 
 @dataclass(frozen=True)
 class Built:
-    export: Export
+    export: schema.Export
     plan: Plan
-    modules: Mapping[str, Module]  # by value
     llvm: str
 
 
@@ -42,50 +40,63 @@ def build(
     pin: Collection[str],
 ) -> Built:
     """`pin` holds names of indices and of inputs."""
-    target = setting.machine.target
-    # Only the sample is known to have values that fit a narrower type.
-    profiles = {
-        tensor: profile if tensor in pin else replace(profile, value_type=loadable(profile.type.dtype))
-        for tensor, profile in setting.profiles.items()
-    }
-    setting = replace(setting, profiles=profiles)
+    setting, machine = _with_full_width_values(setting, pin), setting.machine
     split = with_graph(setting, apply_splits(setting.graph, plan.splits))
     left_to_blas = (value for value in split.graph.contractions if value.name not in plan.steps)
     plan = Plan({**plan.steps, **{value.name: _dense_step(split, value) for value in left_to_blas}}, plan.splits)
     listing = realise(setting, plan).listing
+    lengths = find_lengths(statements, inputs, split.graph)
+    pinned = lengths.named_by(pin)
 
-    found = find_lengths(statements, inputs, split.graph)
-    if unknown := set(pin) - {*found.indices, *inputs}:
-        known = ", ".join(distinct([*found.indices, *inputs]))
-        raise OptionError(f"pin names {min(unknown)!r}, but the program's indices and operands are {known}")
-    pinned = {length for index in pin for length in found.indices.get(index, ())}
-    pinned.update(length for tensor in pin if tensor in inputs for length in found.axes[tensor])
-
-    instructions: list[Instruction] = []
-    modules, limits = {}, dict.fromkeys(found.samples, MAX_LENGTH)
+    steps: list[schema.Kernel | Update] = []
+    artifacts, types, limits = [], dict(inputs), dict.fromkeys(lengths.samples, MAX_LENGTH)
     for instruction in listing.instructions:
-        if isinstance(instruction, Launch):
-            kernel = generalised(instruction, found.axes, pinned, target)
-            # The export's name goes into every symbol, so that one C program can link several.
-            instruction = replace(instruction, kernel=replace(kernel, name=f"{name}_{kernel.name}"))
-            modules[instruction.value.name] = lower(instruction.kernel)
-            for length, limit in length_limits(instruction, found.axes):
-                limits[length] = min(limits[length], limit)
-        instructions.append(instruction)
-    artifacts = {value: emit(module, target) for value, module in modules.items()}
-    export = Export(
-        name,
-        target,
-        setting.machine.threads,
-        inputs,
-        tuple(tensor for tensor in inputs if setting.wishes.formats.get(tensor) == "dense"),
-        {value: profile.value_type for value, profile in split.profiles.items()},
-        {key: Length(sample if key in pinned else None, limits[key]) for key, sample in found.samples.items()},
-        found.axes,
-        replace(listing, instructions=tuple(instructions), memory=0),
-        {value: replace(artifact, llvm="") for value, artifact in artifacts.items()},
+        if isinstance(instruction, Update):
+            steps.append(instruction)
+            types[instruction.name] = instruction.type
+            continue
+        assert isinstance(instruction, Launch)
+        kernel = generalised(instruction, lengths.axes, pinned, machine.target)
+        # The export's name goes into every symbol, so that one C program can link several.
+        launch = replace(instruction, kernel=replace(kernel, name=f"{name}_{kernel.name}"))
+        module = lower(launch.kernel)
+        artifacts.append(emit(module, machine.target))
+        steps.append(describe.kernel(launch, module, artifacts[-1], lengths.axes, machine.threads))
+        types[launch.value.name] = launch.value.type
+        for length, limit in length_limits(launch, lengths.axes):
+            limits[length] = min(limits[length], limit)
+
+    export = schema.Export(
+        name=name,
+        target=describe.target(machine.target),
+        lengths={
+            key: schema.Length(sample if key in pinned else None, limits[key])
+            for key, sample in lengths.samples.items()
+        },
+        values={
+            key: schema.Value(
+                type.dtype,
+                lengths.axes[key],
+                type.sparse,
+                split.profiles[key].value_type if type.sparse else type.dtype,
+            )
+            for key, type in types.items()
+        },
+        inputs=tuple(inputs),
+        densified=tuple(tensor for tensor in inputs if setting.wishes.formats.get(tensor) == "dense"),
+        outputs=dict(listing.outputs),
+        entry_points=describe.entry_points(name, steps),
     )
-    return Built(export, plan, modules, link(artifacts.values(), target))
+    return Built(export, plan, link(artifacts, machine.target))
+
+
+def _with_full_width_values(setting: Setting, pin: Collection[str]) -> Setting:
+    """Only the sample is known to have values that fit a narrower type."""
+    profiles = {
+        tensor: profile if tensor in pin else replace(profile, value_type=loadable(profile.type.dtype))
+        for tensor, profile in setting.profiles.items()
+    }
+    return replace(setting, profiles=profiles)
 
 
 def _dense_step(setting: Setting, product: Contraction) -> Step:

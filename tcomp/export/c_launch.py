@@ -3,134 +3,124 @@
 from collections.abc import Iterator
 
 from tcomp.export.c_text import State, block, c_type, comment, rearrange, volume
-from tcomp.export.model import length_names, workspace_limit
-from tcomp.export.names import c_identifier, unused
-from tcomp.ir.instructions import Launch
-from tcomp.ir.levels import Format
-from tcomp.ir.loops import Module
-from tcomp.ir.nest import TASK_PADDING, Operand, Parameter, index_of
+from tcomp.export.schema import Argument, Format, Kernel, Operand, Role
+from tcomp.ir.nest import TASK_PADDING, index_of
 
 _WRITTEN = ("result", "result_coordinates", "entries", "spare", "scratch", "workspace", "marks")
-_BY_LEVEL = ("pointers", "coordinates", "size", "marks")
 
 
-def argument_names(module: Module) -> list[str]:
-    names: list[str] = []
-    for parameter, _ in module.parameters:
-        parts = [parameter.role, parameter.owner, str(parameter.depth) if parameter.role in _BY_LEVEL else ""]
-        names.append(unused(c_identifier("_".join(filter(None, parts))), names))
-    return names
+def packed(state: State, value: str, format: Format) -> str:
+    return state.field((value, format), "tc_packed", f"{value}_packed")
 
 
-def packed(state: State, source: str, format: Format) -> str:
-    return state.field((source, format), "tc_packed", f"{source}_packed")
-
-
-def pack(state: State, source: str, format: Format) -> list[str]:
-    shape, dtype, axes = state.shape(source), state.element(source), sorted(format.block)
+def pack(state: State, value: str, format: Format) -> list[str]:
+    shape, dtype, axes = state.shape(value), state.element(value), sorted(format.block_axes)
     levels = [
-        f"{{TC_{level.kind.name}, {', '.join(map(str, level.digit))}, sizeof({c_type(level.width)})}},"
+        f"{{TC_{level.kind.upper()}, {level.axis}, {level.shift}, {level.bits}, sizeof({c_type(level.type)})}},"
         for level in format.levels
     ]
-    pointers = f"sizeof({c_type(format.pointer_width)}), {format.pointer_width.upper()}_MAX"
+    pointers = f"sizeof({c_type(format.pointer_type)}), {format.pointer_type.upper()}_MAX"
     head = f"{len(levels)}, {pointers}, {format.z_order:d}, {format.by_length:d},"
     lines = block("static const tc_format format =", [head, *block("", levels)], ";")
-    lines += [f"const int64_t shape[] = {{{', '.join(shape)}}};", f"tc_sparse tensor = {state.value(source)};"]
-    if list(format.block) != axes:
+    lines += [f"const int64_t shape[] = {{{', '.join(shape)}}};", f"tc_sparse tensor = {state.value(value)};"]
+    if list(format.block_axes) != axes:
         lengths = ["tensor.count", *(shape[axis] for axis in axes)]
-        reserve, values = state.reserve((source, format, "values"), f"{source}_values", volume(lengths), dtype)
-        order = [0, *(1 + axes.index(axis) for axis in format.block)]
+        reserve, values = state.reserve((value, format, "values"), f"{value}_values", volume(lengths), dtype)
+        order = [0, *(1 + axes.index(axis) for axis in format.block_axes)]
         lines += [reserve, *rearrange(values, dtype, f"((const {c_type(dtype)} *)tensor.values)", lengths, order)]
         lines.append(f"tensor.values = {values};")
     size = volume([*(shape[axis] for axis in axes), f"sizeof({c_type(dtype)})"]) if format.value_type else "0"
-    lines.append(
-        f"TC_TRY(tc_pack(&{packed(state, source, format)}, &format, &tensor, shape, {size}, {state.scratch}));"
-    )
+    lines.append(f"TC_TRY(tc_pack(&{packed(state, value, format)}, &format, &tensor, shape, {size}, {state.scratch}));")
     return block("", lines)
 
 
 class CLaunch:
     """In the code, `p` is the program's state and `a` the kernel's arguments."""
 
-    def __init__(self, state: State, launch: Launch, module: Module) -> None:
-        self.state, self.launch, self.module, self.kernel = state, launch, module, launch.kernel
-        self.name, self.phases = launch.value.name, dict(state.export.artifacts[launch.value.name].phases)
-        self.symbol = self.phases["compute"].removesuffix("_compute")
-        self.names = dict(zip((parameter for parameter, _ in module.parameters), argument_names(module), strict=True))
-        self.operands = {operand.name: operand for operand in (*self.kernel.operands, *self.kernel.saves)}
-        self.copies = list(
-            dict.fromkeys((found.source, found.format) for found in self.operands.values() if found.format)
-        )
-        self.lengths = {
-            index: state.length(name) for index, name in length_names(launch.value, state.export.axes).items()
-        }
-        self.block = [self.lengths[index] for index in self.kernel.result.block]
-        dense = [index for index in launch.value.indices if index in self.kernel.result.block]
-        self.block_axes = [self.kernel.result.block.index(index) for index in dense]
+    def __init__(self, state: State, kernel: Kernel) -> None:
+        self.state, self.kernel, self.name = state, kernel, kernel.result.value
+        self.symbol = kernel.phases["compute"].removesuffix("_compute")
+        self.operands = {operand.name: operand for operand in kernel.operands}
+        self.copies = list(dict.fromkeys((found.value, found.format) for found in kernel.operands if found.format))
+        self.lengths = {index: state.length(name) for index, name in kernel.lengths.items()}
+        result = kernel.result
+        self.block = [self.lengths[index] for index in result.block]
+        self.block_axes = [result.block.index(index) for index in result.indices if index in result.block]
         self.in_order = self.block_axes == sorted(self.block_axes)
-        each = state.export.tasks_per_thread(launch)
-        self.tasks = f"p->team * {each}" if each else "1"
-        self.arguments = state.field((self.name, "arguments"), f"{self.symbol}_arguments", f"{self.name}_arguments")
+
+    @property
+    def reads_computed_tensor(self) -> bool:
+        """Then its packed copies, and all that follows from them, change with each run."""
+        return any(value not in self.state.export.inputs for value, _ in self.copies)
 
     def declarations(self) -> list[str]:
         members = []
-        for parameter, variable in self.module.parameters:
-            saved = any(parameter.owner == save.name for save in self.kernel.saves)
-            const = "const " if variable.type.pointer and parameter.role not in _WRITTEN and not saved else ""
-            members.append(f"{const}{c_type(variable.type.name)} {'*' * variable.type.pointer}{self.names[parameter]};")
+        for argument in self.kernel.arguments:
+            written = argument.role in _WRITTEN or (argument.role == "values" and self.operands[argument.of].written)
+            const = "const " if argument.pointer and not written else ""
+            members.append(f"{const}{c_type(argument.type)} {'*' * argument.pointer}{argument.name};")
         return [
-            comment(str(self.launch.value)),
+            comment(self.kernel.statement),
             *block("typedef struct", members, f" {self.symbol}_arguments;"),
-            *(f"void {symbol}(const void *arguments, int64_t task);" for symbol in self.phases.values()),
+            *(f"void {symbol}(const void *arguments, int64_t task);" for symbol in self.kernel.phases.values()),
             "",
         ]
 
     def definitions(self) -> list[str]:
         """One function for all that follows from the lengths and the packed copies, and one for each run."""
-        opening = [f"{self.symbol}_arguments *a = &{self.arguments};", f"const int64_t tasks = {self.tasks};"]
+        type, each = f"{self.symbol}_arguments", self.kernel.tasks.per_thread
+        arguments = self.state.field((self.name, "arguments"), type, f"{self.name}_arguments")
+        opening = [f"{type} *a = &{arguments};", f"const int64_t tasks = {f'p->team * {each}' if each else 1};"]
+        preparation = [line for argument in self.kernel.arguments for line in self._prepare(argument)]
         result = self._sparse_result() if self.kernel.result.sparse else self._dense_result()
         return [
-            *self.state.function(f"{self.symbol}_prepare", [*opening, "(void)a, (void)tasks;", *self._prepare()]),
+            *self.state.function(
+                f"{self.symbol}_prepare", [*opening, "(void)a, (void)tasks;", *self._check_workspace(), *preparation]
+            ),
             *self.state.function(f"{self.symbol}_run", [*opening, *self._dense_operands(), *result]),
         ]
 
-    def _prepare(self) -> Iterator[str]:
-        if scattered := self.kernel.result.scattered:
-            fits = f"{self._volume(scattered)} <= {workspace_limit(self.kernel)}"
+    def _check_workspace(self) -> Iterator[str]:
+        result = self.kernel.result
+        if result.workspace:
+            fits = f"{self._volume(result.workspace)} <= {result.workspace_limit}"
             yield f'TC_REQUIRE({fits}, "a row of a sparse result is too long for the exported workspace");'
-        for parameter, variable in self.module.parameters:
-            argument, operand = f"a->{self.names[parameter]}", self.operands.get(parameter.owner)
-            cast = f"(const {c_type(variable.type.name)} *)"
-            match parameter.role:
-                case "length":
-                    yield f"{argument} = {self.lengths[parameter.owner]};"
-                case "tasks":
-                    yield f"{argument} = tasks;"
-                case "size" if operand:
-                    yield f"{argument} = {self._packed(operand)}.sizes[{parameter.depth}];"
-                case "pointers" | "coordinates" if operand:
-                    yield f"{argument} = {cast}{self._packed(operand)}.{parameter.role}[{parameter.depth}].data;"
-                case "values" if operand and operand.memo:
-                    rows = f"{self._packed(operand)}.sizes[{len(operand.levels) - 1}] + tasks"
-                    count = volume([rows, self._volume(operand.block)])
-                    yield from self._give(parameter, count, self.kernel.dtype, memo=operand.memo)
-                case "values" if operand and operand.format:
-                    yield f"{argument} = {cast}{self._packed(operand)}.values.data;"
-                case "starts":
-                    table = self.state.field((self.name, "starts"), "tc_buffer", f"{self.name}_starts")
-                    yield from (*self._starts(table), f"{argument} = {cast}{table}.data;")
-                case "spare" | "scratch" | "workspace" | "marks":
-                    yield from self._give(parameter, self._task_buffers(parameter), variable.type.name)
-                case "entries":
-                    yield from self._give(parameter, "tasks", "int64")
-                case _:
-                    assert parameter.role in ("values", "result", "result_coordinates"), parameter  # given by each run
+
+    def _prepare(self, argument: Argument) -> Iterator[str]:
+        place, operand = f"a->{argument.name}", self.operands.get(argument.of)
+        cast = f"(const {c_type(argument.type)} *)"
+        match argument.role:
+            case "length":
+                yield f"{place} = {self.lengths[argument.of]};"
+            case "tasks":
+                yield f"{place} = tasks;"
+            case "size" if operand:
+                yield f"{place} = {self._packed(operand)}.sizes[{argument.level}];"
+            case "pointers" | "coordinates" if operand:
+                yield f"{place} = {cast}{self._packed(operand)}.{argument.role}[{argument.level}].data;"
+            case "values" if operand and operand.memo:
+                rows = f"{self._packed(operand)}.sizes[{len(operand.loops) - 1}] + tasks"
+                count = volume([rows, self._volume(operand.block)])
+                reserve, memo = self.state.reserve(("memo", operand.memo), f"memo_{operand.memo}", count, argument.type)
+                yield from (reserve, f"{place} = {memo};")
+            case "values" if operand and operand.format:
+                yield f"{place} = {cast}{self._packed(operand)}.values.data;"
+            case "starts":
+                table = self.state.field((self.name, "starts"), "tc_buffer", f"{self.name}_starts")
+                yield from (*self._starts(table), f"{place} = {cast}{table}.data;")
+            case "spare" | "scratch" | "workspace" | "marks":
+                yield from self._give(argument, self._task_buffers(argument))
+            case "entries":
+                yield from self._give(argument, "tasks")
+            case _:
+                assert argument.role in ("values", "result", "result_coordinates"), argument  # given by each run
 
     def _starts(self, table: str) -> Iterator[str]:
         tasks = self.kernel.tasks
         rows = self.lengths[index_of(tasks.loop)] if tasks.loop else (*self.block, "1")[0]
         if tasks.operand:
-            yield f"TC_TRY(tc_starts_by_nonzeros(&{table}, &{self._packed(self.operands[tasks.operand])}, tasks, {rows}));"
+            divided = self._packed(self.operands[tasks.operand])
+            yield f"TC_TRY(tc_starts_by_nonzeros(&{table}, &{divided}, tasks, {rows}));"
             return
         yield "tc_guide guide = {NULL, 0};"
         for operand in self.kernel.operands:
@@ -138,80 +128,80 @@ class CLaunch:
                 yield f"tc_keep_larger(&guide, &{self._packed(operand)}, {operand.loops.index(tasks.loop)});"
         yield f"TC_TRY(tc_starts_by_rows(&{table}, guide, tasks, {rows}, {self.state.scratch}));"
 
-    def _task_buffers(self, parameter: Parameter) -> str:
-        tasks, size = "tasks", self._volume(parameter.indices)
-        if parameter.role == "spare":
+    def _task_buffers(self, argument: Argument) -> str:
+        tasks, size = "tasks", self._volume(argument.layout)
+        if argument.role == "spare":
             private = self.kernel.tasks.conflict == "private"
             tasks, size = ("tasks - 1", volume(self.block)) if private else (tasks, volume(self.block[1:]))
-        elif parameter.role == "marks":
-            size = f"({size} >> {6 * (parameter.depth + 1)}) + 1"
+        elif argument.role == "marks":
+            size = f"({size} >> {6 * (argument.level + 1)}) + 1"
         return volume([tasks, f"tc_round_up({size}, {TASK_PADDING})"])
 
     def _dense_operands(self) -> Iterator[str]:
-        for operand in self.kernel.operands:
-            if operand.format or (parameter := Parameter("values", operand.name)) not in self.names:
+        for argument in self._arguments("values"):
+            operand = self.operands[argument.of]
+            if operand.format:
                 continue
-            source, shape = self.state.value(operand.source), self.state.shape(operand.source)
-            yield f'TC_REQUIRE({source} || {volume(shape)} == 0, "{source.removeprefix("p->")} is not set");'
-            if list(operand.axes) != sorted(operand.axes) or self.state.element(operand.source) != self.kernel.dtype:
-                reserve, copy = self._buffer(parameter, volume(shape), self.kernel.dtype)
-                yield from (reserve, *rearrange(copy, self.kernel.dtype, source, shape, operand.axes))
-                source = copy
-            yield f"a->{self.names[parameter]} = {source};"
+            array, shape = self.state.value(operand.value), self.state.shape(operand.value)
+            yield f'TC_REQUIRE({array} || {volume(shape)} == 0, "{array.removeprefix("p->")} is not set");'
+            if list(operand.axes) != sorted(operand.axes) or self.state.element(operand.value) != argument.type:
+                reserve, copy = self._buffer(argument, volume(shape))
+                yield from (reserve, *rearrange(copy, argument.type, array, shape, operand.axes))
+                array = copy
+            yield f"a->{argument.name} = {array};"
 
     def _dense_result(self) -> Iterator[str]:
-        result, dtype, conflict = self.state.value(self.name), self.kernel.dtype, self.kernel.tasks.conflict
-        size = volume(self.block)
-        yield from [f"a->result = {result};"] if self.in_order else self._give(Parameter("result"), size, dtype)
+        array, size, conflict = self.state.value(self.name), volume(self.block), self.kernel.tasks.conflict
+        (result,) = self._arguments("result")
+        yield from [f"a->result = {array};"] if self.in_order else self._give(result, size)
         if conflict == "atomic":
             yield f"tc_clear(a->result, {size}, sizeof *a->result);"
         yield self._run("compute")
-        if "merge" in self.phases:
+        if "merge" in self.kernel.phases:
             yield f"if (tasks > 1) {self._run('merge', '1' if conflict == 'boundary' else 'tasks')}"
         if not self.in_order:
-            yield from rearrange(result, dtype, "a->result", self.block, self.block_axes)
+            yield from rearrange(array, result.type, "a->result", self.block, self.block_axes)
 
     def _sparse_result(self) -> Iterator[str]:
-        state, dtype, result = self.state, self.kernel.dtype, self.kernel.result
+        state, (result,), columns = self.state, self._arguments("result"), self._arguments("result_coordinates")
         tensor, lengths = state.value(self.name), ["count", *self.block]
         yield from (self._run("count"), "const int64_t count = tc_scan(a->entries, tasks);")
-        yield from self._give(Parameter("result"), volume(lengths), dtype)
+        yield from self._give(result, volume(lengths))
         yield f"tc_clear(a->result, {volume(lengths)}, sizeof *a->result);"
-        columns = [Parameter("result_coordinates", index) for index in result.sparse]
-        for column, width in zip(columns, result.widths, strict=True):
-            yield from self._give(column, "count", width)
+        for column in columns:
+            yield from self._give(column, "count")
         yield from (self._run("compute"), f"{tensor}.count = count;", f"{tensor}.values = a->result;")
         for column in columns:
-            reserve, wide = state.reserve((self.name, column, "wide"), f"{self.name}_{column.owner}", "count", "int64")
-            yield from (reserve, *rearrange(wide, "int64", f"a->{self.names[column]}", ["count"], [0]))
-            yield f"{tensor}.coordinates[{self.launch.value.indices.index(column.owner)}] = {wide};"
-        if result.canonical and self.in_order:
+            reserve, wide = state.reserve((self.name, column, "wide"), f"{self.name}_{column.of}", "count", "int64")
+            yield from (reserve, *rearrange(wide, "int64", f"a->{column.name}", ["count"], [0]))
+            yield f"{tensor}.coordinates[{self.kernel.result.indices.index(column.of)}] = {wide};"
+        if self.kernel.result.canonical and self.in_order:
             return
         yield f"const int64_t shape[] = {{{', '.join(state.shape(self.name))}}}, *places;"
         yield f"TC_TRY(tc_merge_repeats(&{tensor}, shape, &places, {state.scratch}));"
         size = volume([f"{tensor}.count", *self.block])
-        reserve, sums = state.reserve((self.name, "sums"), f"{self.name}_sums", size, dtype)
+        reserve, sums = state.reserve((self.name, "sums"), f"{self.name}_sums", size, result.type)
         yield from (reserve, f"tc_clear({sums}, {size}, sizeof *a->result);", f"{tensor}.values = {sums};")
-        yield from rearrange(sums, dtype, "a->result", lengths, [0, *(1 + x for x in self.block_axes)], "places[x0]")
+        axes = [0, *(1 + axis for axis in self.block_axes)]
+        yield from rearrange(sums, result.type, "a->result", lengths, axes, "places[x0]")
+
+    def _arguments(self, role: Role) -> list[Argument]:
+        return [argument for argument in self.kernel.arguments if argument.role == role]
 
     def _run(self, phase: str, tasks: str = "tasks") -> str:
-        return f"tc_run({self.phases[phase]}, a, {tasks}, p->team);"
+        return f"tc_run({self.kernel.phases[phase]}, a, {tasks}, p->team);"
 
     def _volume(self, indices: tuple[str, ...]) -> str:
         return volume([self.lengths[index] for index in indices])
 
     def _packed(self, operand: Operand) -> str:
         assert operand.format
-        return packed(self.state, operand.source, operand.format)
+        return packed(self.state, operand.value, operand.format)
 
-    def _buffer(self, parameter: Parameter, count: str, dtype: str) -> tuple[str, str]:
-        return self.state.reserve((self.name, parameter), f"{self.name}_{self.names[parameter]}", count, dtype)
+    def _buffer(self, argument: Argument, count: str) -> tuple[str, str]:
+        return self.state.reserve((self.name, argument), f"{self.name}_{argument.name}", count, argument.type)
 
-    def _give(self, parameter: Parameter, count: str, dtype: str, memo: str | None = None) -> list[str]:
-        """Point an argument at a buffer of its own, or at a memo's, which kernels share."""
-        reserve, pointer = (
-            self.state.reserve(("memo", memo), f"memo_{memo}", count, dtype)
-            if memo
-            else self._buffer(parameter, count, dtype)
-        )
-        return [reserve, f"a->{self.names[parameter]} = {pointer};"]
+    def _give(self, argument: Argument, count: str) -> list[str]:
+        """Point an argument at a buffer of its own."""
+        reserve, pointer = self._buffer(argument, count)
+        return [reserve, f"a->{argument.name} = {pointer};"]

@@ -3,9 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 
-from tcomp.export.model import Export
 from tcomp.export.names import c_identifier, unused
-from tcomp.ir.values import TensorType
+from tcomp.export.schema import Export, Value
 
 _FLOATS = {"float16": "_Float16", "float32": "float", "float64": "double", "float128": "long double"}
 _COMPLEX = {"complex64": "float _Complex", "complex128": "double _Complex", "complex256": "long double _Complex"}
@@ -46,7 +45,7 @@ class State:
     """The struct behind `p`. The caller's fields are declared first; the others as the code comes to need them."""
 
     def __init__(self, export: Export) -> None:
-        self.export, self.type_name, self.types = export, f"tcomp_{export.name}", export.types
+        self.export, self.type_name = export, f"tcomp_{export.name}"
         self.public: list[str] = []
         self.private: list[str] = []
         self.releases: list[str] = []
@@ -56,25 +55,24 @@ class State:
             note = f"at most {length.limit}" if length.pinned is None else f"must be {length.pinned}"
             self._declare(("length", name), "int64_t ", f"length_{name}", self.public, note)
         # A call's result takes the place of the version before it, so that the caller can update an array in place.
-        for name in (*export.inputs, *(update.name for update in export.updates)):
+        for name in (*export.inputs, *(call.result for call in export.calls)):
             self._declare_value(name, "in", name.partition("@")[0], self.public)
-        named = {value: name for name, value in export.listing.outputs.items()}
-        shown = {*named, *(argument for update in export.updates for argument in update.arguments)}
-        for name in sorted((launch.value.name for launch in export.launches), key=lambda name: name not in named):
+        named = {value: name for name, value in export.outputs.items()}
+        shown = {*named, *(argument for call in export.calls for argument in call.arguments)}
+        for name in sorted((kernel.result.value for kernel in export.kernels), key=lambda name: name not in named):
             self._declare_value(name, "out", named.get(name, name), self.public if name in shown else self.private)
 
     def length(self, name: str) -> str:
         return self._fields["length", name]
 
     def shape(self, value: str) -> list[str]:
-        return [self.length(name) for name in self.export.axes[value]]
+        return [self.length(name) for name in self.export.values[value].shape]
 
     def value(self, name: str) -> str:
         return self._values[name]
 
     def element(self, value: str) -> str:
-        type = self.types[value]
-        return (self.export.value_types[value] or "uint8") if type.sparse else type.dtype
+        return self.export.values[value].stored_type or "uint8"
 
     def field(self, key: Hashable, type: str, hint: str) -> str:
         """A private field. Those of the types that own memory are freed by the release function."""
@@ -100,22 +98,23 @@ class State:
         return [*block(f"static inline tc_error {name}({self.type_name} *p)", [*body, "return NULL;"]), ""]
 
     def _declare_value(self, value: str, prefix: str, name: str, section: list[str]) -> None:
-        type = self.types[value]
-        dense = f"{'const ' if prefix == 'in' else ''}{c_type(type.dtype)} *"
-        note = self._describe(value, type)
+        described = self.export.values[value]
+        dense = f"{'const ' if prefix == 'in' else ''}{c_type(described.type)} *"
+        note = _note(described)
         key = (prefix, name, note) if prefix == "in" else (prefix, value)
         if key not in self._fields:
-            self._declare(key, "tc_sparse " if type.sparse else dense, f"{prefix}_{name}", section, note)
+            self._declare(key, "tc_sparse " if described.sparse_axes else dense, f"{prefix}_{name}", section, note)
         self._values[value] = self._fields[key]
-
-    def _describe(self, value: str, type: TensorType) -> str:
-        shape = " x ".join(self.export.axes[value]) or "one number"
-        if not type.sparse:
-            return shape
-        stored = self.export.value_types[value]
-        values = f"values are {c_type(stored)}" if stored else "every value must be 1, and none is read"
-        return f"{shape}; {values}" + (f"; a block over axes {list(type.block)} under each entry" if type.block else "")
 
     def _declare(self, key: Hashable, type: str, hint: str, section: list[str], note: str = "") -> None:
         self._fields[key] = unused(f"p->{c_identifier(hint)}", self._fields.values())
         section.append(f"{type}{self._fields[key].removeprefix('p->')};" + (f"  {comment(note)}" if note else ""))
+
+
+def _note(value: Value) -> str:
+    notes = [" x ".join(value.shape) or "one number"]
+    if value.sparse_axes:
+        stored = value.stored_type
+        notes.append(f"values are {c_type(stored)}" if stored else "every value must be 1, and none is read")
+        notes += [f"a block over axes {list(value.block_axes)} under each entry"] if value.block_axes else []
+    return "; ".join(notes)

@@ -2,67 +2,89 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from tcomp.errors import FileAccessError, FileFormatError
-from tcomp.export import codec
+from tcomp.export import restore
 from tcomp.export.build import Built
 from tcomp.export.c_header import header, support_header
-from tcomp.export.linker import shared_library
-from tcomp.export.manifest import describe
-from tcomp.export.model import Export
+from tcomp.export.linker import library_name, shared_library
+from tcomp.export.schema import Export
 from tcomp.io.streams import Writer, reading, write_all
-from tcomp.ir.plan import Plan
+from tcomp.ir.plain_data import conform
 from tcomp.runtime import llvm
 
 _FORMAT, _VERSION = "tcomp export", 1
 _MANIFEST = "manifest.json"
 
 
+@dataclass(frozen=True)
+class Stored:
+    export: Export
+    plan: str  # as JSON, with a version of its own; running does not need it
+    object_code: bytes
+
+
 def write(folder: Path, built: Built, source: str, library: bool) -> None:
-    name, target = built.export.name, built.export.target
+    name, target = built.export.name, restore.target(built.export.target)
+    earlier = _earlier_manifest(folder, name)
     text, assembly, code = llvm.all_forms(built.llvm, target)
     files = {
         f"{name}.ll": text.encode(),
         f"{name}.s": assembly.encode(),
         f"{name}.o": code,
-        f"{name}.listing": json.dumps(codec.encode(built.export)).encode() + b"\n",
-        f"tcomp_{name}.h": header(built).encode(),  # the prefix keeps a program named stdint from hiding <stdint.h>
+        f"tcomp_{name}.h": header(built.export).encode(),  # the prefix keeps one named stdint from hiding <stdint.h>
         "tcomp.h": support_header().encode(),
     }
+    linked = library_name(name, target)
     if library:
-        files |= shared_library(name, code, target)
-    manifest = {"format": _FORMAT, "version": _VERSION, "name": name, "source": source, **describe(built)}
-    manifest["files"] = {file: _digest(content) for file, content in files.items()}
-    files[_MANIFEST] = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2).encode() + b"\n"
+        files[linked] = shared_library(linked, code, target)
+    files[_MANIFEST] = _manifest(built, source, files)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileAccessError(f"cannot make the folder {folder}: {error.strerror}") from None
     write_all({folder / file: _writer(content) for file, content in files.items()})
+    if not library and f'"{linked}"'.encode() in earlier:  # it would go on running the earlier code
+        (folder / linked).unlink(missing_ok=True)
 
 
-def read(folder: Path) -> tuple[Export, Plan, bytes]:
-    """The export, its plan and its object file. Files that only people and C read may be absent, but not changed."""
-    manifest = _manifest(folder / _MANIFEST)
-    listing, code = (f"{manifest['name']}.{suffix}" for suffix in ("listing", "o"))
-    contents = {}
+def read(folder: Path) -> Stored:
+    """Files that only people and C read may be absent, but not changed."""
+    manifest = _checked_manifest(folder / _MANIFEST)
+    try:
+        export: Export = conform(Export, {field.name: manifest.get(field.name) for field in fields(Export)}, "manifest")
+    except ValueError as error:
+        raise FileFormatError(f"{folder / _MANIFEST} needs a newer tcomp: {error}") from None
+    needed, contents = f"{export.name}.o", {}
     for file, digest in manifest["files"].items():
-        if file in (listing, code) or (folder / file).exists():
-            with reading(folder / file) as stream:
-                contents[file] = stream.read()
+        if file == needed or (folder / file).exists():
+            contents[file] = _content(folder / file)
             if _digest(contents[file]) != digest:
                 raise _damaged(folder / file)
-    return codec.decode(json.loads(contents[listing])), Plan.from_json(json.dumps(manifest["plan"])), contents[code]
+    return Stored(export, json.dumps(manifest["plan"]), contents[needed])
 
 
-def _manifest(path: Path) -> dict[str, Any]:
-    with reading(path) as stream:
-        try:
-            manifest = json.load(stream)
-        except (ValueError, RecursionError):
-            raise _damaged(path) from None
+def _manifest(built: Built, source: str, files: Mapping[str, bytes]) -> bytes:
+    manifest = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        **asdict(built.export),
+        "source": source,
+        "plan": json.loads(built.plan.to_json()),
+        "files": {file: _digest(content) for file, content in files.items()},
+    }
+    return json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2).encode() + b"\n"
+
+
+def _checked_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(_content(path))
+    except (ValueError, RecursionError):
+        raise _damaged(path) from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         raise FileFormatError(f'{path} is not the manifest of an export: it lacks "format": "{_FORMAT}"')
     if manifest.get("version") != _VERSION:
@@ -73,6 +95,21 @@ def _manifest(path: Path) -> dict[str, Any]:
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise _damaged(path)
     return manifest
+
+
+def _earlier_manifest(folder: Path, name: str) -> bytes:
+    """Only this export's own may be replaced. It is not parsed, so that a damaged one can be."""
+    path = folder / _MANIFEST
+    earlier = _content(path) if path.exists() else b""
+    head = earlier.partition(b'"target":')[0]
+    if earlier and not (f'"{_FORMAT}"'.encode() in head and f'"name": "{name}"'.encode() in head):
+        raise FileAccessError(f"{path} is not from an export named {name}; delete it, or choose another folder")
+    return earlier
+
+
+def _content(path: Path) -> bytes:
+    with reading(path) as stream:
+        return stream.read()
 
 
 def _writer(content: bytes) -> Writer:

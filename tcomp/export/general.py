@@ -1,14 +1,14 @@
 """A kernel scheduled for one sample becomes one for any tensor: all that it assumed of the lengths is undone here."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from tcomp.export.model import Axes, length_names
-from tcomp.formats.arrays import bits_for, index_type
+from tcomp.export.lengths import Axes, length_names
+from tcomp.formats.arrays import index_type
 from tcomp.ir.instructions import Launch
-from tcomp.ir.levels import Format, Kind, Level
+from tcomp.ir.levels import Format, Level
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import Kernel, Lanes, Operand
 
@@ -40,17 +40,6 @@ def generalised(launch: Launch, axes: Axes, pinned: Collection[str], target: Tar
         pinned=tuple(fixed.items()),
         workspace_depth=max(kernel.workspace_depth, _WORKSPACE_DEPTH if set(result.scattered) - set(fixed) else 0),
     )
-
-
-def fitted(kernel: Kernel, shapes: Mapping[str, tuple[int, ...]]) -> Kernel:
-    """The same code over the same arrays, but packing sorts only the bits that these shapes use."""
-
-    def trimmed(source: str, level: Level) -> Level:
-        bits = max(0, bits_for(shapes[source][level.digit.axis]) - level.digit.shift)
-        width = index_type(bits) if level.kind == Kind.DENSE else level.width
-        return replace(level, digit=level.digit._replace(bits=bits), width=width)
-
-    return _with_top_levels(kernel, trimmed)
 
 
 def length_limits(launch: Launch, axes: Axes) -> Iterator[tuple[str, int]]:

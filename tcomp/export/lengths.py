@@ -1,28 +1,44 @@
 """Which axes must be equally long. Two that merely happen to be so in the sample stay independent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
 
-from tcomp.export.model import Axes, length_names
+from tcomp.errors import OptionError
 from tcomp.export.names import unused
 from tcomp.ir.algebra import Assignment, Statement, accesses
 from tcomp.ir.values import Contraction, TensorType, Update
 from tcomp.plan.graph import ContractionGraph
 
+Axes = Mapping[str, tuple[str, ...]]  # for each value, the name of each axis's length
 _Axis = tuple[str, int]  # of an input
 
 
 @dataclass(frozen=True)
 class Lengths:
     samples: dict[str, int]
-    indices: dict[str, set[str]]  # for each of the source's index names, the lengths that it ranges over
     axes: Axes
+    by_source_name: dict[str, set[str]]  # those that an index ranges over, or an input has
+
+    def named_by(self, pin: Collection[str]) -> set[str]:
+        if unknown := set(pin) - self.by_source_name.keys():
+            known = ", ".join(self.by_source_name)
+            raise OptionError(f"pin names {min(unknown)!r}, but the program's indices and operands are {known}")
+        return {length for name in pin for length in self.by_source_name[name]}
+
+
+def length_names(contraction: Contraction, axes: Axes) -> dict[str, str]:
+    """The name of each index's length."""
+    return {
+        index: name
+        for access in accesses(*contraction.factors)
+        for index, name in zip(access.indices, axes[access.tensor], strict=True)
+    }
 
 
 def find_lengths(statements: Sequence[Statement], inputs: Mapping[str, TensorType], graph: ContractionGraph) -> Lengths:
-    """The statements are followed rather than the graph, which has lost the values that a call only takes a shape from."""
+    """Follows the statements, for the graph has lost the values that a call only takes a shape from."""
     current = {name: [(name, axis) for axis in range(len(type.shape))] for name, type in inputs.items()}
     given, equal = dict(current), nx.utils.UnionFind()
     uses: list[tuple[str, _Axis]] = []
@@ -44,9 +60,9 @@ def find_lengths(statements: Sequence[Statement], inputs: Mapping[str, TensorTyp
         if (root := equal[tensor, place]) not in names:
             names[root] = unused(hint, samples)
             samples[names[root]] = inputs[tensor].shape[place]
-    indices: dict[str, set[str]] = {}
+    by_source_name: dict[str, set[str]] = {name: {names[equal[axis]] for axis in own} for name, own in given.items()}
     for index, axis in uses:
-        indices.setdefault(index, set()).add(names[equal[axis]])
+        by_source_name.setdefault(index, set()).add(names[equal[axis]])
 
     updates = [name for name, value in graph.values.items() if isinstance(value, Update)]
     known = given | dict(zip(updates, updated, strict=True))
@@ -54,4 +70,4 @@ def find_lengths(statements: Sequence[Statement], inputs: Mapping[str, TensorTyp
     for name, value in graph.values.items():
         if isinstance(value, Contraction):
             axes[name] = tuple(map(length_names(value, axes).__getitem__, value.indices))
-    return Lengths(samples, indices, axes)
+    return Lengths(samples, axes, by_source_name)

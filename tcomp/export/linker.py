@@ -11,15 +11,17 @@ from tcomp.errors import UnsupportedError
 from tcomp.ir.machine import Target
 
 
-def shared_library(name: str, code: bytes, target: Target) -> dict[str, bytes]:
-    """The library, by its file name."""
+def library_name(name: str, target: Target) -> str:
+    return f"lib{name}.{'dylib' if 'darwin' in target.triple else 'so'}"
+
+
+def shared_library(library: str, code: bytes, target: Target) -> bytes:
     linker = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if not (found := shutil.which(linker[0])):
         raise UnsupportedError(
             f"a shared library needs a linker, and there is no {linker[0]} on the PATH; "
             "install a C compiler, name one in CC, or use the object file"
         )
-    library = f"lib{name}.{'dylib' if 'darwin' in target.triple else 'so'}"
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "kernels.o").write_bytes(code)
         command = [os.path.abspath(found), *linker[1:], "-shared", "-o", library, "kernels.o", "-lm"]
@@ -29,4 +31,4 @@ def shared_library(name: str, code: bytes, target: Target) -> dict[str, bytes]:
             raise UnsupportedError(
                 f"{linker[0]} cannot link for {target.triple}; name a compiler that can in CC. {reason}"
             )
-        return {library: Path(scratch, library).read_bytes()}
+        return Path(scratch, library).read_bytes()

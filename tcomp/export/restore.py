@@ -1,0 +1,117 @@
+"""From the manifest's types back to what the runtime needs, for operands of given lengths."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tcomp.export import schema
+from tcomp.formats.arrays import bits_for, index_type
+from tcomp.ir.algebra import Access, Number
+from tcomp.ir.instructions import Launch
+from tcomp.ir.levels import Digit, Format, Kind, Level
+from tcomp.ir.machine import Target
+from tcomp.ir.nest import RESULT, Accumulate, Artifact, Kernel, Lanes, Operand, Parameter, Result, Tasks
+from tcomp.ir.values import Contraction, TensorType, Update
+
+_WORTH_THREADS = 1 << 15  # elements of a kernel's largest operand, times its lanes
+_ALREADY_COMPILED = Accumulate(Access(RESULT, ()), Number(0))  # only the code generator reads a kernel's loops
+
+
+@dataclass(frozen=True)
+class Sizes:
+    lengths: Mapping[str, int]
+    counts: Mapping[str, int]  # of the sparse operands' entries
+
+
+def target(cpu: schema.Target) -> Target:
+    return Target(cpu.triple, cpu.cpu, cpu.features, cpu.vector_bytes, cpu.vector_registers)
+
+
+def types(export: schema.Export, sizes: Sizes) -> dict[str, TensorType]:
+    return {
+        name: TensorType(tuple(sizes.lengths[length] for length in value.shape), value.type, value.sparse_axes)
+        for name, value in export.values.items()
+    }
+
+
+def instructions(export: schema.Export, sizes: Sizes, threads: int) -> Iterator[Launch | Update]:
+    known = types(export, sizes)
+    for entry_point in export.entry_points:
+        yield from (_launch(kernel, known, sizes, threads) for kernel in entry_point.kernels)
+        if call := entry_point.then_call:
+            yield Update(call.result, known[call.result], call.function, call.arguments, call.replaces)
+
+
+def artifact(kernel: schema.Kernel) -> Artifact:
+    parameters = (
+        Parameter(found.role, found.of, found.level, () if found.role in ("values", "result") else found.layout)
+        for found in kernel.arguments
+    )
+    return Artifact(llvm="", phases=tuple(kernel.phases.items()), parameters=tuple(parameters))
+
+
+def format(stored: schema.Format) -> Format:
+    levels = tuple(
+        Level(Kind(level.kind), Digit(level.axis, level.shift, level.bits), level.type, level.searchable)
+        for level in stored.levels
+    )
+    return Format(
+        levels=levels,
+        pointer_width=stored.pointer_type,
+        value_type=stored.value_type,
+        block=stored.block_axes,
+        z_order=stored.z_order,
+        by_length=stored.by_length,
+    )
+
+
+def _launch(kernel: schema.Kernel, known: Mapping[str, TensorType], sizes: Sizes, threads: int) -> Launch:
+    result, each = kernel.result, kernel.tasks.per_thread
+    lengths = {index: sizes.lengths[name] for index, name in kernel.lengths.items()}
+    reads = tuple(Access(operand.value, operand.loops + operand.block) for operand in kernel.operands)
+
+    def elements(value: str) -> int:
+        """A computed sparse value is taken to be as large as the largest operand."""
+        guess = max(sizes.counts.values(), default=0)
+        return sizes.counts.get(value, guess) if known[value].sparse else math.prod(known[value].shape)
+
+    work = max(map(elements, [result.value, *(read.tensor for read in reads)]))
+    work *= lengths[kernel.lane] if kernel.lane else 1
+    return Launch(
+        value=Contraction(result.value, known[result.value], result.indices, reads),
+        kernel=_kernel(kernel, known),
+        lengths=lengths,
+        tasks=threads * each if each else 1,
+        threads=threads if each and work >= _WORTH_THREADS else 1,
+        realign=work // 4,
+    )
+
+
+def _kernel(kernel: schema.Kernel, known: Mapping[str, TensorType]) -> Kernel:
+    result, tasks = kernel.result, kernel.tasks
+    return Kernel(
+        name=result.value,
+        dtype=kernel.type,
+        operands=tuple(_operand(found, known) for found in kernel.operands if not found.written),
+        saves=tuple(_operand(found, known) for found in kernel.operands if found.written),
+        result=Result(result.block, result.sparse, result.coordinate_types, result.workspace, result.canonical),
+        body=_ALREADY_COMPILED,
+        tasks=Tasks(tasks.conflict, tasks.loop, tasks.operand, tasks.balance),
+        lanes=Lanes(kernel.lane, ()) if kernel.lane else None,
+        pinned=(),
+    )
+
+
+def _operand(operand: schema.Operand, known: Mapping[str, TensorType]) -> Operand:
+    stored = format(_trimmed(operand.format, known[operand.value].shape)) if operand.format else None
+    return Operand(operand.name, operand.value, operand.block, operand.axes, stored, operand.loops, operand.memo)
+
+
+def _trimmed(stored: schema.Format, shape: tuple[int, ...]) -> schema.Format:
+    """The same arrays, but packing sorts only the bits that this shape uses."""
+
+    def trim(level: schema.Level) -> schema.Level:
+        bits = min(level.bits, max(0, bits_for(shape[level.axis]) - level.shift))
+        return replace(level, bits=bits, type=index_type(bits) if level.kind == "dense" else level.type)
+
+    return replace(stored, levels=tuple(map(trim, stored.levels)))

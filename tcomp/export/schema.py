@@ -1,0 +1,170 @@
+"""Version 1 of the manifest. These field names are the file's keys, so none may change; docs/export.md lists them.
+
+Nothing here refers to the compiler's own types, which are free to change. The C header and `load_program` are both
+made from this description alone.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal[
+    "length",
+    "values",
+    "pointers",
+    "coordinates",
+    "size",
+    "result",
+    "result_coordinates",
+    "entries",
+    "starts",
+    "tasks",
+    "spare",
+    "scratch",
+    "workspace",
+    "marks",
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    vector_registers: int
+
+
+@dataclass(frozen=True)
+class Length:
+    """One number that the caller supplies. Axes that the program needs to be equally long share it."""
+
+    pinned: int | None
+    limit: int  # the longest that the stored coordinates can address
+
+
+@dataclass(frozen=True)
+class Value:
+    """One version of one tensor."""
+
+    type: str
+    shape: tuple[str, ...]  # the names of lengths
+    sparse_axes: tuple[int, ...]
+    stored_type: str | None  # of the elements in memory; None for a sparse tensor whose values must all be 1
+
+    @property
+    def block_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.sparse_axes)
+
+
+@dataclass(frozen=True)
+class Level:
+    kind: Literal["dense", "compressed", "singleton"]
+    axis: int
+    shift: int
+    bits: int
+    type: str
+    searchable: bool
+
+
+@dataclass(frozen=True)
+class Format:
+    levels: tuple[Level, ...]
+    pointer_type: str
+    value_type: str | None
+    block_axes: tuple[int, ...]
+    z_order: bool
+    by_length: bool
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One use of a value: the sparse levels of `format`, if any, over a row-major block."""
+
+    name: str
+    value: str
+    block: tuple[str, ...]  # indices, in storage order
+    axes: tuple[int, ...]  # the value's axis for each of them
+    format: Format | None
+    loops: tuple[str, ...]  # one for each level that the kernel descends
+    memo: str | None  # the buffer of partial sums that stands in for the values
+    written: bool  # the kernel fills that buffer
+
+
+@dataclass(frozen=True)
+class Result:
+    value: str
+    indices: tuple[str, ...]  # of its axes
+    block: tuple[str, ...]  # the dense ones, as the kernel stores them
+    sparse: tuple[str, ...]  # the others, in loop order
+    coordinate_types: tuple[str, ...]
+    workspace: tuple[str, ...]  # the indices of a dense row that gathers the entries
+    workspace_limit: int  # the most places that the row may have
+    canonical: bool  # entries come out sorted and without repeats
+
+
+@dataclass(frozen=True)
+class Tasks:
+    conflict: Literal["boundary", "owned", "private", "atomic"]
+    loop: str | None  # each task takes a range of this loop's coordinates,
+    operand: str | None  # or of this operand's nonzeros
+    balance: Literal["work", "nonzeros", "slices"]
+    per_thread: int | None  # None if there is one task in all
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    role: Role
+    type: str
+    pointer: bool
+    of: str  # the operand, index or temporary that it belongs to
+    level: int
+    layout: tuple[str, ...]  # the indices of each row-major block that it points to
+
+
+@dataclass(frozen=True)
+class Kernel:
+    statement: str  # for people
+    phases: dict[str, str]  # the symbol of "compute", and of "count" or "merge" if there is one
+    type: str
+    lengths: dict[str, str]  # by index
+    lane: str | None
+    operands: tuple[Operand, ...]
+    result: Result
+    tasks: Tasks
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    arguments: tuple[str, ...]
+    result: str
+    replaces: str
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    function: str
+    kernels: tuple[Kernel, ...]
+    then_call: Call | None
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    target: Target
+    lengths: dict[str, Length]
+    values: dict[str, Value]
+    inputs: tuple[str, ...]
+    densified: tuple[str, ...]  # inputs that `formats` asked to have made dense
+    outputs: dict[str, str]  # the value behind each assigned name
+    entry_points: tuple[EntryPoint, ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for entry_point in self.entry_points for kernel in entry_point.kernels]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [entry_point.then_call for entry_point in self.entry_points if entry_point.then_call]
