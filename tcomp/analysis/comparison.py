@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from tcomp.analysis.components import as_model, degeneracy, factor_match
-from tcomp.analysis.consistency import consistency
-from tcomp.analysis.findings import Findings, loss_name
+from tcomp.analysis.components import as_model
 from tcomp.analysis.evidence import Evidence
+from tcomp.analysis.findings import Findings
 from tcomp.analysis.residuals import error_norm, slice_errors
-from tcomp.analysis.suggestion import RankSummary, is_unique, objections, suggest
+from tcomp.analysis.suggestion import objections, suggest
+from tcomp.analysis.summary import RankSummary, summarise
 from tcomp.api.options import Options
-from tcomp.errors import LimitError, OperandError, OperandTypeError, OptionError, UnsupportedError
+from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
 from tcomp.formats.arrays import Array
+from tcomp.formats.checks import checked_labels
+from tcomp.formats.foreign import is_foreign
 from tcomp.formats.model import CPModel
-from tcomp.formats.tensor import SparseTensor
+from tcomp.formats.tensor import Labels, SparseTensor
+from tcomp.io.labels import NamedLabels, named
 from tcomp.io.notices import notify
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 
@@ -36,36 +36,63 @@ def compare(
     test: Any = None,
     mask: Any = None,
     absent: Literal["zero", "missing"] = "zero",
+    labels: Mapping[str, Any] | Sequence[Any] | None = None,
     **options: Unpack[Options],
 ) -> Comparison:
     """Judge models of `X` rank by rank, and suggest a rank.
 
     Give `mask` and `absent` as they were given to the decomposition. `test` holds entries that the models never saw.
+    `labels` replaces the tensor's own: for each mode a sequence or None, in a list, or in a dict by the modes' names.
     """
     data = Evidence.of(X, mask, absent, options)
-    if not isinstance(models, Iterable):
-        raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
-    given = [models] if isinstance(models, CPModel) else list(map(as_model, models))
-    if not given:
-        raise OperandError("there are no models to compare")
-    if len(losses := set(map(loss_name, given))) > 1:
-        raise OperandError("the models were fitted with different losses; compare those of each loss apart")
-    if test is not None and losses != {None}:
+    if labels is not None:
+        data = replace(data, labels=_labels(labels, data.shape))
+    given = _models(data, models)
+    if test is not None and given[0].fit is None:
         raise OptionError("held-out error is a squared error, so test is only for least-squares models")
-    held = None if test is None else Evidence.of(test, None, _absent_from(test), options)
-    _check_same_data(data, given[0])
-    given = [_with_loss(data, model) for model in given]
+    held = None if test is None else _held_out(test, data)
     rows: list[RankSummary] = []
     for rank in sorted({model.rank for model in given}):
-        row = _summary(data, held, [model for model in given if model.rank == rank])
+        row = summarise(data, held, (model for model in given if model.rank == rank))
         rows.append(replace(row, objections=tuple(objections(row, rows, data.cells))))
-    if flawed := [f"at rank {row.rank}, {row.degeneracy}" for row in rows if row.degeneracy]:
-        notify(f"the best model is degenerate: {'; '.join(flawed)}")
+    if flawed := [row for row in rows if row.degeneracy]:
+        first, *others = flawed
+        also = f"; so is the best at rank {', '.join(str(row.rank) for row in others)}" if others else ""
+        notify(f"the best model at rank {first.rank} is degenerate: {first.degeneracy}{also}")
     return Comparison(data, rows)
 
 
-def _absent_from(test: Any) -> str:
-    return "missing" if isinstance(test, SparseTensor) or hasattr(test, "nnz") else "zero"
+def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
+    if isinstance(labels, Mapping):
+        return named(checked_labels(list(labels.values()), shape) or (), list(map(str, labels)))
+    if not isinstance(labels, Sequence):
+        raise OperandTypeError(
+            f"labels must be a list or a dict with an item for each mode, not {type(labels).__name__}"
+        )
+    arrays = checked_labels(labels, shape)
+    return labels if isinstance(labels, NamedLabels) else arrays
+
+
+def _models(data: Evidence, models: Any) -> list[CPModel]:
+    if not isinstance(models, Iterable):
+        raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
+    given = [_with_loss(data, as_model(model)) for model in ([models] if isinstance(models, CPModel) else models)]
+    if not given:
+        raise OperandError("there are no models to compare")
+    if len({model.fit is None for model in given}) > 1:
+        raise OperandError("the models were fitted with different losses; compare those of each loss apart")
+    for model in given:
+        data.components(model)  # refuses another shape, and NaN
+    _check_same_data(data, max(given, key=lambda model: model.fit or 0))
+    return given
+
+
+def _held_out(test: Any, data: Evidence) -> Evidence:
+    sparse = isinstance(test, SparseTensor) or is_foreign(test)
+    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options)
+    if held.shape != data.shape:
+        raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")
+    return held
 
 
 def _fit(data: Evidence, error: float) -> float:
@@ -87,27 +114,6 @@ def _with_loss(data: Evidence, model: CPModel) -> CPModel:
         return model
     error = error_norm(data, model)
     return replace(model, loss=(error * data.scale) * (error * data.scale), fit=_fit(data, error))
-
-
-def _summary(data: Evidence, held: Evidence | None, models: list[CPModel]) -> RankSummary:
-    best, *others = ordered = sorted(models, key=lambda model: (model.loss, -(model.fit or 0)))
-    matches = tuple(factor_match(best, other) for other in others)
-    core = math.nan
-    if best.fit is not None and is_unique(data.shape):
-        with contextlib.suppress(LimitError):  # shown as a gap, which the page explains
-            core = consistency(data, best)
-    return RankSummary(
-        rank=best.rank,
-        models=tuple(ordered),
-        loss=best.loss or 0.0,
-        fit=best.fit,
-        core_consistency=None if math.isnan(core) else core,
-        # Even at the right rank some starts end in a poor local minimum, so the worse half has no say.
-        stability=statistics.median(matches[: (len(matches) + 1) // 2]) if matches else None,
-        matches=matches,
-        held_out_error=held and error_norm(held, best) * held.scale / math.sqrt(held.cells),
-        degeneracy=degeneracy(best),
-    )
 
 
 def require_matplotlib() -> None:

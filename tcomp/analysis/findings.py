@@ -3,16 +3,9 @@
 from typing import NamedTuple
 
 from tcomp.analysis.evidence import Evidence
-from tcomp.analysis.suggestion import RankSummary
+from tcomp.analysis.summary import RankSummary
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels
-
-
-def loss_name(model: CPModel) -> str | None:
-    """None for least squares."""
-    if model.fit is not None or model.loss is None:
-        return None
-    return f"{getattr(model, 'loss_function', None) or ''} loss".strip()
 
 
 class Findings(NamedTuple):
@@ -28,9 +21,8 @@ class Findings(NamedTuple):
 
     @property
     def labels(self) -> Labels | None:
-        return self.model.labels or self.data.labels
+        return self.data.labels or self.model.labels
 
     @property
     def measure(self) -> str:
-        name = loss_name(self.model) or "fit"
-        return name[0].upper() + name[1:]
+        return "Loss" if self.model.fit is None else "Fit"

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
@@ -15,7 +16,8 @@ from matplotlib.figure import Figure
 from tcomp.analysis import plots
 from tcomp.analysis.findings import Findings
 from tcomp.analysis.profiles import legible
-from tcomp.analysis.suggestion import CONSISTENT, STABLE, RankSummary, format_consistency, is_unique
+from tcomp.analysis.suggestion import BETTER_PREDICTION, CONSISTENT, STABLE, SUBSTANTIAL, format_consistency, verdict
+from tcomp.analysis.summary import RankSummary, is_unique
 from tcomp.io.notices import counted
 
 _WIDTH = 10.4  # inches that a row of panels shares
@@ -73,13 +75,15 @@ def _rule(findings: Findings) -> str:
     rows, squares, unique = findings.rows, findings.model.fit is not None, is_unique(findings.data.shape)
     rule = f"A rank passes if it {'gains more than fitting noise would' if squares else 'lowers the loss'}"
     if rows[0].held_out_error is not None:
-        rule += ", and lowers the held-out error by 1%"
+        rule += f", lowers the held-out error by {BETTER_PREDICTION:.0%}"
     if not unique:
         return f"{rule}. A matrix's components can be rotated without changing the model, so read them with care."
-    rule += f", has core consistency of {CONSISTENT:g} or more" if squares else ""
     rule += f", has stability of {STABLE:g} or more, and is not degenerate."
+    if squares:
+        rule += f" It also needs core consistency of {CONSISTENT:g} or more, unless its last component explains"
+        rule += f" {SUBSTANTIAL:.0%} of the sum of squares."
     if any(row.stability is None for row in rows):
-        rule += " Stability is not checked at a rank with only one start."
+        rule += " Stability is not checked where no other start comes near the best."
     if squares and any(row.core_consistency is None for row in rows):
         rule += " Core consistency is not checked where the core is too large, or the known cells do not settle it."
     return rule
@@ -118,7 +122,7 @@ def _svg(panel: plots.Panel, width: float, height: float) -> str:
         stream, format="svg", transparent=True, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
     )
     drawing = stream.getvalue()
-    return drawing[drawing.index("<svg") :]
+    return re.sub('<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :])  # every drawing has the same ids
 
 
 def _table(findings: Findings) -> str:
@@ -137,7 +141,7 @@ def _table(findings: Findings) -> str:
         "Stability": cells([row.stability for row in rows], "{:.2f}".format),
         "Held-out error": cells([row.held_out_error for row in rows], "{:.4g}".format),
         "Converged": list(map(converged, rows)),
-        "Verdict": ["; ".join(row.objections) or "passes" for row in rows],
+        "Verdict": list(map(verdict, rows)),
     }
     columns = {name: texts for name, texts in columns.items() if any(texts)}
     lines = ["<tr>" + "".join(f"<th>{_text(name)}</th>" for name in columns) + "</tr>"]

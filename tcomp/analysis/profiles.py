@@ -15,9 +15,11 @@ ACCENT, NEGATIVE, MUTED, INK = "#2563b8", "#c8501e", "#667085", "#1c2433"
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a label such as $x$ would be typeset
 
 _MOST_COLUMNS = 24
+_MOST_NAMED_COLUMNS = 16
 _LONGEST_UNDER_A_COLUMN = 5
 _LONGEST_CURVE = 5000
 _TOP = 7
+_CAPTION: dict[str, Any] = {"ha": "right", "va": "top", "color": MUTED, "size": 7.5}
 
 
 def legible(text: str, width: int) -> str:
@@ -50,9 +52,6 @@ def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, sh
         axes.text(1, -0.02, f"largest {_TOP} of {len(values):,}", transform=axes.transAxes, **_CAPTION)
 
 
-_CAPTION: dict[str, Any] = {"ha": "right", "va": "top", "color": MUTED, "size": 7.5}
-
-
 def _as_axis(names: Array) -> Array | None:
     """Dates and measurements lie along an axis. Whole numbers at uneven steps are more likely identifiers."""
     if names.dtype.kind not in "iufM" or not np.isfinite(names).all():
@@ -66,13 +65,26 @@ def _columns(axes: Axes, values: Array, texts: list[str]) -> None:
     axes.bar(range(len(values)), values, 0.7, color=np.where(values < 0, NEGATIVE, ACCENT))
     crowded = len(texts) * (1 + max(map(len, texts))) > 32
     turned: dict[str, Any] = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center", "size": 7}
-    axes.set_xticks(range(len(texts)), texts, **VERBATIM, **(turned if crowded else {}))
+    named = _spaced(values) if len(values) > _MOST_NAMED_COLUMNS else range(len(values))
+    axes.set_xticks(named, [texts[place] for place in named], **VERBATIM, **(turned if crowded else {}))
+
+
+def _spaced(values: Array) -> list[int]:
+    """Places that are not next to each other, the largest values having first choice."""
+    chosen: set[int] = set()
+    for place in np.argsort(-np.abs(values), kind="stable").tolist():
+        if not chosen & {place - 1, place + 1}:
+            chosen.add(place)
+    return sorted(chosen)
 
 
 def _curve(axes: Axes, values: Array, places: Array) -> None:
     order = np.argsort(places)
-    axes.fill_between(places[order], values[order], color=ACCENT, alpha=0.12, linewidth=0)
-    axes.plot(places[order], values[order], color=ACCENT, linewidth=1.4 if len(values) < 250 else 0.7)
+    places, values = places[order], values[order]
+    axes.fill_between(places, values.clip(min=0), color=ACCENT, alpha=0.12, linewidth=0)
+    if (values < 0).any():
+        axes.fill_between(places, values.clip(max=0), color=NEGATIVE, alpha=0.3, linewidth=0)
+    axes.plot(places, values, color=ACCENT, linewidth=1.4 if len(values) < 250 else 0.7)
     axes.margins(x=0)
     if places.dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]

@@ -1,28 +1,31 @@
 """`tcomp cpd --report`."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import tcomp
-from tcomp.analysis.comparison import require_matplotlib
 from tcomp.cli import inputs
 from tcomp.errors import OptionError
-from tcomp.io.streams import as_path, check_writable, format_suffix
 
 
 def add_report(group: argparse._ActionsContainer) -> None:
     group.add_argument(
-        "--report", type=as_path, metavar="FILE", help="write an .html page that compares the ranks and suggests one"
+        "--report", type=Path, metavar="FILE", help="write an .html page that compares the ranks and suggests one"
     )
 
 
 def check(arguments: argparse.Namespace) -> None:
     """Refuse now what would otherwise fail after the run."""
     if path := _wanted(arguments):
+        from tcomp.analysis.comparison import require_matplotlib
+        from tcomp.io.streams import check_writable
+
         inputs.refuse_overwriting(arguments.file, path)
-        if format_suffix(path) not in (".html", ".htm"):
+        if path.suffix.lower() not in (".html", ".htm"):
             raise OptionError(f"the report is a web page, so its name must end in .html, unlike {path}")
         check_writable(path)
         require_matplotlib()

@@ -1,0 +1,121 @@
+"""The page and the plots."""
+
+import argparse
+import io
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from planted_tensors import full, noisy, random_model
+
+import tcomp
+from tcomp.cli import report
+
+pyplot = pytest.importorskip("matplotlib.pyplot")
+pyplot.switch_backend("agg")
+pytestmark = pytest.mark.filterwarnings("ignore:the best model")
+
+LONG = ["$5 and $6", r"$\frac{$", "<b>bold</b> & co", "</text></svg>", "東京 Москва", "القاهرة", r"a\$b --> ${x}"]
+SHORT = ["$x$", "<i>", "&lt;", "東京"]
+NAMES = ["<h1>$a$</h1>", "数量 $_$", "day"]
+DAYS = np.arange("2024-01-01", "2024-02-10", dtype="M8[D]")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    X = noisy(random_model(2, shape=(len(LONG), len(SHORT), len(DAYS))), 0.1)
+    models = tcomp.cp_many(X, [1, 2, 3], 3, seed=0, threads=1)
+    return tcomp.compare(X, models, labels=dict(zip(NAMES, [LONG, SHORT, DAYS], strict=True)))
+
+
+@pytest.fixture(scope="module")
+def page(comparison, tmp_path_factory):
+    comparison.report(path := tmp_path_factory.mktemp("report") / "report.html", title="<u>$rank</u>")
+    return Page(path)
+
+
+def test_the_page_has_every_part(page, comparison):
+    parts = {"Fit", "Core consistency", "Stability", "Component 1", "Component 2", "Residuals", "Convergence"}
+    assert {*parts, comparison.reason, f"{comparison.model.fit:.4f}"} <= set(page.texts)
+    assert page.tags.count("svg") == 3 + 2 * 3 + 3 + 2
+
+
+def test_the_page_is_self_contained(page):
+    assert not {"script", "link", "img", "image"} & set(page.tags)
+    assert all(value.startswith("#") for name, value in page.attributes if name.endswith(("href", "src")))
+
+
+def test_labels_stay_text_on_the_page(page):
+    assert {*LONG, *SHORT, *NAMES, "<u>$rank</u>"} <= set(page.texts)
+    assert not {"b", "i", "u"} & set(page.tags)
+    assert page.tags.count("h1") == 1
+
+
+@pytest.mark.filterwarnings("ignore:Glyph", "ignore:Matplotlib currently")
+def test_labels_stay_text_in_a_figure(comparison):
+    figure = comparison.plot("components", rank=1)
+    with pyplot.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(stream := io.StringIO(), format="svg")
+    for text in ("$5 and $6", r"$\frac{$", "$x$", r"a\$b --&gt; ${x}", "Component 1: 数量 $_$"):
+        assert f">{text}</text>" in stream.getvalue()
+
+
+def test_plots_draw_the_figures_of_the_comparison(comparison):
+    rows = comparison.ranks.values()
+    fit, _, stability = comparison.plot().axes
+    np.testing.assert_array_equal(fit.lines[2].get_xydata(), [(row.rank, row.fit) for row in rows])
+    np.testing.assert_array_equal(stability.lines[2].get_ydata(), [row.stability for row in rows])
+    starts = comparison.plot("convergence").axes[0]
+    np.testing.assert_array_equal(starts.lines[0].get_ydata(), [step.fit for step in comparison.model.history])
+    days = comparison.plot("components").axes[-1]
+    np.testing.assert_array_equal(days.lines[0].get_ydata(), comparison.model.factors[2][:, 1])
+    errors = comparison.residuals()[1]
+    bars = comparison.plot("residuals").axes[1].patches
+    np.testing.assert_allclose([bar.get_height() for bar in bars], errors / errors.sum())
+    with pytest.raises(tcomp.TcompError, match="the plots are"):
+        comparison.plot("fit")
+
+
+def test_a_dead_model_and_unprintable_labels_still_give_a_page(tmp_path):
+    model = random_model(2, shape=(2, 2, 2))
+    model.weights[1] = 0
+    labels = [["two\nlines\0\udc80", "x" * 10_000], [np.nan, 1.5], None]
+    tcomp.compare(full(model), [model], labels=labels).report(tmp_path / "report.html")
+    texts = Page(tmp_path / "report.html").texts
+    assert {"two lines\ufffd\ufffd", "x" * 25 + "\u2026", "nan", "dead"} <= set(texts)
+    assert "This model is degenerate: 1 of the 2 components is dead." in texts
+
+
+def test_only_drawing_needs_matplotlib(comparison, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert len(comparison.residuals()) == 3
+    with pytest.raises(tcomp.TcompError, match="pip install matplotlib"):
+        comparison.plot()
+
+
+@pytest.mark.parametrize(("name", "message"), [("report.pdf", r"\.html"), ("absent/report.html", "absent")])
+def test_the_command_refuses_a_bad_path_before_the_run(tmp_path, name, message):
+    arguments = argparse.Namespace(file=tmp_path / "in.tns", report=tmp_path / name, nowrite=False)
+    with pytest.raises(tcomp.TcompError, match=message):
+        report.check(arguments)

@@ -1,0 +1,77 @@
+"""The rule, on tensors whose rank is known."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from planted_tensors import full, noisy, random_model
+
+import tcomp
+
+AMINO = Path(__file__).parents[3] / "shared/data/amino.npy"
+pytestmark = pytest.mark.filterwarnings("ignore:the best model")
+
+
+def compared(X, ranks=range(1, 7), starts=4, **options):
+    return tcomp.compare(X, tcomp.cp_many(X, ranks, starts, seed=0, threads=1), threads=1, **options)
+
+
+@pytest.mark.skipif(not AMINO.exists(), reason="../shared/data/amino.npy is absent")
+def test_amino_is_three_acids():
+    comparison = compared(np.load(AMINO), range(1, 6), 10)
+    assert comparison.rank == 3
+    assert comparison.ranks[3].core_consistency == pytest.approx(99.8, abs=0.15)
+    assert comparison.ranks[4].core_consistency < 0
+    assert "At rank 4, core consistency is" in comparison.reason
+
+
+@pytest.mark.parametrize("level", [0, 0.1, 1.0])
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_planted_rank_is_found(rank, level):
+    assert compared(noisy(random_model(rank, seed=rank), level)).rank == rank
+
+
+def test_noise_gets_no_second_component():
+    assert compared(np.random.default_rng(0).standard_normal((12, 14, 10))).rank == 1
+
+
+def test_a_matrix_is_judged_by_its_fit_alone():
+    assert compared(noisy(random_model(3, shape=(30, 20)), 0.2), range(1, 5), 2).rank == 3
+
+
+def test_held_out_error_objects_to_a_component_that_only_fits_the_training_entries():
+    truth = random_model(2)
+    extra = tcomp.CPModel(
+        np.append(truth.weights, 1), [*map(np.hstack, zip(truth[1], random_model(1, 5)[1], strict=True))]
+    )
+    train, test = noisy(extra, 0.1), noisy(truth, 0.1)
+    assert tcomp.compare(train, [truth, extra]).rank == 3
+    comparison = tcomp.compare(train, [truth, extra], test=test)
+    assert comparison.rank == 2
+    assert "predicts the held-out entries no better than rank 2" in comparison.reason
+
+
+@pytest.mark.parametrize(("weight", "rank"), [(0.5, 2), (0.05, 1)])
+def test_only_a_substantial_component_outweighs_low_core_consistency(weight, rank):
+    factors = [np.eye(length, 2) for length in (12, 14, 10)]
+    one, two = tcomp.CPModel(np.ones(1), [f[:, :1] for f in factors]), tcomp.CPModel(np.array([1, weight]), factors)
+    X = full(two)
+    X[0, 1, 1] = X[1, 0, 1] = X[1, 1, 0] = 0.8 * weight ** (2 / 3)
+    comparison = tcomp.compare(X, [one, two])
+    assert comparison.ranks[2].core_consistency < 70
+    assert comparison.rank == rank
+    assert ("may interact" in comparison.reason) == (rank == 2)
+
+
+def test_the_reason_says_when_the_ranks_tried_were_too_few_or_too_many():
+    X = noisy(random_model(2), 0.05)
+    assert "No higher rank was tried" in compared(X, [1, 2]).reason
+    assert compared(X, [5, 6]).reason.startswith("No rank tried passes")
+
+
+def test_models_of_another_loss_are_judged_by_it():
+    models = [tcomp.CPModel(*random_model(rank), loss=loss) for rank, loss in [(1, 9.0), (2, -5.0), (3, -4.0)]]
+    comparison = tcomp.compare(full(models[0]), models)
+    assert (comparison.rank, comparison.ranks[2].core_consistency) == (2, None)
+    with pytest.raises(tcomp.TcompError, match="least-squares"):
+        comparison.residuals()
