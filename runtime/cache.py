@@ -36,7 +36,7 @@ def object_code(text: str, target: Target) -> bytes:
     """As `llvm.object_code`, from the cache if it is there."""
     if not is_on():
         return llvm.object_code(text, target)
-    key = hashlib.sha256("\0".join([_FORMAT, llvm.identity(), repr(target), text]).encode()).hexdigest()
+    key = hashlib.sha256(f"{_FORMAT} {llvm.IDENTITY} {target}\n{text}".encode()).hexdigest()
     path = folder() / key[:2] / f"{key}{_SUFFIX}"
     if (code := _read(path)) is None:
         code = llvm.object_code(text, target)

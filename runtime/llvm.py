@@ -11,6 +11,17 @@ from llvmlite import binding
 
 from tcomp.ir.machine import Target
 
+# All that decides which machine code a module becomes, its target aside: LLVM, and the settings in this file.
+IDENTITY = (llvmlite.__version__, binding.llvm_version_info, hashlib.sha256(Path(__file__).read_bytes()).hexdigest())
+
+# Code reaches its constants by 32-bit offsets, but LLVM's loader maps each section by itself, and a large array may
+# lie between them. llvmlite's memory manager maps one block. It forgets the table through which x86-64 code calls the
+# C library, so every module has a writable word, whose page has room for that table.
+_WRITABLE_WORD = """
+@room_for_loader = private global i64 1
+@llvm.compiler.used = appending global [1 x ptr] [ptr @room_for_loader], section "llvm.metadata"
+"""
+
 # LLVM's global context is not thread-safe, and a forked child must not inherit it in mid-change.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -21,13 +32,6 @@ if hasattr(os, "register_at_fork"):
 def _initialise() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-
-
-@cache
-def identity() -> str:
-    """All that decides which machine code a module becomes, its target aside: LLVM, and the settings in this file."""
-    settings = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-    return f"llvmlite {llvmlite.__version__}, LLVM {binding.llvm_version_info}, {settings}"
 
 
 @cache
@@ -49,7 +53,7 @@ def _machine(target: Target) -> binding.TargetMachine:
 
 
 def _optimised(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
-    module = binding.parse_assembly(text)
+    module = binding.parse_assembly(text + _WRITABLE_WORD)
     module.data_layout = str(machine.target_data)
     module.verify()
     # Vectors are explicit, and sparse loops are too short for unrolling to pay.
@@ -90,7 +94,7 @@ class LoadedCode:
 
     def __init__(self, code: bytes, target: Target) -> None:
         with _lock:
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target), use_lmm=True)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
