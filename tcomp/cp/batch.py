@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -25,16 +24,17 @@ class Batch:
     def __init__(self, job: Job, layout: Layout, plan: Plan | None = None) -> None:
         self.job, self.layout, self.panels = job, layout, Panels(layout.count, layout.width)
         self.runs: dict[int, Run] = {}  # in the order of `panels.places`
-        updates = [update_for(job, self.panels, mode) for mode in range(len(job.order))]
+        self._state = state = Factors(job.data, self.panels)
+        updates = [update_for(job, state, mode) for mode in range(len(job.order))]
         self._last, self._changed = updates[job.order[-1]], False
-        self._state = state = Factors(job.data, self.panels, [update.factor for update in updates])
+        self._factors = {f"A{mode}": layout.operand(matrix) for mode, matrix in enumerate(state.matrices)}
         self._out = {
             f"{name}{mode}": layout.operand(array)
             for mode, update in enumerate(updates)
             for name, array in (("M", update.mttkrp), ("N", update.normals))
             if array is not None
         }
-        calls = {mode: _call(updates[mode], state, layout) for mode in job.order}
+        calls = {mode: partial(_call, updates[mode], self._factors[f"A{mode}"]) for mode in job.order}
         pairings = {mode: partial(_pair, state, layout, mode) for mode in range(len(state.pairs))}
         options = job.options if plan is None else job.options | {"plan": plan}
         self._sweep = layout.writer(job, state).sweep(calls, options, pairings)
@@ -83,23 +83,21 @@ class Batch:
             self._changed = False
         if self._search:
             self._search.begin(np.array([len(run.history) + 1 for run in self.runs.values()]))
-        self._sweep(out=self._out)
+        results = self._sweep(out=self._out)
+        for name, factor in self._factors.items():
+            if results[name] is not factor:  # an MTTKRP from BLAS was copied to `out` late, over the factor
+                factor[...] = results[name]
         errors = self._state.squared_errors(self.job.order[-1], self._last.inner, self._last.normals)
         return self._search.finish(errors) if self._search else errors
 
 
-def _call(update: Update, state: Factors, layout: Layout) -> Callable[..., Array]:
+def _call(update: Update, factor: Array, *products: Array) -> Array:
     """An update as the program calls it."""
-    factor = layout.operand(update.factor)
-
-    def call(*products: Array) -> Array:
-        for product, buffer in zip(products, (update.mttkrp, update.normals), strict=False):
-            if buffer is not None and not np.may_share_memory(product, buffer):  # a kernel writes there by itself
-                buffer[...] = product
-        update(state)
-        return factor
-
-    return call
+    for product, buffer in zip(products, (update.mttkrp, update.normals), strict=False):
+        if buffer is not None and not np.may_share_memory(product, buffer):  # a kernel writes there by itself
+            buffer[...] = product
+    update()
+    return factor
 
 
 def _pair(state: Factors, layout: Layout, mode: int, _: Array) -> Array:

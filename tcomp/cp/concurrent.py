@@ -5,6 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from tcomp.cp.batch import Batch
 from tcomp.cp.checkpoint import Checkpoint
 from tcomp.cp.factors import Columns
@@ -76,7 +78,7 @@ def _iterate(batch: Batch) -> list[Run]:
         else:
             run.began = began
         history.append(Iteration(square * scale * scale, fit, now - run.began))
-        stopped = job.callback is not None and job.callback(batch.model(run)) is True
-        if stopped or run.converged or len(history) >= job.max_iters:
+        answer = job.callback and job.callback(batch.model(run))
+        if answer is True or answer is np.True_ or run.converged or len(history) >= job.max_iters:
             leaving.append(run)
     return leaving

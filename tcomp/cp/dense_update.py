@@ -1,115 +1,181 @@
-"""The dense half of an ALS update: multiply the MTTKRP by a small inverse, and form the new Gram matrix.
+"""The dense half of an ALS update: multiply the MTTKRP by a small matrix in place, and form the new Gram matrix.
 
-With long modes this would take longer than the MTTKRP itself, so it is done in blocks that stay in cache.
+With long modes this takes as long as the MTTKRP itself. So it is one pass over memory, in blocks of rows that stay in
+cache, and only the upper triangle is computed. A block's new rows are kept as strips of a few columns. Both products then
+read contiguous memory at any rank, and a ragged last strip is padded with zeros.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from tcomp.api.functions import compile
-from tcomp.api.options import Options
-from tcomp.formats.arrays import Array, aligned_empty
-from tcomp.ir.plan import Plan, Step
-from tcomp.runtime import pool
+from tcomp.cp.factors import aligned_zeros
+from tcomp.cp.native import REAL, NativeCall, Routine, read, real, whole
+from tcomp.formats.arrays import Array
+from tcomp.ir.loops import TASK, ZERO, Clear, Constant, Expr, Module, Prefetch, Store, Type, binary, convert, load
+from tcomp.ir.machine import Target
 
-_EPSILON = float(np.finfo(np.float64).eps)
-_TASKS_PER_THREAD = 4
-
-# The rows are cut into chunks c, for the tasks, of blocks b, for the cache. Chunks are added up in float64.
-_STATEMENTS = {
-    "A": ("A(c,b,i,s) = M(c,b,i,r) * W(r,s)", "cbsir", "i"),
-    "G": ("G(c,r,s) = A(c,b,i,r) * A(c,b,i,s)", "cbsri", "r"),
-    "I": ("I(c,s) = A(c,b,i,s) * M(c,b,i,s)", "cbsi", None),
-}
-_BLOCK_ROWS = 64
-_CHUNK_BLOCKS = 32
-_COMPILED_ROWS = 4000  # and more; a shorter mode does not repay the compiling
-_COMPILED_RANKS = range(4, 129)  # BLAS is better at square-ish products, and these are too thin for it
+_BLOCK_ROWS = 48
+_WIDEST_STRIP = 8
+_TASKS_PER_THREAD = 8
+_WORTH_A_TASK = 100_000  # multiplications
 
 
-def inverse(normal: Array, precision: float) -> Array:
-    """The inverse of a Gram matrix with a unit diagonal, or its pseudo-inverse where rounding hides its rank.
+class DenseUpdate:
+    """Calling it sets `factor` to `factor @ right`, and fills `gram`. All arrays have the panel as their first axis.
 
-    `precision` is the machine epsilon of the right-hand sides.
+    `inner`, if given, is filled with the inner product of each old column and its new one.
     """
-    smallest = max(len(normal) * _EPSILON, precision)
-    try:
-        found: Array = np.linalg.inv(normal)
-        if np.vdot(found, found) * (normal.trace() * smallest) ** 2 < 1e-6:  # this bounds the condition number
-            return found
-    except np.linalg.LinAlgError:
-        pass
-    values, vectors = np.linalg.eigh(normal)
-    kept = values > smallest * max(values[-1], 0)
-    found = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
-    return found
+
+    def __init__(
+        self, factor: Array, right: Array, gram: Array, inner: Array | None, target: Target, threads: int
+    ) -> None:
+        (panels, length, width), dtype = factor.shape, factor.dtype.name
+        strips, self._threads = _Strips.of(width), threads
+        tasks = max(1, min(threads * _TASKS_PER_THREAD, factor.size * width // _WORTH_A_TASK))
+        chunks = max(1, min(tasks // panels, length // strips.padded))  # each has sums of its own
+        tasks = min(tasks, panels * chunks)
+        shared: dict[str, Array | int] = {"panels": panels, "chunks": chunks, "with_inner": inner is not None}
+        shared["sums"] = aligned_zeros((panels, chunks, strips.sums_size), REAL.name)
+        self._multiply = NativeCall(target, tasks, _multiply, strips, dtype, target)
+        self._multiply.bind(factor=factor, right=right, length=length, **shared)
+        self._multiply.bind(
+            packed=aligned_zeros((tasks, width, strips.padded), dtype),
+            block=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), dtype),
+            widened=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), REAL.name),
+        )
+        self._add_up = NativeCall(target, 1, _add_up)
+        self._add_up.bind(gram=gram, inner=0 if inner is None else inner, width=width, padded=strips.padded, **shared)
+
+    def __call__(self) -> None:
+        self._multiply(self._threads)
+        self._add_up()
 
 
-class BlasUpdate:
-    """No MTTKRP reads its own mode's factor, so it is written over that factor and multiplied in place."""
+class _Strips(NamedTuple):
+    width: int
+    lanes: int
+    number: int
 
-    _BLOCK_BYTES = 1 << 17
+    @classmethod
+    def of(cls, width: int) -> "_Strips":
+        lanes = min(_WIDEST_STRIP, 1 << (width - 1).bit_length())
+        return cls(width, lanes, -(-width // lanes))
 
-    def __init__(self, start: Array, threads: int, with_inner: bool) -> None:
-        self.mttkrp = self.factor = start
-        self._threads, self._with_inner = threads, with_inner
-        self._block = max(self._BLOCK_BYTES // start[0].nbytes, _BLOCK_ROWS)
-        self._tasks = min(-(-len(start) // (4 * self._block)), threads * _TASKS_PER_THREAD)
+    @property
+    def padded(self) -> int:
+        return self.number * self.lanes
 
-    def __call__(self, right: Array) -> tuple[Array, Array]:
-        rows, tasks = self.factor, self._tasks
-        grams, inners = np.zeros((tasks, *right.shape)), np.zeros((tasks, len(right)))
-        right = right.astype(rows.dtype, copy=False)
+    @property
+    def sums_size(self) -> int:
+        """A row for each row of the Gram matrix, and one for the inner products."""
+        return (self.padded + 1) * self.padded
 
-        def task(number: int) -> None:
-            stop = len(rows) * (number + 1) // tasks
-            for start in range(len(rows) * number // tasks, stop, self._block):
-                old = rows[start : min(start + self._block, stop)]
-                new = old @ right
-                wide = new.astype(np.float64, copy=False)
-                grams[number] += wide.T @ wide
-                if self._with_inner:
-                    inners[number] += np.einsum("ir,ir->r", old, wide)
-                old[...] = new
-
-        if tasks == 1:
-            task(0)
-            return grams[0], inners[0]
-        pool.run_python(task, tasks, self._threads)
-        return grams.sum(axis=0), inners.sum(axis=0)
+    def at_once(self, dividing: int, dtype: str, target: Target) -> int:
+        """How many rows of a strip can be summed in registers, with four to spare for the operands."""
+        each = -(-self.lanes * np.dtype(dtype).itemsize // target.vector_bytes)
+        most = max(1, min(12, (target.vector_registers - 4) // each))
+        return max(rows for rows in range(1, most + 1) if dividing % rows == 0)
 
 
-class CompiledUpdate:
-    """The same as a program in the language, over rows that are padded with zeros to whole blocks."""
-
-    def __init__(self, start: Array, options: Options, with_inner: bool) -> None:
-        rows, rank = start.shape
-        chunks = -(-rows // (_CHUNK_BLOCKS * _BLOCK_ROWS))
-        shape = chunks, -(-rows // (chunks * _BLOCK_ROWS)), _BLOCK_ROWS, rank
-        given, made = aligned_empty(shape, start.dtype), aligned_empty(shape, start.dtype)
-        self.mttkrp, self.factor = given.reshape(-1, rank)[:rows], made.reshape(-1, rank)[:rows]
-        self.mttkrp[...], given.reshape(-1, rank)[rows:] = start, 0
-        self._right, self._out = aligned_empty((rank, rank), start.dtype), {"A": made}
-        names = "AGI" if with_inner else "AG"
-        steps = {
-            name: Step(loops=tuple(loops), lane="s", jam=jam, tasks_per_thread=_TASKS_PER_THREAD)
-            for name, (_, loops, jam) in _STATEMENTS.items()
-            if name in names
-        }
-        source = "\n".join(_STATEMENTS[name][0] for name in names)
-        self._program = compile(source, {"M": given, "W": self._right}, **(options | {"plan": Plan(steps)}))
-
-    def __call__(self, right: Array) -> tuple[Array, Array]:
-        self._right[...] = right
-        self._out = self._program(out=self._out)
-        gram = self._out["G"].sum(axis=0, dtype=np.float64)
-        return gram, self._out["I"].sum(axis=0, dtype=np.float64) if "I" in self._out else np.zeros(len(gram))
+def _multiply(strips: _Strips, dtype: str, target: Target) -> Module:
+    code = Routine("multiply")
+    length, chunks = code.number("length"), code.number("chunks")
+    with code.for_share("piece", code.number("panels") * chunks) as piece:
+        panel = code.let("panel", binary("/", piece, chunks))
+        first, end = code.share(length, piece - panel * chunks, chunks)
+        chunk = _Chunk(code, strips, dtype, target, piece)
+        chunk.pack(code.array("right") + panel * strips.width**2)
+        row = code.variable("row", first)
+        with code.while_(row < end):
+            rows = code.let("rows", code.array("factor", dtype) + (panel * length + row) * strips.width)
+            count = code.let("count", binary("min", end - row, _BLOCK_ROWS))
+            chunk.multiply(rows, count)
+            chunk.write_back(rows, count)
+            chunk.add_gram(count)
+            code.assign(row, row + _BLOCK_ROWS)
+    return code.module()
 
 
-def dense_update(start: Array, threads: int, target: str, with_inner: bool) -> BlasUpdate | CompiledUpdate:
-    """Calling the result with `right` sets its `factor` to its `mttkrp @ right`; `mttkrp` holds `start` at first.
+class _Chunk:
+    """The steps for each block of one chunk of a panel's rows."""
 
-    The call returns the factor's Gram matrix and, `with_inner`, the inner product of each pair of columns.
-    """
-    if len(start) >= _COMPILED_ROWS and start.shape[1] in _COMPILED_RANKS:
-        return CompiledUpdate(start, {"threads": threads, "target": target}, with_inner)
-    return BlasUpdate(start, threads, with_inner)
+    def __init__(self, code: Routine, strips: _Strips, dtype: str, target: Target, piece: Expr) -> None:
+        self.code, self.strips, self.dtype, self.target = code, strips, dtype, target
+        self.packed = code.let("packed", code.array("packed", dtype) + TASK * (strips.width * strips.padded))
+        self.block = self.wide = code.let("block", code.array("block", dtype) + TASK * (_BLOCK_ROWS * strips.padded))
+        if dtype != REAL.name:  # the fit comes from the sums, so they are always in float64
+            self.wide = code.let("widened", code.array("widened") + TASK * (_BLOCK_ROWS * strips.padded))
+        self.sums = code.let("sums", code.array("sums") + piece * strips.sums_size)
+        code.add(Clear(self.sums, whole(strips.sums_size)))
+
+    def _in_block(self, block: Expr, strip: Expr, row: Expr) -> Expr:
+        return block + (strip * _BLOCK_ROWS + row) * self.strips.lanes
+
+    def pack(self, right: Expr) -> None:
+        code, (width, lanes, _) = self.code, self.strips
+        with code.for_("r", ZERO, whole(width)) as r, code.for_("s", ZERO, whole(width)) as s:
+            place = self.packed + ((s & -lanes) * width + r * lanes + (s & (lanes - 1)))
+            code.store(place, convert(load(right + (r * width + s)), self.dtype))
+
+    def multiply(self, rows: Expr, count: Expr) -> None:
+        code, (width, lanes, number) = self.code, self.strips
+        at_once = self.strips.at_once(_BLOCK_ROWS, self.dtype, self.target)
+        with code.for_("strip", ZERO, whole(number)) as strip, code.jammed_for("i", ZERO, count, at_once) as i:
+            code.add(Prefetch(rows + ((i + _BLOCK_ROWS) * width + strip * lanes), 1))
+            total = code.variable("total", Constant(Type(self.dtype, lanes), 0))
+            with code.for_("r", ZERO, whole(width), nonempty=True) as r:
+                right = code.let("right", load(self.packed + (strip * width + r) * lanes, lanes))
+                code.assign(total, total + load(rows + (i * width + r)) * right)
+            code.store(self._in_block(self.block, strip, i), total)
+
+    def write_back(self, rows: Expr, count: Expr) -> None:
+        code, (width, lanes, _) = self.code, self.strips
+
+        def write(strip: Expr, columns: int) -> None:
+            old, new = rows + (i * width + strip * lanes), self._in_block(self.block, strip, i)
+            with code.if_(code.number("with_inner").differs(0)):
+                inner = self.sums + (strip * lanes + self.strips.padded**2)
+                code.add(Store(inner, read(old, columns) * read(new, columns), "+="))
+            if self.wide != self.block:
+                code.store(self._in_block(self.wide, strip, i), read(new, columns))
+            code.store(old, load(new, columns))
+
+        with code.for_("i", ZERO, count, nonempty=True) as i:
+            with code.for_("strip", ZERO, whole(width // lanes)) as strip:
+                write(strip, lanes)
+            if width % lanes:
+                write(whole(width // lanes), width % lanes)
+
+    def add_gram(self, count: Expr) -> None:
+        code, (width, lanes, number) = self.code, self.strips
+        at_once = self.strips.at_once(lanes, REAL.name, self.target)
+        with code.for_("down", ZERO, whole(number)) as down, code.for_("across", down, whole(number)) as across:
+            used = binary("min", whole(-(-width // at_once) * at_once) - down * lanes, lanes)
+            with code.jammed_for("r", ZERO, code.let("used", used), at_once) as r:
+                total = code.variable("total", Constant(REAL.over(lanes), 0))
+                with code.for_("i", ZERO, count, nonempty=True) as i:
+                    right = code.let("right", load(self._in_block(self.wide, across, i), lanes))
+                    code.assign(total, total + load(self._in_block(self.wide, down, i) + r) * right)
+                code.add(Store(self.sums + ((down * lanes + r) * self.strips.padded + across * lanes), total, "+="))
+
+
+def _add_up() -> Module:
+    """Add the chunks' sums in a fixed order, and mirror the triangle."""
+    code = Routine("add_up")
+    width, padded, chunks = code.number("width"), code.number("padded"), code.number("chunks")
+
+    def total(row: Expr, column: Expr) -> Expr:
+        found = code.variable("total", real(0))
+        with code.for_("chunk", panel * chunks, (panel + 1) * chunks, nonempty=True) as chunk:
+            code.assign(found, found + load(code.array("sums") + ((chunk * (padded + 1) + row) * padded + column)))
+        return found
+
+    with code.for_("panel", ZERO, code.number("panels")) as panel, code.for_("r", ZERO, width) as r:
+        with code.for_("s", r, width) as s:
+            entry = total(r, s)
+            for row, column in ((r, s), (s, r)):
+                code.store(code.array("gram") + ((panel * width + row) * width + column), entry)
+        with code.if_(code.number("with_inner").differs(0)):
+            code.store(code.array("inner") + (panel * width + r), total(padded, r))
+    return code.module()

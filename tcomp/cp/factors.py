@@ -1,7 +1,7 @@
 """The concatenated factors of the running models, their Gram matrices, and the errors that follow from them."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,12 @@ def column_products(left: Array, right: Array) -> Array:
     return products
 
 
+def reciprocal(norms: Array) -> Array:
+    """It is 0 for a dead column."""
+    scales: Array = np.divide(1.0, norms, out=np.zeros(norms.shape), where=norms > 0)
+    return scales
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
     array = aligned_empty(shape, dtype)
     array.fill(0)
@@ -42,23 +48,24 @@ def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
 
 
 class Factors:
-    """Every array has the panel as its first axis, and entries that pair columns of two models mean nothing.
+    """Arrays are indexed by mode and then by panel. Entries that pair columns of two models mean nothing.
 
-    The factors are never rescaled, which would take another pass. Their norms are kept instead.
+    Normalising the columns would take another pass, so their norms are kept instead. Generated code holds the
+    addresses of the arrays, which are therefore only ever changed in place.
     """
 
-    def __init__(self, data: Observed, panels: Panels, matrices: Sequence[Array]) -> None:
-        self.panels, self.matrices, self._squared_norm = panels, matrices, data.norm**2
-        count, width = panels.count, panels.width
-        self.weights = np.zeros((count, width))
-        self.grams = [np.zeros((count, width, width)) for _ in matrices]
-        self.cosines = [np.zeros((count, width, width)) for _ in matrices]  # Gram matrices of the normalised columns
-        self.norms = [np.zeros((count, width)) for _ in matrices]
-        self.scales = [np.zeros((count, width)) for _ in matrices]  # reciprocal norms, or 0 for a dead column
+    def __init__(self, data: Observed, panels: Panels) -> None:
+        count, width, order = panels.count, panels.width, len(data.shape)
+        self.panels, self._squared_norm = panels, data.norm**2
+        self.matrices = [aligned_zeros((count, length, width), data.dtype) for length in data.shape]
+        self.grams, self.norms = np.zeros((order, count, width, width)), np.zeros((order, count, width))
+        self.weights = np.zeros((count, width))  # of the normalised columns
         self.pairs = [
             aligned_zeros((count, length, width * (width + 1) // 2), data.dtype)
             for length in (() if data.mask is None else data.shape)
         ]
+        self._squares = self.grams.diagonal(0, 2, 3)
+        self._safe_exponent = np.finfo(data.dtype).maxexp // (2 * order)
 
     @cached_property
     def pair_numbers(self) -> Array:
@@ -67,10 +74,27 @@ class Factors:
         numbers[upper] = numbers.T[upper] = np.arange(len(upper[0]))
         return numbers
 
-    def measure(self, mode: int, gram: Array) -> None:
-        norms = self.norms[mode] = np.sqrt(gram.diagonal(0, 1, 2))
-        scales = self.scales[mode] = np.divide(1.0, norms, out=np.zeros(norms.shape), where=norms > 0)
-        self.grams[mode], self.cosines[mode] = gram, gram * scales[:, None, :] * scales[:, :, None]
+    def take_norms(self, mode: int) -> Array:
+        norms: Array = np.sqrt(self._squares[mode], out=self.norms[mode])
+        return norms
+
+    def measure(self, mode: int) -> None:
+        """After a matrix was written to."""
+        self.grams[mode] = gram(self.matrices[mode])
+        self.take_norms(mode)
+
+    def keep_in_range(self, mode: int) -> Array | None:
+        """Normalise the rare column so short or long that a product over all modes could leave the type's range.
+
+        Returns what the columns were multiplied by, if any was.
+        """
+        exponents = np.abs(np.frexp(self.norms[mode])[1])
+        if exponents.max() <= self._safe_exponent:
+            return None
+        scales = np.where(exponents > self._safe_exponent, reciprocal(self.norms[mode]), 1)
+        self.matrices[mode] *= scales[:, None]
+        self.measure(mode)
+        return scales
 
     def pair(self, mode: int) -> None:
         matrix, first = self.matrices[mode], 0
@@ -80,34 +104,33 @@ class Factors:
 
     def refresh(self) -> None:
         """After the matrices and their Gram matrices were written to."""
-        for mode, gram in enumerate(self.grams):
-            self.measure(mode, gram)
-            if self.pairs:
-                self.pair(mode)
+        np.sqrt(self._squares, out=self.norms)
+        for mode in range(len(self.pairs)):
+            self.pair(mode)
 
     def get(self, place: Place) -> Columns:
         """These may be views."""
-        span, block = place.span, place.block
+        span = place.span
         matrices = [matrix[place.panel][:, span] for matrix in self.matrices]
-        return Columns(matrices, np.array([gram[block] for gram in self.grams]), self.weights[place])
+        return Columns(matrices, self.grams[:, *place.block], self.weights[place])
 
     def put(self, place: Place, columns: Columns) -> None:
-        span, block = place.span, place.block
-        for mode, matrix in enumerate(self.matrices):
-            matrix[place.panel][:, span], self.grams[mode][block] = columns.factors[mode], columns.grams[mode]
-        self.weights[place] = columns.weights
+        span = place.span
+        for matrix, factor in zip(self.matrices, columns.factors, strict=True):
+            matrix[place.panel][:, span] = factor
+        self.grams[:, *place.block], self.weights[place] = columns.grams, columns.weights
 
     def squared_errors(self, mode: int, inner: Array, normals: Array | None) -> Array:
         """|X - M|^2 for each model, from |X|, |M| and their inner product.
 
         `inner` is that of the columns of one mode with its MTTKRP, and `normals` are that mode's if data is missing.
         """
-        sizes = reduce(np.multiply, self.scales, self.weights)  # the weights of the columns as they are stored
+        sizes = self.weights * reciprocal(self.norms.prod(axis=0))  # the weights of the columns as they are stored
         if normals is None:
-            overlaps, weights = reduce(np.multiply, self.cosines, self.panels.together), self.weights
+            overlaps = self.grams.prod(axis=0)
         else:
-            overlaps = column_products(normals, self.pairs[mode])[:, self.pair_numbers] * self.panels.together
-            weights = sizes
-        terms = (overlaps @ weights[:, :, None])[:, :, 0] * weights - 2 * sizes * inner
+            overlaps = column_products(normals, self.pairs[mode])[:, self.pair_numbers]
+        overlaps *= self.panels.together
+        terms = ((overlaps @ sizes[:, :, None])[:, :, 0] - 2 * inner) * sizes
         squares: Array = np.maximum(self.panels.totals(terms) + self._squared_norm, 0.0)
         return squares

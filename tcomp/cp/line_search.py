@@ -1,10 +1,8 @@
 """Extrapolation along the last ALS step, kept for each model whose error it lowers."""
 
-from functools import reduce
-
 import numpy as np
 
-from tcomp.cp.factors import Factors, aligned_zeros, column_products, gram
+from tcomp.cp.factors import Factors, column_products, gram, reciprocal
 from tcomp.cp.job import Job
 from tcomp.cp.layout import Layout
 from tcomp.formats.arrays import Array
@@ -15,14 +13,13 @@ class LineSearch:
 
     def __init__(self, job: Job, layout: Layout, state: Factors) -> None:
         self._job, self._layout, self._state, self._size = job, layout, state, job.data.norm or 1.0
-        matrices = [aligned_zeros(matrix.shape, job.data.dtype) for matrix in state.matrices]
-        self._trial = Factors(job.data, state.panels, matrices)
+        self._trial = Factors(job.data, state.panels)
         self._products = layout.writer(job, self._trial).products(job.order[0], job.options | {"plan": None})
         self._out: dict[str, Array] = {}
 
     def _point(self, mode: int, multiple: Array | float) -> Array:
         """A multiple of one mode's unit columns; the last mode's carry the weights."""
-        scales = self._state.scales[mode] * multiple
+        scales = reciprocal(self._state.norms[mode]) * multiple
         if mode == self._job.order[-1]:
             scales *= self._state.weights / self._size
         point: Array = self._state.matrices[mode] * scales[:, None, :].astype(self._job.data.dtype)
@@ -43,7 +40,7 @@ class LineSearch:
                 np.maximum(matrix, 0, out=matrix)
             trial.grams[mode] = gram(matrix)
         trial.refresh()
-        trial.weights = reduce(np.multiply, trial.norms) * self._size
+        trial.weights[...] = trial.norms.prod(axis=0) * self._size
         self._out = self._products(out=self._out)
         products = {name[0]: self._layout.by_panel(product) for name, product in self._out.items()}
         inner = column_products(products["M"], trial.matrices[first])
@@ -56,7 +53,8 @@ class LineSearch:
             moved = (kept & (trial.weights > 0))[:, None, :]
             for mode, matrix in enumerate(state.matrices):
                 np.copyto(matrix, trial.matrices[mode], where=moved)
-                state.grams[mode] = gram(matrix)
-            state.weights = np.where(kept, trial.weights, state.weights)
+                state.measure(mode)
+                state.keep_in_range(mode)
+            np.copyto(state.weights, trial.weights, where=kept)
             state.refresh()
         return np.where(better, tried, squared_errors)

@@ -40,6 +40,7 @@ class Panels:
         self.used = np.zeros((count, width), bool)
         self.together = np.zeros((count, width, width))  # 1 where two columns belong to one model
         self.table = np.zeros((count * width, 2 + width), np.int64)  # for each model: its panel, rank and columns
+        self.running = np.zeros((), np.int64)  # how many rows of `table` are in use
         self._room = [width] * count
 
     def find(self, rank: int) -> Place | None:
@@ -57,6 +58,7 @@ class Panels:
         self._room[place.panel] += len(place.columns)
 
     def index(self) -> None:
+        self.running.fill(len(self.places))
         self.owners.fill(len(self.places))
         for position, (row, place) in enumerate(zip(self.table, self.places.values(), strict=False)):
             self.owners[place] = position

@@ -15,6 +15,8 @@ from tcomp.errors import TcompError
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import Iteration
 
+_SPARE_COLUMNS = 64  # more than a panel is ever padded by
+
 
 def snapshot(batch: Batch) -> dict[str, Array]:
     arrays = {"layout": np.array(batch.layout), "numbers": np.array(list(batch.runs), np.int64)}
@@ -30,12 +32,15 @@ def restored(job: Job, runs: Sequence[Run], saved: Checkpoint) -> Batch:
     arrays, ends = saved.running, np.cumsum(job.data.shape)[:-1]
     try:
         count, width, stacked = arrays["layout"].tolist()
-        if count < 1 or width < max(run.rank for run in runs):
-            raise ValueError("its panels are too small")
+        ranks = [run.rank for run in runs]
+        if not (1 <= count <= len(runs) and max(ranks) <= width <= sum(ranks) + _SPARE_COLUMNS):
+            raise ValueError("its panels do not suit the models")
         batch = Batch(job, Layout(count, width, bool(stacked)))
         for number in arrays["numbers"].tolist():
             run, place = runs[number], arrays[f"place{number}"]
-            if place.shape != (1 + run.rank,) or place.min() < 0:  # generated code will trust it
+            free = np.flatnonzero(~batch.panels.used[place[0]])
+            # Generated code will trust the place.
+            if place[0] < 0 or len(place) != 1 + run.rank or not np.array_equal(np.intersect1d(free, place[1:]), place[1:]):
                 raise ValueError(f"model {number} has no place")
             run.history = [Iteration(*step) for step in arrays[f"history{number}"].tolist()]
             run.began = time.perf_counter() - run.history[-1].time

@@ -6,42 +6,13 @@ holds the solution. For x >= 0, the constant row holds x_k where k was pivoted a
 is where none of it is negative. Pivoting on the first negative entry gets there (Murty's rule).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tcomp.codegen.builder import Builder
-from tcomp.ir.loops import (
-    FALSE,
-    INDEX,
-    ONE,
-    TASK,
-    TRUE,
-    ZERO,
-    Clear,
-    Constant,
-    Expr,
-    Function,
-    Module,
-    Store,
-    Type,
-    Variable,
-    binary,
-    convert,
-    load,
-    select,
-)
-from tcomp.ir.nest import Parameter
+from tcomp.cp.native import Routine, real
+from tcomp.ir.loops import FALSE, INDEX, ONE, TASK, TRUE, ZERO, Clear, Expr, binary, load, select
 
 LANES = 8
-_REAL = Type("float64")
-
-
-def real(value: float) -> Expr:
-    return Constant(_REAL, value)
-
-
-def read(address: Expr) -> Expr:
-    return convert(load(address), _REAL.name)
 
 
 def larger(a: Expr, b: Expr) -> Expr:
@@ -50,41 +21,14 @@ def larger(a: Expr, b: Expr) -> Expr:
 
 def scratch_size(width: int) -> int:
     """The numbers that each task needs: two tableaux, and a few rows."""
-    return (2 * width + 6) * -(-width // LANES) * LANES
-
-
-class Routine(Builder):
-    """A function over the models of some panels. Its parameters come into being when they are first used."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self._name = name
-        self._parameters: dict[str, Variable] = {}
-
-    def number(self, name: str) -> Expr:
-        return self._parameters.setdefault(name, Variable(INDEX, f"given.{name}"))
-
-    def array(self, name: str, dtype: str = _REAL.name) -> Expr:
-        return self._parameters.setdefault(name, Variable(Type(dtype, pointer=True), f"given.{name}"))
-
-    def store(self, address: Expr, value: Expr) -> None:
-        self.add(Store(address, value))
-
-    def module(self) -> Module:
-        parameters = tuple((Parameter("values", name), variable) for name, variable in self._parameters.items())
-        return Module(self._name, parameters, (Function("compute", self.take()),))
-
-    @contextmanager
-    def for_models(self) -> Iterator["Model"]:
-        with self.for_("model", ZERO, self.number("models")) as number:
-            yield Model(self, number)
+    return (2 * width + 8) * -(-width // LANES) * LANES
 
 
 class Model:
     """One model's place, read from a row of `Panels.table`, and its tableau."""
 
     def __init__(self, code: Routine, number: Expr) -> None:
-        self.code, self.number, self.width = code, number, code.number("width")
+        self.code, self.width = code, code.number("width")
         entry = code.let("entry", code.array("table", INDEX.name) + number * (self.width + 2))
         self.panel, self.rank = code.let("panel", load(entry)), code.let("rank", load(entry + 1))
         self._columns = entry + 2
@@ -95,6 +39,40 @@ class Model:
         self._pivot_row = self.take_rows(ONE)
         self.tiny = code.let("tiny", load(code.array("tiny")))
         self.singular = code.variable("singular", FALSE)
+        self.unscale = self.take_rows(ONE)  # what turns each column of the other modes' Khatri-Rao product into a unit
+        self.shrink = self.take_rows(ONE)  # one over the expected weight, or 0 for a dead component
+        with self.for_columns("r") as (r, column):
+            norm = self.over_other_modes("norms", ONE, column)
+            for row, divisor in ((self.unscale, norm), (self.shrink, self._expected(column))):
+                code.store(row + r, select(real(0) < norm, binary("/", real(1), divisor), real(0)))
+
+    def _expected(self, column: Expr) -> Expr:
+        return load(self.code.array("expected") + (self.panel * self.width + column))
+
+    def over_other_modes(self, name: str, rows: Expr, at: Expr) -> Expr:
+        """The product of one entry of an array that has `rows` rows for each mode and panel."""
+        code, product = self.code, self.code.variable("product", real(1))
+        with code.for_("mode", ZERO, code.number("order"), nonempty=True) as mode:
+            entry = load(code.array(name) + ((mode * code.number("panels") + self.panel) * rows * self.width + at))
+            code.assign(product, product * select(mode.equals(code.number("mode")), real(1), entry))
+        return product
+
+    def write_normal(self, target: Expr, raw_entry: Callable[[Expr], Expr] | None = None) -> None:
+        """The normal matrix of unit columns, with its ridge.
+
+        `raw_entry` gives that of the columns as they are, by its place in a panel's matrix. By default it comes from
+        the Gram matrices.
+        """
+        code = self.code
+        with self.for_columns("r") as (r, row):
+            with code.for_("s", ZERO, r + 1, nonempty=True) as s:
+                at = code.let("at", row * self.width + load(self._columns + s))
+                raw = raw_entry(at) if raw_entry else self.over_other_modes("grams", self.width, at)
+                entry = code.let("entry", raw * load(self.unscale + r) * load(self.unscale + s))
+                code.store(target + (r * self.stride + s), entry)
+                code.store(target + (s * self.stride + r), entry)
+            diagonal = target + (r * self.stride + r)
+            code.store(diagonal, (load(diagonal) if raw_entry else real(1)) + load(code.array("reg")))
 
     def take_rows(self, count: Expr) -> Expr:
         """Zeroed scratch."""

@@ -1,121 +1,144 @@
 """The update of one mode's factor, for all running models at once."""
 
-from functools import reduce
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from tcomp.cp import solvers
-from tcomp.cp.dense_update import dense_update, inverse
-from tcomp.cp.factors import Factors, aligned_zeros, column_products, gram
+from tcomp.cp.dense_update import DenseUpdate
+from tcomp.cp.factors import Factors, aligned_zeros, column_products, gram, reciprocal
 from tcomp.cp.job import Job
 from tcomp.cp.native import NativeCall
-from tcomp.cp.panels import Panels
-from tcomp.formats.arrays import Array
+from tcomp.cp.panels import Place
+from tcomp.cp.tableau import scratch_size
+from tcomp.formats.arrays import Array, aligned_empty
+from tcomp.ir.loops import Module
 
 _TASKS_PER_THREAD = 8
 _WORTH_A_TASK = 256  # entries of the factor
+_EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Update:
+class Update(ABC):
     """`factor` and `mttkrp` have the panel as their first axis. `inner` holds the inner products of their columns."""
 
-    factor: Array
     mttkrp: Array
-    inner: Array
     normals: Array | None = None  # of each row, if data is missing
 
-    def __init__(self, job: Job, panels: Panels, mode: int) -> None:
-        self._job, self._panels, self._mode, self._resolved = job, panels, mode, job.resolved
-        self._shape = panels.count, job.data.shape[mode], panels.width
+    def __init__(self, job: Job, state: Factors, mode: int) -> None:
+        self._job, self._state, self._mode, self._machine = job, state, mode, job.resolved.machine
         self._others = [other for other in range(len(job.order)) if other != mode]
-        self._precision = float(np.finfo(job.data.dtype).eps)
+        self._precision, self._last = float(np.finfo(job.data.dtype).eps), mode == job.order[-1]
         self._least_weight = 1e-3 * job.data.norm or 1.0
-        self._normal = np.zeros((panels.count, panels.width, panels.width))
+        self._expected = np.zeros_like(state.weights)
+        self.factor, self.inner = state.matrices[mode], np.zeros_like(state.weights)
 
-    def __call__(self, state: Factors) -> None:
-        unscale = reduce(np.multiply, [state.scales[other] for other in self._others])
-        if self.normals is None:
-            self._normal[...] = reduce(np.multiply, [state.cosines[other] for other in self._others])
-        # Dividing by the old weights keeps the new columns near unit length, far from overflow.
-        expected = np.maximum(state.weights, self._least_weight)
-        state.measure(self._mode, self._solve(state, unscale, expected))
-        state.weights = state.norms[self._mode] * expected
+    def __call__(self) -> None:
+        state = self._state
+        # Dividing by the old weights keeps the new columns near unit length.
+        np.maximum(state.weights, self._least_weight, out=self._expected)
+        self._solve()
+        np.multiply(state.take_norms(self._mode), self._expected, out=state.weights)
+        if (scales := state.keep_in_range(self._mode)) is not None:
+            self.inner *= scales
 
-    def _solve(self, state: Factors, unscale: Array, expected: Array) -> Array:
-        """Set `factor` to the solution over `expected`, and return its Gram matrix."""
-        raise NotImplementedError
+    @abstractmethod
+    def _solve(self) -> None:
+        """Set `factor` to the solution over the expected weights, and fill in its Gram matrix."""
+
+    def _solver(self, tasks: int, tiny: float, write: Callable[..., Module], *variant: Hashable) -> NativeCall:
+        state, panels = self._state, self._state.panels
+        solver, size = NativeCall(self._machine.target, tasks, write, *variant), scratch_size(panels.width)
+        solver.bind(width=panels.width, panels=panels.count, table=panels.table, models=panels.running)
+        solver.bind(scratch=aligned_empty((tasks, size), np.float64), scratch_size=size)
+        solver.bind(order=len(state.grams), mode=self._mode, grams=state.grams, norms=state.norms)
+        solver.bind(expected=self._expected, reg=np.array(self._job.reg), tiny=np.array(tiny))
+        return solver
 
 
 class InverseUpdate(Update):
-    """All rows share one normal matrix, so the MTTKRP is multiplied by its inverse, a block for each model."""
+    """All rows share one normal matrix, so the MTTKRP is multiplied by its inverse, a block for each model.
 
-    def __init__(self, job: Job, panels: Panels, mode: int) -> None:
-        super().__init__(job, panels, mode)
-        start, self._last = aligned_zeros(self._shape, job.data.dtype), mode == job.order[-1]
-        if panels.count == 1:
-            self._blocked = dense_update(start[0], self._resolved.threads, self._resolved.target, self._last)
-            self.factor, self.mttkrp = self._blocked.factor[None], self._blocked.mttkrp[None]
-            self.factor.fill(0)
-        else:
-            self.factor, self.mttkrp = start, aligned_zeros(self._shape, job.data.dtype)
-        self._ridge = job.reg * np.eye(panels.width)
-        self._inverses, self._left = np.zeros_like(self._normal), np.zeros(1 + len(panels.table), np.int64)
-        tiny = np.array(max(panels.width * np.finfo(np.float64).eps, self._precision))
-        self._invert = NativeCall(panels, 1, self._resolved.target, solvers.inverses)
-        self._invert.bind(normals=self._normal, inverses=self._inverses, left=self._left, tiny=tiny)
+    No MTTKRP reads its own mode's factor, so it is written over that factor.
+    """
 
-    def _solve(self, state: Factors, unscale: Array, expected: Array) -> Array:
-        if self._job.reg:
-            self._normal += self._ridge
-        self._inverses.fill(0)
-        self._invert()
-        if count := self._left[0]:
-            places = list(self._panels.places.values())
-            for block in (places[position].block for position in self._left[1 : 1 + count]):
-                self._inverses[block] = inverse(self._normal[block], self._precision)
-        right = self._inverses * unscale[:, :, None] * ((unscale > 0) / expected)[:, None, :]
-        if self._panels.count == 1:
-            new_gram, inner = self._blocked(right[0])
-            self.inner = inner[None]
-            return new_gram[None]
-        np.matmul(self.mttkrp, right.astype(self.factor.dtype, copy=False), out=self.factor)
-        if self._last:
-            self.inner = column_products(self.mttkrp, self.factor)
-        return gram(self.factor)
+    def __init__(self, job: Job, state: Factors, mode: int) -> None:
+        super().__init__(job, state, mode)
+        panels, target, threads = state.panels, self._machine.target, self._machine.threads
+        self.mttkrp, self._right = self.factor, np.zeros_like(state.grams[mode])
+        self._left = np.zeros(len(panels.table), np.int64)
+        tiny = max(panels.width * _EPSILON, self._precision)
+        self._invert = self._solver(min(panels.count, threads), tiny, solvers.inverses)
+        self._invert.bind(right=self._right, left=self._left)
+        inner = self.inner if self._last else None
+        self._multiply = DenseUpdate(self.factor, self._right, state.grams[mode], inner, target, threads)
+
+    def _solve(self) -> None:
+        self._right.fill(0)
+        self._invert(self._machine.threads)
+        if np.count_nonzero(self._left):
+            for place, left in zip(self._state.panels.places.values(), self._left, strict=False):
+                if left:
+                    self._invert_carefully(place)
+            self._left.fill(0)
+        self._multiply()
+
+    def _invert_carefully(self, place: Place) -> None:
+        unscale = reciprocal(self._state.norms[:, *place][self._others].prod(axis=0))
+        normal = self._state.grams[:, *place.block][self._others].prod(axis=0) * unscale * unscale[:, None]
+        np.fill_diagonal(normal, 1 + self._job.reg)
+        shrink = (unscale > 0) / self._expected[place]
+        self._right[place.block] = _inverse(normal, self._precision) * unscale[:, None] * shrink
 
 
 class RowUpdate(Update):
     """Each row is solved for by itself, since it has its own active set, or its own normal matrix, or both."""
 
-    def __init__(self, job: Job, panels: Panels, mode: int) -> None:
-        super().__init__(job, panels, mode)
-        dtype, (count, length, width) = job.data.dtype, self._shape
-        self.factor, self.mttkrp = aligned_zeros(self._shape, dtype), aligned_zeros(self._shape, dtype)
-        self._nonneg, pair_count = mode in job.nonneg, width * (width + 1) // 2
-        if job.data.mask is not None:
-            self.normals = aligned_zeros((count, length, pair_count), dtype)
-        tasks = min(length, self._resolved.threads * _TASKS_PER_THREAD, 1 + self.factor.size // _WORTH_A_TASK)
-        variant = dtype, self._nonneg, self.normals is not None
-        self._rows = NativeCall(panels, tasks, self._resolved.target, solvers.row_solutions, *variant)
-        self._rows.bind(factor=self.factor, mttkrp=self.mttkrp, length=length, pair_count=pair_count)
-        self._rows.bind(normals=self._normal if self.normals is None else self.normals)
-        self._rows.bind(reg=np.array(job.reg), tiny=np.array(self._precision ** (2 / 3)))
+    def __init__(self, job: Job, state: Factors, mode: int) -> None:
+        super().__init__(job, state, mode)
+        dtype, length = job.data.dtype, job.data.shape[mode]
+        self.mttkrp, self._nonneg = aligned_zeros(self.factor.shape, dtype), mode in job.nonneg
+        tasks = min(length, self._machine.threads * _TASKS_PER_THREAD, 1 + self.factor.size // _WORTH_A_TASK)
+        variant = dtype, self._nonneg, bool(state.pairs)
+        self._rows = self._solver(tasks, self._precision ** (2 / 3), solvers.row_solutions, *variant)
+        self._rows.bind(factor=self.factor, mttkrp=self.mttkrp, length=length)
+        if state.pairs:
+            self.normals = aligned_zeros(state.pairs[mode].shape, dtype)
+            self._rows.bind(normals=self.normals, pairs=state.pair_numbers, pair_count=self.normals.shape[2])
 
-    def __call__(self, state: Factors) -> None:
+    def __call__(self) -> None:
         """A component that the constraint sets to zero keeps its old column, with weight 0, so that it can return."""
-        before = self.factor.copy() if self._nonneg else None
-        super().__call__(state)
-        if before is not None and (zeroed := self._panels.used & (state.norms[self._mode] == 0)).any():
+        state, before = self._state, self.factor.copy() if self._nonneg else None
+        super().__call__()
+        if before is not None and (zeroed := state.panels.used & (state.norms[self._mode] == 0)).any():
             np.copyto(self.factor, before, where=zeroed[:, None, :])
-            state.measure(self._mode, gram(self.factor))
+            state.measure(self._mode)
 
-    def _solve(self, state: Factors, unscale: Array, expected: Array) -> Array:
-        self._rows.bind(unscale=np.ascontiguousarray(unscale), shrink=1 / expected, pairs=state.pair_numbers)
-        self._rows(self._resolved.threads)
-        if self._mode == self._job.order[-1]:
-            self.inner = column_products(self.mttkrp, self.factor)
-        return gram(self.factor)
+    def _solve(self) -> None:
+        self._rows(self._machine.threads)
+        self._state.grams[self._mode] = gram(self.factor)
+        if self._last:
+            self.inner[...] = column_products(self.mttkrp, self.factor)
 
 
-def update_for(job: Job, panels: Panels, mode: int) -> Update:
-    return (RowUpdate if mode in job.nonneg or job.data.mask is not None else InverseUpdate)(job, panels, mode)
+def update_for(job: Job, state: Factors, mode: int) -> Update:
+    return (RowUpdate if mode in job.nonneg or job.data.mask is not None else InverseUpdate)(job, state, mode)
+
+
+def _inverse(normal: Array, precision: float) -> Array:
+    """The inverse of a Gram matrix of unit columns, or its pseudo-inverse where rounding hides its rank.
+
+    `precision` is the machine epsilon of the right-hand sides.
+    """
+    smallest = max(len(normal) * _EPSILON, precision)
+    try:
+        found: Array = np.linalg.inv(normal)
+        if np.linalg.norm(found) * normal.trace() * smallest < 1e-3:  # this bounds the condition number
+            return found
+    except np.linalg.LinAlgError:
+        pass
+    values, vectors = np.linalg.eigh(normal)
+    kept = values > smallest * max(values[-1], 0)
+    found = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
+    return found

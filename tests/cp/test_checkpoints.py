@@ -1,0 +1,161 @@
+"""Runs that are interrupted or killed, and go on."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from naive_als import ARRAY, SEEN, SPARSE, assert_same_model
+
+import tcomp
+from tcomp.cp.checkpoint import Checkpoint
+
+HERE = Path(__file__).parent
+MANY = {"ranks": [2, 3], "starts": 8, "seed": 1, "tol": 1e-3, "max_iters": 15}
+
+
+def interrupt_after(count):
+    calls = iter(range(count))
+
+    def callback(_):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+@pytest.fixture
+def always_due(monkeypatch):
+    monkeypatch.setattr(Checkpoint, "due", True)
+
+
+@pytest.mark.parametrize("extra", [{}, {"mask": SEEN, "nonneg": [0, 2], "line_search": True}], ids=["plain", "all"])
+def test_one_model_resumes_to_the_same_bits(tmp_path, always_due, extra):
+    settings, seen = {"max_iters": 9, "tol": 0, **extra}, []
+    with pytest.raises(KeyboardInterrupt):
+        tcomp.cp_als(SPARSE, 3, checkpoint=tmp_path, callback=interrupt_after(4), **settings)
+    model = tcomp.cp_als(SPARSE, 3, checkpoint=tmp_path, callback=lambda m: seen.append(m.iterations), **settings)
+    assert seen == [5, 6, 7, 8, 9]
+    assert_same_model(model, tcomp.cp_als(SPARSE, 3, seed=model.seed, **settings), tolerance=0)
+
+
+@pytest.mark.parametrize("X", [SPARSE, ARRAY], ids=["sparse", "dense"])
+def test_many_models_survive_repeated_interruptions(tmp_path, always_due, X):
+    models, attempts = None, 0
+    while models is None:
+        attempts += 1
+        try:
+            models = tcomp.cp_many(X, checkpoint=tmp_path, callback=interrupt_after(40), **MANY)
+        except KeyboardInterrupt:
+            assert attempts < 10
+    assert attempts > 2
+    for model, expected in zip(models, tcomp.cp_many(X, **MANY), strict=True):
+        assert_same_model(model, expected, 1e-12)
+    again = tcomp.cp_many(X, checkpoint=tmp_path, callback=interrupt_after(0), **MANY)
+    assert [model.fit for model in again] == [model.fit for model in models]
+
+
+def test_a_kill_loses_no_finished_model(tmp_path):
+    script = f"""
+import numpy, os, signal, tcomp
+def die(_):
+    if len(os.listdir("run") if os.path.isdir("run") else ()) > 3:
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+tcomp.cp_many(numpy.load("x.npy"), checkpoint="run", callback=die, **{MANY})
+"""
+    np.save(tmp_path / "x.npy", ARRAY)
+    killed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert killed.returncode and not killed.stderr
+    finished, rerun = {tcomp.read(path).seed for path in tmp_path.glob("run/model-*.npz")}, set()
+    models = tcomp.cp_many(ARRAY, checkpoint=tmp_path / "run", callback=lambda model: rerun.add(model.seed), **MANY)
+    assert len(finished) >= 3 and rerun and finished.isdisjoint(rerun)
+    for model, expected in zip(models, tcomp.cp_many(ARRAY, **MANY), strict=True):
+        assert_same_model(model, expected, 1e-12)
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    array, seen = np.arange(60.0).reshape(3, 4, 5) % 7, []
+    settings = {"ranks": [1, 2], "starts": 1, "seed": 1, "tol": 1e-3}
+    folder = shutil.copytree(HERE / "samples" / "checkpoint-v1", tmp_path / "run")
+    models = tcomp.cp_many(array, checkpoint=folder, callback=seen.append, **settings)
+    assert {model.rank for model in seen} == {2} and seen[0].iterations > 1
+    for model, expected in zip(models, tcomp.cp_many(array, **settings), strict=True):
+        assert_same_model(model, expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": ARRAY + SEEN}, "another tensor"),
+        ({"mask": SEEN}, "another tensor or mask"),
+        ({"rank": 2}, "ranks"),
+        ({"seed": 2}, r"seed \(1 then, 2 now\)"),
+        ({"nonneg": True}, "nonneg"),
+        ({"max_iters": 3}, "max_iters"),
+    ],
+)
+def test_another_jobs_checkpoint_is_refused_and_kept(tmp_path, change, message):
+    settings = {"X": ARRAY, "rank": 3, "seed": 1, "max_iters": 2, "checkpoint": tmp_path}
+    tcomp.cp_als(**settings)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(tcomp.TcompError, match=message):
+        tcomp.cp_als(**settings | change)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"tcomp_checkpoint": 2}, "has version 2"),
+        ({"about": "{"}, "damaged"),
+        ({"place0": [0, 0, 1, 99]}, "damaged"),
+        ({"place0": [0, 1, 1, 1]}, "damaged"),
+        ({"layout": [10**12, 4, 0]}, "damaged"),
+        ({"factors0": np.ones((2, 3))}, "damaged"),
+        (None, "damaged"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(tmp_path, damage, message):
+    with pytest.raises(KeyboardInterrupt):
+        tcomp.cp_als(ARRAY, 3, checkpoint=tmp_path, callback=interrupt_after(1))
+    state = tmp_path / "state.npz"
+    if damage:
+        with np.load(state) as saved:
+            arrays = dict(saved)
+        np.savez(state, **arrays | damage)
+    else:
+        state.write_bytes(state.read_bytes()[:500])
+    with pytest.raises(tcomp.TcompError, match=message):
+        tcomp.cp_als(ARRAY, 3, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize(("name", "message"), [("", "other files"), ("notes", "is a file"), ("a/b", "cannot write")])
+def test_an_unfit_folder_is_refused_before_the_run(tmp_path, name, message):
+    (tmp_path / "notes").touch()
+    with pytest.raises(tcomp.TcompError, match=message):
+        tcomp.cp_als(ARRAY, 3, checkpoint=tmp_path / name, callback=interrupt_after(0))
+
+
+def test_ctrl_c_stops_a_run_promptly_and_leaves_the_library_usable():
+    before, sent = tcomp.cp_als(SPARSE, 3, seed=0), []
+
+    def press():
+        sent.append(time.monotonic())
+        signal.raise_signal(signal.SIGINT)
+
+    timer = threading.Timer(0.1, press)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            tcomp.cp_als(SPARSE, 3, max_iters=10**6, tol=0)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+    assert time.monotonic() - sent[0] < 2
+    assert_same_model(tcomp.cp_als(SPARSE, 3, seed=0), before, tolerance=0)
