@@ -1,5 +1,6 @@
 """Source text to statements. lark's trees go no further than this file."""
 
+import cmath
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib import resources
@@ -45,7 +46,7 @@ class _Brackets(PostLex):
                     )
             elif token.type == "_CLOSE" and (not opened or opened.pop() + token not in ("()", "[]")):
                 raise _BracketError(token, ParseError, f"'{token}' has no opening bracket of its kind")
-            if not (opened and token == "\n"):
+            if not (opened and token.isspace()):
                 yield token
         if opened:
             raise _BracketError(opened[-1], ParseError, f"'{opened[-1]}' is never closed")
@@ -91,7 +92,7 @@ class _Reader:
         if error.token.type == "$END":
             end = self.span(error.token).end
             return Span(self.source, end, end + 1).point(f"the source ends where {expected} should follow")
-        found = "the end of the line" if error.token == "\n" else f"'{error.token}'"
+        found = "the end of the line" if error.token.isspace() else f"'{error.token}'"
         return self.span(error.token).point(f"expected {expected}, but found {found}")
 
     def statement(self, tree: Any) -> Statement:
@@ -127,6 +128,8 @@ class _Reader:
     def number(self, text: Token) -> Number:
         if len(text) > _LONGEST_NUMBER:
             raise LimitError(self.span(text).point(f"a number may have at most {_LONGEST_NUMBER} characters"))
+        if cmath.isinf(complex(text)):
+            raise LimitError(self.span(text).point("this number is too large for float64"))
         return Number(int(text) if text.isdigit() else complex(text) if text.endswith("j") else float(text))
 
     def application(self, tree: Any, name: str, arguments: list[Any]) -> Expression:

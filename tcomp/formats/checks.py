@@ -56,7 +56,7 @@ def checked_entries(coords: Any, values: ArrayLike, shape: Sequence[int] | None)
     for row in rows:
         if row.size and row.dtype.kind not in "iu":
             raise OperandTypeError(f"coords must be integers, not {row.dtype}")
-    lengths = checked_shape([max(int(row.max(initial=0)) + 1, 0) for row in rows] if shape is None else shape)
+    lengths = checked_shape(_enclosing_shape(rows) if shape is None else shape)
     columns = {}
     for axis, (row, length) in enumerate(zip(rows, lengths, strict=True)):
         if row.size and (row.min() < 0 or int(row.max()) >= length):
@@ -69,14 +69,21 @@ def checked_entries(coords: Any, values: ArrayLike, shape: Sequence[int] | None)
     return Entries.gather(lengths, columns, stored.copy())
 
 
+def _enclosing_shape(rows: Sequence[Array]) -> list[int]:
+    return [int(row.max(initial=0)) + 1 if row.size else 0 for row in rows]
+
+
 def checked_labels(
     labels: Sequence[ArrayLike | None] | None, shape: tuple[int, ...]
 ) -> tuple[Array | None, ...] | None:
     if labels is None:
         return None
-    if len(labels) != len(shape):
-        raise ShapeError(f"labels must have an item for each of the {len(shape)} modes, not {len(labels)}")
-    arrays = tuple(None if names is None else read_only(np.array(names)) for names in labels)
+    try:
+        arrays = tuple(None if names is None else read_only(np.array(names)) for names in labels)
+    except (TypeError, ValueError) as error:
+        raise OperandTypeError(f"labels must hold a list of names, or None, for each mode: {error}") from None
+    if len(arrays) != len(shape):
+        raise ShapeError(f"labels must have an item for each of the {len(shape)} modes, not {len(arrays)}")
     for mode, (names, length) in enumerate(zip(arrays, shape, strict=True)):
         if names is not None and names.shape != (length,):
             raise ShapeError(f"mode {mode} has length {length}, but its labels have shape {names.shape}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tcomp.errors import CoordinateError, OperandTypeError, UnsupportedError
 from tcomp.formats.arrays import Array
+from tcomp.formats.checks import numeric_array
 from tcomp.formats.entries import Entries
 
 
@@ -53,13 +54,17 @@ def _padded(given: list[Any], entries: Entries) -> list[Any]:
 
 def _normalised(item: Any, axis: int, length: int) -> int | slice | Array:
     if isinstance(item, slice):
+        try:
+            item.indices(length)
+        except (TypeError, ValueError) as error:
+            raise OperandTypeError(f"axis {axis} cannot take {item}: {error}") from None
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         index = operator.index(item)
         if not -length <= index < length:
             raise CoordinateError(f"index {index} is outside axis {axis}, whose length is {length}")
         return index % length
-    array = np.asarray(item)
+    array = numeric_array(item, f"the subscript for axis {axis}")
     if array.dtype == bool and array.shape == (length,):
         return np.flatnonzero(array)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):

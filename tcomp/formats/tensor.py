@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -124,8 +123,9 @@ class SparseTensor:
             plain = float(np.linalg.norm(wide))
         if 1e-140 < plain < 1e140:
             return plain
-        largest = float(np.abs(wide).max(initial=0))  # the squares left float64's range, so scale them
-        return largest * float(np.linalg.norm(wide / largest)) if 0 < largest < math.inf else largest
+        sizes = np.abs(wide)  # the squares left float64's range, so scale them
+        largest = float(sizes.max(initial=0))
+        return largest * float(np.linalg.norm(sizes / largest)) if 0 < largest < math.inf else largest
 
     def with_values(self, values: ArrayLike) -> SparseTensor:
         """The same coordinates and labels with other values, given in the order of `coords`."""
@@ -142,9 +142,10 @@ class SparseTensor:
 
     def transpose(self, axes: Sequence[int] | None = None) -> SparseTensor:
         """The tensor with its axes in another order, by default reversed."""
-        order = range(self.ndim)[::-1] if axes is None else [operator.index(axis) for axis in axes]
-        if sorted(order) != list(range(self.ndim)):
-            raise ShapeError(f"axes must hold each of 0 to {self.ndim - 1} once, not {list(order)}")
+        given = np.arange(self.ndim)[::-1] if axes is None else numeric_array(axes, "axes")
+        order = given.tolist()
+        if given.ndim != 1 or given.dtype.kind not in "iu" or sorted(order) != list(range(self.ndim)):
+            raise ShapeError(f"axes must hold each of 0 to {self.ndim - 1} once, not {order}")
         columns = {order.index(axis): column for axis, column in self._entries.columns.items()}
         labels = self._labels and tuple(self._labels[axis] for axis in order)
         return self._of(Entries(tuple(self.shape[axis] for axis in order), columns, self._entries.values), labels)

@@ -139,8 +139,7 @@ class _Builder(GraphBuilder):
                 target.point(f"results of type {dtype} are not supported; pass dtype= to pick another")
             )
         for number in numbers:
-            info = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(np.float64)
-            if isinstance(number, int) and number > info.max.real:
+            if dtype.kind in "iu" and number.real > np.iinfo(dtype).max:
                 raise OperandError(target.point(f"the number {number} does not fit in {dtype}"))
         return dtype.name
 
@@ -162,7 +161,7 @@ class _Builder(GraphBuilder):
         )
 
     def term(self, term: Expression, owner: Contraction, masked: bool, may_fill: bool) -> Expression:
-        """A sum cannot move out of an addition. It stays if that avoids a large dense array, or else becomes a value."""
+        """A sum cannot move out of an addition. It becomes a value, unless that would be a large dense array."""
         if set(Product(_flattened(term)).free) == set(term.free):
             return product(self.factors(term, owner, masked, may_fill))
         if masked and not self.graph.sparse_accesses(term):
