@@ -1,4 +1,4 @@
-"""Check random programs against NumPy, outside CI: `python tests/compiler/fuzz.py FIRST LAST [--seconds S]`.
+"""Check random programs against NumPy, outside CI: `python tests/compiler/fuzz.py FIRST LAST`.
 
 A seed always gives the same program, so `fuzz.py 17 17 --show` repeats a failure.
 """
@@ -19,6 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
+    parser.add_argument("--draws", type=int, default=1, help="sets of operands that each program's plan is run on")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no program after this long")
     parser.add_argument("--show", action="store_true", help="print each program before it runs")
     arguments = parser.parse_args()
@@ -28,19 +29,20 @@ def main():
         if time.monotonic() > deadline:
             break
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
-        started = time.process_time()
+        started, plan = time.process_time(), None
         try:
-            case = random_case(seed)
-            if arguments.show:
-                print(case, flush=True)
-            check(case)
+            for draw in range(arguments.draws):
+                case = random_case(seed, draw, plan)
+                if arguments.show:
+                    print(case, flush=True)
+                plan = check(case)
         except Exception:
             failed.append(seed)
-            print(f"seed {seed} failed\n{traceback.format_exc(-2)}", flush=True)
+            print(f"seed {seed} failed at draw {draw}\n{traceback.format_exc(-2)}", flush=True)
         if (spent := time.process_time() - started) > SLOW:
             print(f"seed {seed} took {spent:.1f} s", flush=True)
         ran += 1
-    print(f"ran {ran} programs from seed {arguments.first} in {time.process_time():.0f} s of CPU; failed: {failed}")
+    print(f"ran {ran} programs x {arguments.draws} draws in {time.process_time():.0f} s of CPU; failed: {failed}")
     return bool(failed)
 
 

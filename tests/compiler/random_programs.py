@@ -1,6 +1,7 @@
 """Whole programs drawn from a seed, each with the answer that the oracle gives.
 
-Values are small integers in every type, so sums are exact and results can be compared for equality.
+Values are small integers in every type, so sums are exact and results can be compared for equality. The seed fixes
+the text, shapes and types. `draw` picks the sparsity, values and thread count, which need no new machine code.
 """
 
 import math
@@ -54,14 +55,14 @@ def random_array(rng, shape, dtype):
 
 
 class Maker:
-    def __init__(self, seed):
-        self.random, self.rng = Random(seed), np.random.default_rng(seed)
-        self.pick = self.random.choice
+    def __init__(self, seed, draw):
+        self.random, self.rng = Random(seed), np.random.default_rng([seed, draw])
+        self.pick, self.vary = self.random.choice, Random(f"{seed} {draw}").choice
         self.dtypes = [self.pick(DTYPES) for _ in range(self.pick([1, 1, 2]))]
         self.nan, self.fence_at_end = self.chance(0.4), self.chance(0.8)
         self.operands, self.expected, self.lines = {}, {}, []
         self.options = {
-            "threads": self.pick([1, 2, 2, 3, 7, 64]),
+            "threads": self.vary([1, 2, 2, 3, 7, 64]),
             "deterministic": self.chance(0.5),
             "target": self.pick(["native", *targets()]),
         }
@@ -103,8 +104,8 @@ class Maker:
 class ExpressionMaker(Maker):
     """Any nesting of products, additions and sums, over any mix of sparse and dense operands."""
 
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, draw):
+        super().__init__(seed, draw)
         self.lengths = {index: self.pick([1, 2, 3, 3, 4, 4, 5, 5, 6, 7] * 4 + [0]) for index in INDICES}
         self.lengths["r"] = self.pick([2, 3, 8, 11, 21])
         if self.chance(0.15):  # past one word of a workspace's bitmap, and past one byte of a coordinate
@@ -121,7 +122,7 @@ class ExpressionMaker(Maker):
         name, indices = f"X{len(self.operands)}", self.random_indices()
         shape = [self.lengths[index] for index in indices]
         if indices and self.chance(0.15 if "r" in indices else 0.7):
-            present = self.rng.random(shape) < self.pick([0.0, 0.1, 0.3, 0.3, 0.3, 0.6, 0.6, 0.6, 1.0])
+            present = self.rng.random(shape) < self.vary([0.0, 0.1, 0.3, 0.3, 0.3, 0.6, 0.6, 0.6, 1.0])
             value = np.where(present, self.dense(shape), 0)
             self.operands[name] = self.in_any_library(tcomp.SparseTensor(np.nonzero(present), value[present], shape))
             self.known[name] = indices, value, present, range(len(shape))
@@ -151,8 +152,9 @@ class ExpressionMaker(Maker):
         term = self.expression(self.pick([1, 1, 1, 1, 2, 2, 2, 3]))
         kept = [index for index in term.indices if self.chance(0.65)][:4]
         kept = "".join(self.random.sample(kept, len(kept)))
+        explicit = " + " in term.text or " - " in term.text or self.chance(0.3)  # in a product both mean the same
         for index in term.indices:
-            term = term if index in kept else term.summed(index)
+            term = term if index in kept else term.summed(index, explicit)
         name = self.pick([f"Y{len(self.lines)}"] * 4 + list(self.expected))
         self.lines.append(f"{name}({','.join(kept)}) = {term.text}")
         value, present = term.over(kept)
@@ -163,20 +165,22 @@ class ExpressionMaker(Maker):
         self.expected[name] = tcomp.SparseTensor(np.nonzero(stored), value[stored], value.shape) if sparse else value
 
 
-def expression_case(seed):
-    maker = ExpressionMaker(seed)
+def expression_case(seed, draw=0, plan=None):
+    maker = ExpressionMaker(seed, draw)
     for _ in range(maker.pick([1] * 7 + [2, 2, 3])):
         maker.statement()
-    if maker.chance(0.5):
+    if plan:
+        maker.options["plan"] = plan
+    elif maker.chance(0.5):
         maker.options["plan"] = maker.planner().shuffled()
     else:
         maker.options["formats"] = maker.pick([None, None, None, "csf", "coo", "hicoo", "tiled"])
     return maker.case(exact_pattern=all(maker.lengths.values()))
 
 
-def huge_case(seed):
+def huge_case(seed, draw=0, plan=None):
     """Sparse operands alone, whose few coordinates are spread over axes of up to 2**63 - 1."""
-    maker = Maker(seed)
+    maker = Maker(seed, draw)
     lengths = {index: maker.pick([257, 65_536, 65_537, 2**32, 2**32 + 1, 2**50, 2**63 - 1]) for index in "ijk"}
     used = {i: np.unique([0, n - 1, *maker.rng.integers(n, size=2), n - 2]) for i, n in lengths.items()}
 
@@ -186,7 +190,7 @@ def huge_case(seed):
 
     def operand(indices):
         name, indices = f"X{len(maker.operands)}", "".join(maker.random.sample(indices, len(indices)))
-        present = maker.rng.random([len(used[index]) for index in indices]) < maker.pick([0.2, 0.5, 0.9])
+        present = maker.rng.random([len(used[index]) for index in indices]) < maker.vary([0.2, 0.5, 0.9])
         value = np.where(present, maker.dense(present.shape), 0)
         maker.operands[name] = spread(indices, value, present)
         return oracle.access(name, indices, value, present, range(len(indices)))
@@ -201,7 +205,9 @@ def huge_case(seed):
         term = term if index in kept else term.summed(index)
     maker.lines.append(f"Y({','.join(kept)}) = {term.text}")
     maker.expected["Y"] = spread(kept, *term.over(kept)) if kept else term.value
-    if maker.chance(0.5):
+    if plan:
+        maker.options["plan"] = plan
+    elif maker.chance(0.5):
         maker.options["plan"] = maker.planner().shuffled()
     else:
         maker.options["formats"] = maker.pick([None, None, "coo", "hicoo", "tiled"])
@@ -211,8 +217,8 @@ def huge_case(seed):
 class SweepMaker(Maker):
     """Statements that share one sparse tensor of order 1 to 8 and its factors, with calls that update the factors."""
 
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, draw):
+        super().__init__(seed, draw)
         self.indices = "abcdefgh"[: self.pick([1, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7, 8])]
         self.kind, rank = self.pick(["mttkrp"] * 4 + ["vectors", "tucker"]), self.pick(RANKS)
         large = self.chance(0.02) and len(self.indices) > 1
@@ -223,7 +229,7 @@ class SweepMaker(Maker):
         if self.kind == "tucker":
             self.ranks = dict(zip(self.indices, ["r", "s", "t", *[""] * 5], strict=False))
         self.lengths |= {"r": min(rank, 33) if self.kind == "tucker" else rank, "s": self.pick([2, 5]), "t": 3}
-        self.tensor = self.sparse(200_000 if large else self.pick([0, 1, 3, 20, 20, 60, 60, 300]))
+        self.tensor = self.sparse(200_000 if large else self.vary([0, 1, 3, 20, 20, 60, 60, 300]))
         self.operands["T"] = self.in_any_library(self.tensor)
         self.factors = {}
         for index in self.indices:
@@ -233,11 +239,11 @@ class SweepMaker(Maker):
 
     def sparse(self, count):
         shape = [self.lengths[index] for index in self.indices]
-        used = [self.rng.integers(length, size=self.pick([2, 5, 40]) if count < 1000 else count) for length in shape]
+        used = [self.rng.integers(length, size=self.vary([2, 5, 40]) if count < 1000 else count) for length in shape]
         coords = tcomp.SparseTensor([self.rng.choice(row, count) for row in used], np.ones(count), shape).coords
         values = random_array(self.rng, coords.shape[1], self.pick(self.dtypes))
         if count > 1000:  # values that can be stored in a narrower type, or not at all
-            values = self.pick([values, values * 0 + 1, values * values, values * 0 + 300])
+            values = self.vary([values, values * 0 + 1, values * values, values * 0 + 300])
         return tcomp.SparseTensor(coords, values, shape)
 
     def statement(self, mode):
@@ -262,15 +268,17 @@ class SweepMaker(Maker):
         self.lines.append(f"{index.upper()} = call update{len(self.lines)}({index.upper()})")
 
 
-def sweep_case(seed):
-    maker = SweepMaker(seed)
+def sweep_case(seed, draw=0, plan=None):
+    maker = SweepMaker(seed, draw)
     order = maker.random.sample(range(len(maker.indices)), len(maker.indices))
     count = maker.pick([1, 1, 1, 1, 2, 2, 2, 3])
     for place in sorted(maker.random.choices(range(len(order)), k=count)):
         maker.statement(maker.indices[order[place]])
         if maker.chance(0.5):
             maker.update(maker.indices[order[place]] if maker.chance(0.7) else maker.pick(maker.indices))
-    if maker.chance(0.2):
+    if plan:
+        maker.options["plan"] = plan
+    elif maker.chance(0.2):
         maker.options["select"] = maker.pick(["model", "stef"])
         maker.options["copies"] = maker.pick([None, "one", "two", "all"])
         maker.options["formats"] |= maker.pick([{}, {}, {"T": "tiled"}, {"T": "hicoo"}, {"T": "coo"}])
@@ -280,8 +288,8 @@ def sweep_case(seed):
     return maker.case()
 
 
-def random_case(seed):
-    return (*[expression_case] * 6, *[sweep_case] * 3, huge_case)[seed % 10](seed)
+def random_case(seed, draw=0, plan=None):
+    return (*[expression_case] * 6, *[sweep_case] * 3, huge_case)[seed % 10](seed, draw, plan)
 
 
 def assert_same(found, wanted):
@@ -292,7 +300,7 @@ def assert_same(found, wanted):
 
 
 def check(case):
-    """Twice, since the second run finds the first one's numbers in every buffer."""
+    """Twice, since the second run finds the first one's numbers in every buffer. Returns the plan, through JSON."""
     with guard_pages(case.fence_at_end):
         program = tcomp.compile(case.source, case.operands, **case.options)
         runs = [program(), program()]
@@ -309,3 +317,4 @@ def check(case):
                 assert_same(found.values, wanted.values)
             else:  # a sum over an axis of length 0 may count as absent or as a stored zero
                 assert_same(found.todense(), wanted.todense())
+    return tcomp.Plan.from_json(program.plan.to_json())

@@ -1,5 +1,7 @@
 """Operands that many tests share. Their values are small integers, so results are exact in any order of summation."""
 
+import tracemalloc
+
 import numpy as np
 
 from tcomp import SparseTensor
@@ -51,6 +53,15 @@ def assert_sweep(results, operands):
         wanted = mttkrp_by_entries(operands["T"], factors, mode)
         assert_equal(results[name], wanted)
         factors[mode] = solve(wanted)
+
+
+def peak_bytes(run):
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def densely(result):

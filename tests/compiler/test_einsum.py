@@ -8,7 +8,8 @@ from small_tensors import DENSE, A, assert_equal, integers, scattered
 
 import tcomp
 from tcomp import SparseTensor
-from tcomp.errors import ParseError, ShapeError
+from tcomp.errors import LimitError, ParseError, ShapeError
+from tcomp.ir.limits import MAX_OPERANDS
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,13 @@ def test_numpy_and_tcomp_take_and_refuse_the_same_subscripts(terms, result, data
             tcomp.einsum(subscripts, *arrays)
     else:
         assert_equal(tcomp.einsum(subscripts, *arrays), wanted)
+
+
+def test_the_limit_on_operands():
+    ones = [np.ones(2)] * MAX_OPERANDS
+    assert tcomp.einsum(",".join("i" * MAX_OPERANDS), *ones) == 2
+    with pytest.raises(LimitError, match=str(MAX_OPERANDS)):
+        tcomp.einsum(",".join("i" * (MAX_OPERANDS + 1)), ones[0], *ones)
 
 
 def test_sublists():

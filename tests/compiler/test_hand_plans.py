@@ -29,7 +29,8 @@ def test_round_trip():
 
 
 def test_split_contracts_some_factors_first():
-    plan = Plan({"y.1": Step((ROWS,)), "y": Step((ROWS,))}, (Split("y", (1, 2)),))
+    """The intermediate is sparse, so that the rows that are absent from A stay absent."""
+    plan = Plan({"y.1": Step((ROWS,)), "y": Step((Layout((0,)), ROWS), loops=("i", "j"))}, (Split("y", (1, 2)),))
     assert Plan.from_json(plan.to_json()) == plan
     program = tcomp.compile("y(i) = A(i,j) * A(j,k) * x(k)", {"A": A, "x": integers(3)}, plan=plan)
     assert "y.1(j) = A(j,k) * x(k)" in program.dump("graph")

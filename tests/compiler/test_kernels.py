@@ -120,6 +120,14 @@ def test_large_tensors_store_narrow_values_only_where_that_is_exact(usual, last,
     assert_equal(found, tensor.to_scipy() @ x)
 
 
+@pytest.mark.parametrize("places", [[0], [99_999], [1, 2, 3], [0, 64, 65, 4097, 50_000, 99_998]], ids=str)
+def test_a_short_list_meets_a_long_one(places):
+    long = SparseTensor([np.arange(0, 99_999, 2)], np.arange(50_000) + 1, (100_000,))
+    short = SparseTensor([places], np.ones(len(places), int), long.shape)
+    with guard_pages():
+        assert tcomp.einsum("i,i", short, long) == tcomp.einsum("i,i", long, short) == long.todense()[places].sum()
+
+
 @pytest.mark.parametrize(
     ("source", "wanted"),
     [

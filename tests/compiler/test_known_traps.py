@@ -1,12 +1,11 @@
 """Expressions on which other tools go wrong, each under several plans and formats."""
 
-import tracemalloc
 from random import Random
 
 import numpy as np
 import pytest
 from random_plans import PlanMaker
-from small_tensors import DENSE, A, assert_equal
+from small_tensors import DENSE, A, assert_equal, peak_bytes
 
 import tcomp
 from tcomp import SparseTensor
@@ -87,11 +86,7 @@ def test_product_is_fused(options):
     ones = sparse(np.ones((120, 120)))
     program = tcomp.compile("C(i,j) = A(i,k) * A(k,j)", {"A": ones}, memory_limit=2**22, **options)
     assert_equal(program()["C"], np.full((120, 120), 120.0))
-    tracemalloc.start()
-    program()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.5e6  # the products alone would take 14 MB
+    assert peak_bytes(program) < 1.5e6  # the products alone would take 14 MB
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from small_tensors import DENSE, SPMV, A, assert_equal
 
 import tcomp
-from tcomp.errors import LimitError, OperandError, OperandTypeError, ParseError, ShapeError
+from tcomp.errors import LimitError, OperandError, OperandTypeError, ParseError, ShapeError, UnsupportedError
 from tcomp.grammar.parser import parse
 from tcomp.ir import limits
 
@@ -22,6 +22,7 @@ X = np.array([1.0, 2, 3])
         "y[i] = A[i,j] * x[j]",
         "\n;; y ( i )=A(i, j)*x(j) ; # a comment\r\n",
         "y(i) = (A(i,\n j)  # inside brackets, lines run on\n * x(j))",
+        "# a line may end in a carriage return\ry(i) = (A(i,j)\r\n* x(j))",
         "y(i) = --+A(i,j) * [x(j)]",
         "y(i) = sum(j, A(i,j) * x(j))",
     ],
@@ -51,7 +52,7 @@ def test_where_an_implicit_sum_falls(implicit, explicit):
         ("y(i) = 2 * (A(i,j) * x(j) + x(i))", 2 * (DENSE @ X + X)),
         ("y(i) = sum(j, A(i,j) + x(i))", DENSE.sum(1) + 3 * X),
         ("y(i) = x(i) * sum(i, x(i))", X * 6),
-        ("y = 1 - 2 - 3 * -.5e1", 12.0),
+        ("y = 1 - 2 - 3 * -.5e1", 14.0),
         ("x(i) = x(i) + x(i); x(i) = x(i) * x(i)", 4 * X * X),
         ("result(ï) = A(ï,tasks) * x(tasks)", DENSE @ X),
     ],
@@ -75,6 +76,10 @@ def test_meaning(source, wanted):
         ("2 = x(i)", ParseError, "left side", "2"),
         ("x(i) = call f(x)", ParseError, "whole tensor", "x(i)"),
         ("y = x(i)\n\tz(i) = w(i)", OperandError, "line 2, column 9", "w(i)"),
+        ("y(i) = x(i) / 2", UnsupportedError, "reserved", "/"),
+        ("y(i) = exp(x(i))", UnsupportedError, "reserved", "exp"),
+        ("y = 1e999 * x(i)", LimitError, "too large", "1e999"),
+        ("y = 9223372036854775808", OperandError, "does not fit in int64", "y"),
         ("x = call g(x)", OperandError, "Python function", "g"),
         ("y(i) = f(i)", OperandTypeError, "is a function", "f(i)"),
         ("y(i) = A(i)", ShapeError, r"shape \(3, 3\)", "A(i)"),
@@ -118,7 +123,7 @@ def test_limits_are_exact(limit, source):
 
 PIECES = [*"()[],=*+-/;\n# ", "A(i,j)", "x(j)", "x(i)", "y(i) =", "y", "i", "sum(j,", "call f(", "exp(", "2", ".5e9j"]
 EXPRESSIONS = st.recursive(
-    st.sampled_from(["A(i,j)", "A(j,j)", "x(i)", "x(j)", "x", "y", "2", "1e999", "f"]),
+    st.sampled_from(["A(i,j)", "A(j,j)", "x(i)", "x(j)", "x", "y", "2", "1e99", "f"]),
     lambda inner: st.builds(str.format, st.sampled_from(["{}*{}", "({}-{})", "sum(j,{}+{})", "{}({})"]), inner, inner),
     max_leaves=4,
 )

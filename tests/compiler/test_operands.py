@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
-from small_tensors import DENSE, SPMV, A, assert_equal, integers, scattered
+from small_tensors import DENSE, SPMV, A, assert_equal, integers, peak_bytes, scattered
 
 import tcomp
 from tcomp import SparseTensor, errors
@@ -29,6 +29,14 @@ def test_unsorted_and_repeated_entries_are_taken_and_left_alone():
     matrix = scipy.sparse.csr_array(([1.0, 2, 3, 4], [2, 0, 2, 1], [0, 3, 3, 4]), (3, 3))
     assert_equal(tcomp.einsum("ij,ij->ij", matrix, matrix), matrix.toarray() ** 2)
     assert matrix.indices.tolist() == [2, 0, 2, 1]
+
+
+@pytest.mark.parametrize(("format", "order"), [("csr", (0, 1)), ("csc", (1, 0))])
+def test_compressed_matrices_are_read_where_they_lie(format, order):
+    matrix = scattered((300, 300), 100_000).to_scipy().asformat(format)
+    x, plan = integers(300), tcomp.Plan({"y": tcomp.Step((tcomp.Layout(order, "csr"),))})
+    assert_equal(spmv(matrix, x, plan=plan, threads=2), matrix @ x)
+    assert peak_bytes(lambda: spmv(matrix, x, plan=plan, threads=2)) < matrix.indices.nbytes
 
 
 def test_changes_in_place_are_seen():

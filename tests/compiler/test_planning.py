@@ -4,9 +4,11 @@ from itertools import chain, combinations, permutations
 
 import numpy as np
 import pytest
-from small_tensors import SWEEP, A, assert_sweep, integers, scattered, sweep_operands
+from small_tensors import SWEEP, A, assert_sweep, integers, peak_bytes, scattered, sweep_operands
 
 import tcomp
+from tcomp import Layout, Plan, Step
+from tcomp.api import driver
 from tcomp.errors import MemoryLimitError, OptionError
 from tcomp.formats.statistics import whole
 from tcomp.plan.stef import DataMovement, stef_orders
@@ -71,6 +73,31 @@ def test_stef_finds_the_least_movement(shape, count, rank):
     assert movement(layout.order, [(step.saves, step.reads) for step in steps]) == least
 
 
+def forecasts(program):
+    return [forecast.cost for forecast in program._compiled.realised.forecasts.values()]
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((3, 4, 900), 32), ((200, 30, 4), 4), ((2, 50, 3, 60), 16)])
+def test_the_search_finds_the_mode_order_and_memos_that_brute_force_does(shape, rank):
+    """Whatever the prices are. Over so many runs, packing costs nothing."""
+    source, operands = sweep_in_order(scattered(shape, 3000), rank)
+    options = {"threads": 1, "runs": 10**15, "formats": "csf", "copies": "one"}
+
+    def cycles(**plan):
+        return sum(cost.time for cost in forecasts(tcomp.compile(source, operands, **options, **plan)))
+
+    found, inner = [], range(1, len(shape) - 1)
+    for order in permutations(range(len(shape))):
+        for saved in chain.from_iterable(combinations(inner, size) for size in range(len(shape) - 1)):
+            usable = [[k for k in saved if set(range(mode + 1)) <= set(order[: k + 1])] for mode in range(len(shape))]
+            if all(k in usable[1] for k in saved):
+                steps = {
+                    f"M{mode}": Step((Layout(order),), reads=min(ks, default=None)) for mode, ks in enumerate(usable)
+                }
+                found.append(cycles(plan=Plan(steps | {"M0": Step((Layout(order),), saves=saved)})))
+    assert cycles() <= min(found) * (1 + 1e-6) < max(found)
+
+
 def test_fibre_counts_are_exact_when_small_and_close_when_large():
     for tensor, tolerance in [(TENSOR, 0), (scattered((300, 400, 500), 50_000), 0.15)]:
         for order in permutations(range(3), 2):
@@ -82,9 +109,23 @@ def test_fibre_counts_are_exact_when_small_and_close_when_large():
 def test_index_names_do_not_change_the_cost(source):
     renamed = source.replace("call", "CALL").replace("solve", "SOLVE").translate(str.maketrans("ijklr", "zyxba"))
     renamed = renamed.replace("CALL", "call").replace("SOLVE", "solve")
-    programs = [tcomp.compile(text, sweep_operands(TENSOR)) for text in (source, renamed)]
-    first, second = ([found.cost for found in each._compiled.realised.forecasts.values()] for each in programs)
-    np.testing.assert_allclose(first, second)
+    np.testing.assert_allclose(*(forecasts(tcomp.compile(text, sweep_operands(TENSOR))) for text in (source, renamed)))
+
+
+@pytest.mark.parametrize(
+    ("result", "factors"),
+    [
+        ("M(j,r)", ["T(i,j,k)", "A(i,r)", "C(k,r)"]),
+        ("Y(i,j)", ["S(i,j)", "A(i,r)", "B(j,r)"]),
+        ("Y(i,k)", ["S(i,j)", "T(i,j,k)"]),
+        ("Y(i,r)", ["S(i,j)", "S(l,j)", "A(l,r)"]),
+    ],
+    ids=["mttkrp", "sddmm", "merge", "chain"],
+)
+def test_the_order_of_operands_does_not_change_the_cost(result, factors):
+    operands = sweep_operands(TENSOR) | {"S": scattered((30, 40), 200)}
+    programs = [tcomp.compile(f"{result} = {' * '.join(order)}", operands) for order in (factors, factors[::-1])]
+    np.testing.assert_allclose(*(np.sum(forecasts(program), axis=0) for program in programs))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +159,27 @@ def test_measuring_keeps_the_answer_and_the_operands():
     assert "timing" in program.explain()
     assert np.array_equal(x, integers(3))
     assert np.array_equal(program()["x"], A.todense() @ x)
+
+
+def test_measuring_overrules_the_model(monkeypatch):
+    timed = []
+
+    def each_faster_than_the_last(compiled, bound):
+        timed.append(compiled.plan)
+        return 1 / len(timed)
+
+    monkeypatch.setattr(driver, "_time", each_faster_than_the_last)
+    operands = sweep_operands(TENSOR)
+    measured, modelled = (tcomp.compile(SWEEP, operands, select=select).plan for select in ("measure", "model"))
+    assert timed[0] == modelled != measured == timed[-1]
+
+
+def test_many_threads_do_not_multiply_a_long_result():
+    """With one copy, two modes are not at the root. A private result for each thread would take 1.6 GB."""
+    operands = sweep_operands(scattered((100_000,) * 3, 3000), rank=16)
+    program = tcomp.compile(SWEEP, operands, threads=64, copies="one", memory_limit=10**8)
+    assert peak_bytes(program) < 10**8 + 3 * operands["A"].nbytes  # `solve` makes arrays too
+    assert_sweep(program(), operands)
 
 
 @pytest.mark.parametrize("threads", [1, 64])

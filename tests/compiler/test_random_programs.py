@@ -13,6 +13,6 @@ def test_programs_agree_with_numpy(make, count):
     def agrees(seed):
         case = make(seed)
         note(str(case))
-        check(case)
+        check(make(seed, draw=1, plan=check(case)))
 
     agrees()

@@ -78,6 +78,19 @@ def test_memoized_sweep(threads):
     assert_sweep(tcomp.compile(SWEEP, operands, plan=plan, threads=threads)(), operands)
 
 
+def test_a_chain_of_tensor_times_matrix_products_shares_a_partial():
+    source = """
+    YA(i,q,r) = T(i,j,k) * B(j,q) * C(k,r)
+    A = call f(A)
+    YB(j,p,r) = T(i,j,k) * A(i,p) * C(k,r)
+    """
+    tensor, a, b, c = scattered((4, 5, 6), 60), integers(4, 2), integers(5, 3), integers(6, 5)
+    plan = Plan({"YA": Step(CSF, saves=(1,)), "YB": Step(CSF, reads=1)})
+    results = tcomp.compile(source, {"T": tensor, "A": a, "B": b, "C": c, "f": np.negative}, plan=plan, threads=3)()
+    assert_equal(results["YA"], np.einsum("ijk,jq,kr->iqr", tensor.todense(), b, c))
+    assert_equal(results["YB"], np.einsum("ijk,ip,kr->jpr", tensor.todense(), -a, c))
+
+
 def test_a_memo_cannot_outlive_what_it_was_made_from():
     source = "MA(i,r) = T(i,j,k) * B(j,r) * C(k,r); C = call solve(C); MB(j,r) = T(i,j,k) * A(i,r) * C(k,r)"
     plan = Plan({"MA": Step(CSF, saves=(1,)), "MB": Step(CSF, reads=1)})

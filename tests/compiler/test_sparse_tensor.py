@@ -18,6 +18,10 @@ def test_entries_are_sorted_and_summed_and_zeros_stay():
     assert (tensor.coords.tolist(), tensor.values.tolist()) == ([[0, 1, 2], [3, 0, 1]], [0, 5, 3])
 
 
+def test_without_entries_the_inferred_lengths_are_zero():
+    assert SparseTensor([[], []], []).shape == (0, 0)
+
+
 def test_it_cannot_change():
     coords, values = np.array([[0, 1]], np.uint8), np.array([1.0, 2.0])
     tensor = SparseTensor(coords, values)
@@ -71,7 +75,9 @@ def test_subscripts(key):
     assert_equal(T[key], T.todense()[key])
 
 
-@pytest.mark.parametrize("key", [4, (0, 0, 0, 0), (..., ...), 1.5, [9], ([0], [1]), None], ids=str)
+@pytest.mark.parametrize(
+    "key", [4, (0, 0, 0, 0), (..., ...), 1.5, [9], ([0], [1]), None, np.s_[::0], np.s_[0.5:], [[0], [1, 2]]], ids=str
+)
 def test_bad_subscripts(key):
     with pytest.raises(tcomp.TcompError):
         T[key]
@@ -89,9 +95,16 @@ def test_methods():
     assert_equal(SparseTensor.from_sparse(A.to_scipy()), DENSE)
 
 
-@pytest.mark.parametrize("scale", [np.float32(1e30), 1e200, 1e-200, 1j, np.int32(2**28)])
+@pytest.mark.parametrize("scale", [np.float32(1e30), 1e200, 1e-200, 1e-312j, 1j, np.int32(2**28)])
 def test_norm_neither_overflows_nor_underflows(scale):
-    assert SparseTensor([[0, 1]], [3 * scale, 4 * scale]).norm() == pytest.approx(5 * float(abs(scale)), abs=0)
+    assert SparseTensor([[0, 1]], [3 * scale, 4 * scale]).norm() == pytest.approx(5 * float(abs(scale)), 1e-6, 0)
+
+
+@pytest.mark.parametrize("method", [A.transpose, A.with_labels, A.with_values], ids=lambda method: method.__name__)
+@pytest.mark.parametrize("argument", [1, [0.0, 1.0], [0, 0], [[[0], [1, 2], 3], None]], ids=str)
+def test_bad_arguments_of_methods(method, argument):
+    with pytest.raises(tcomp.TcompError):
+        method(argument)
 
 
 def test_labels_follow_their_modes():

@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -42,6 +44,20 @@ def test_concurrent_callers_of_one_program():
     with ThreadPoolExecutor(4) as callers:
         for operands, results in zip(given, callers.map(program, given), strict=True):
             assert_sweep(results, operands)
+
+
+def test_concurrent_callers_that_all_plan_pack_and_compile():
+    tensor, factors = TENSOR.with_values(-TENSOR.values), [OPERANDS[name][:, :3] for name in "ABC"]
+    modes = [0, 1, 2] * 2
+    with ThreadPoolExecutor(len(modes)) as callers:
+        for mode, found in zip(modes, callers.map(partial(tcomp.mttkrp, tensor, factors), modes), strict=True):
+            assert_equal(found, mttkrp_by_entries(tensor, factors, mode))
+
+
+def test_workers_never_outnumber_the_cores():
+    workers = set()
+    pool.run_python(lambda task: workers.add(threading.get_ident()), 1000, 64)
+    assert 1 <= len(workers) <= host.cores()
 
 
 def test_a_function_may_run_its_own_program():
