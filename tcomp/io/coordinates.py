@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -14,7 +12,8 @@ from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array, coordinate_type
 from tcomp.io.notices import counted
 from tcomp.io.request import Request
-from tcomp.io.text import Block, Line, TextFile, is_number
+from tcomp.io.rows import Fields, parse_rows
+from tcomp.io.text import Block, TextFile
 from tcomp.ir.limits import MAX_LENGTH
 
 
@@ -28,6 +27,7 @@ class Header:
     count_line: int = 0
     index_base: int | None = None
     value_fields: int = 1  # none in a pattern, two for complex numbers
+    model_line: int | None = None  # the entry that gave the order, if one did
 
 
 @dataclass(frozen=True)
@@ -74,25 +74,26 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
             raise OptionError(f"{option} has {counted(len(given), 'item')}, but {text.path} has {order} modes")
     text.check_room(header.count or 0, order + header.value_fields, header.count_line)
     whole = request.dtype is not None and request.dtype.kind in "iu" and header.value_fields == 1
-    row_type = np.dtype([("indices", "i8", (order,)), ("values", "i8" if whole else "f8", (header.value_fields,))])
-    columns, values = [_Column(np.uint8) for _ in range(order)], _Column(row_type["values"].base)
+    fields = Fields(order, header.value_fields, whole, header.model_line)
+    value_type = np.int64 if whole else np.float64
+    columns, values = [_Column(np.uint8) for _ in range(order)], _Column(value_type)
     least: dict[int, _Extreme] = {}
     greatest: dict[int, _Extreme] = {}
     count = 0
     for block in text.blocks():
-        rows = _parse(text, block, row_type)
-        if header.count is not None and count + len(rows) > header.count:
+        index_rows, block_values = parse_rows(text, block, fields)
+        if header.count is not None and count + index_rows.shape[1] > header.count:
             problem = f"there are more entries than the {header.count:,} that line {header.count_line} announces"
             raise text.error(_line_of(block, header.count - count), problem)
-        count += len(rows)
-        for mode, indices in enumerate(np.ascontiguousarray(rows["indices"].T)):
+        count += index_rows.shape[1]
+        for mode, indices in enumerate(index_rows):
             low, high = (_Extreme(int(indices[row]), block, int(row)) for row in (indices.argmin(), indices.argmax()))
             if low.index < 0:
                 raise text.error(low.line, f"index {low.index} is negative")
             least[mode] = min(least.get(mode, low), low, key=lambda extreme: extreme.index)
             greatest[mode] = max(greatest.get(mode, high), high, key=lambda extreme: extreme.index)
             columns[mode].extend(indices, coordinate_type(high.index + 1))
-        values.extend(rows["values"].ravel(), row_type["values"].base)
+        values.extend(block_values, value_type)
     if header.count is not None and count < header.count:
         raise text.ends_early(
             f"after {count:,} of the {header.count:,} entries that line {header.count_line} announces"
@@ -128,47 +129,3 @@ def _bases_and_shape(
 
 def _line_of(block: Block, row: int) -> int:
     return next(islice(block, row, None)).number
-
-
-def _parse(text: TextFile, block: Block, row_type: np.dtype[Any]) -> Array:
-    """NumPy parses the block. Only if it objects are the lines read one by one, which finds the one at fault."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "loadtxt")  # before NumPy 2.3, it truncates "1.5" to 1 and merely warns
-            return np.loadtxt(block.lines, row_type, comments=None, ndmin=1)
-    except (ValueError, DeprecationWarning):
-        pass
-    rows = _parse_as_floats(block, row_type)
-    return np.array([_parse_line(text, line, row_type) for line in block], row_type) if rows is None else rows
-
-
-def _parse_as_floats(block: Block, row_type: np.dtype[Any]) -> Array | None:
-    """For indices written as "3.0e+00", as `np.savetxt` and MATLAB do."""
-    (order,), (fields,) = row_type["indices"].shape, row_type["values"].shape
-    try:
-        table = np.loadtxt(block.lines, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    integers = table if row_type["values"].base.kind == "i" else table[:, :order]
-    if table.shape[1] != order + fields or not ((np.abs(integers) < 2**53) & (integers == np.trunc(integers))).all():
-        return None
-    rows = np.empty(len(table), row_type)
-    rows["indices"], rows["values"] = table[:, :order], table[:, order:]
-    return rows
-
-
-def _parse_line(text: TextFile, line: Line, row_type: np.dtype[Any]) -> tuple[list[int], list[Any]]:
-    (order,), (fields,) = row_type["indices"].shape, row_type["values"].shape
-    if len(line.fields) != order + fields or not all(map(is_number, line.fields)):
-        value = ("", " and a value", " and a real and an imaginary part")[fields]
-        raise text.unexpected(line, counted(order, "index", "indices") + value)
-
-    def whole(what: str, field: str) -> int:
-        if not abs(float(field)) <= 2**63 or abs(exact := Decimal(field)) > MAX_LENGTH or exact != int(exact):
-            raise text.error(line.number, f"{what} {field} is not a whole number below 2**63")
-        return int(exact)
-
-    indices, values = [whole("index", field) for field in line.fields[:order]], line.fields[order:]
-    if row_type["values"].base.kind == "i":
-        return indices, [whole("value", field) for field in values]
-    return indices, [float(field) for field in values]

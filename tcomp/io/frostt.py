@@ -31,8 +31,10 @@ def _header(text: TextFile, note: Note | None, request: Request) -> Header:
     if len(first.fields) == 2 and not _is_vector(text, shape):
         line, (order, count) = text.integers("the number of modes and of entries", 2)
         return Header(order, text.shape(order, line)[1], count, line, base)
+    if shape:
+        return Header(len(shape), shape, index_base=base)
     text.check_order(len(first.fields) - 1, first.number)
-    return Header(len(shape) if shape else len(first.fields) - 1, shape, index_base=base)
+    return Header(len(first.fields) - 1, model_line=first.number)
 
 
 def _is_vector(text: TextFile, shape: tuple[int, ...] | None) -> bool:

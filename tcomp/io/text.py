@@ -22,7 +22,7 @@ from tcomp.ir.limits import MAX_LENGTH, MAX_ORDER
 _BLOCK_CHARACTERS = 1 << 17  # a block's lines and numbers stay in cache
 _LINES_WRITTEN_AT_ONCE = 1 << 12
 _MOST_NUMBERS = 1 << 40  # in a compressed file or a pipe, whose true size is unknown
-_COMMENT = re.compile(r"(?:[#%]|//).*")
+_COMMENT = re.compile(r"(?<!\S)(?:[#%]|//).*")  # not inside a field, or "50%" and "1.#INF" would read as numbers
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class TextFile:
             yield Block(line.number, [" ".join(line.fields)])
         while text := self._read(lambda: self._text.read(_BLOCK_CHARACTERS) + self._text.readline()):
             text = text.removesuffix("\n")
-            if "#" in text or "%" in text or "//" in text:
+            if "#" in text or "%" in text or "/" in text:  # far faster than the search itself
                 text = _COMMENT.sub("", text)
             block = Block(self._lines_read + 1, text.split("\n"))
             self._lines_read += len(block.lines)

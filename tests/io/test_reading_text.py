@@ -52,13 +52,15 @@ def test_compressed_files_read_and_damaged_ones_are_refused(file, suffix, module
 @pytest.mark.parametrize(
     ("content", "line", "problem"),
     [
-        ("1 1 1 1\n\n# c\n1 2 1\n", 4, "expected 3 indices and a value, but found '1 2 1'"),
+        ("1 1 1 1\n\n# c\n1 2 1\n", 4, "expected 3 indices and a value, as on line 1, but found '1 2 1'"),
         ("1 1 1 1\n1 2 1 1 1\n", 2, "expected 3 indices"),
         ("1 1 1 1\n1 -2 1 1\n", 2, "index -2 is negative"),
         ("1 1 1 1\n1 2.5 1 1\n", 2, "index 2.5 is not a whole number"),
         ("1 1 1 1\n1 nan 1 1\n", 2, "index nan is not a whole number"),
         ("1 1 1 1\n1 1e30 1 1\n", 2, "index 1e30 is not a whole number below"),
         ("1 1 1 1\n1 2 1 1,5\n", 2, "found '1 2 1 1,5'"),
+        ("1 1 1 1\n1 2 1 50%\n", 2, "found '1 2 1 50%'"),
+        ("1 1 1 1\n1 2 1 1.#INF\n", 2, "found '1 2 1 1.#INF'"),
         ("1 1 1 1\n1 2 1 1_0\n", 2, "found '1 2 1 1_0'"),
         ("i j k value\n1 1 1 1\n", 1, "--modes"),
         ("1 " * 40 + "\n", 1, "1 to 16 modes"),
@@ -144,8 +146,11 @@ def test_a_vector_is_not_taken_for_a_header(file):
 
 def test_large_numbers_stay_exact(file):
     big = 2**53 + 1
-    tensor = tcomp.read(file(f"{big} 1 {big}\n1.0 256 1e2\n"), dtype="int64")
+    tensor = tcomp.read(file(f"{big} 1 {big}\n1 256 100\n"), dtype="int64")
     assert entries(tensor) == {(big - 1, 0): big, (0, 255): 100}
+    for content in (f"3 3 3\n1.0 1 1\n{big} 1 1\n", f"3 3 3\n1 1 1e2\n2 1 {big}\n"):
+        with pytest.raises(FileFormatError, match=r"line 3: .* without a point or an exponent"):
+            tcomp.read(file(content), dtype="int64")
 
 
 def test_shape_and_dtype_options(file):

@@ -1,12 +1,13 @@
 import datetime
 import gzip
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import tcomp
-from tcomp.errors import FileFormatError, OptionError, UnsupportedError
+from tcomp.errors import FileFormatError, LimitError, OptionError, UnsupportedError
 
 pytest.importorskip("duckdb")
 
@@ -65,6 +66,8 @@ def column(file):
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("1250", '"1,250.0"'),
         "\ufeff" + CLEAN,
+        CLEAN.replace("Elm", "Elm\0", 1).replace("1.5", "\u22121").replace("2.25", "4.75"),
+        CLEAN.replace("Oak", "\ufeffstation,day,hour,count\nOak"),
         "Trips by station\n\n" + CLEAN,
         "Trips by station,,,\n,,,\n" + CLEAN,
         "sep=;\n" + GERMAN,
@@ -104,6 +107,25 @@ def test_a_frame_keeps_its_own_types():
         assert entries(tcomp.from_table(frame.set_index("size"), "size", "x")) == {("small",): 1.5, ("large",): 0.5}
 
 
+def test_bins_and_periods_keep_their_order():
+    pandas = pytest.importorskip("pandas")
+    bins, months = pandas.cut([50, 7], [5, 10, 100]), pandas.period_range("2024-09", periods=2, freq="M")
+    frame = pandas.DataFrame({"age": bins, "month": months})
+    assert entries(tensor := tcomp.from_table(frame, ["age", "month"])) == {
+        ("(5, 10]", "2024-10"): 1,
+        ("(10, 100]", "2024-09"): 1,
+    }
+    assert (tensor.labels[0][0], frame["month"].dtype) == ("(5, 10]", months.dtype)
+
+
+def test_long_numbers_are_not_rounded(file):
+    arrow = pytest.importorskip("pyarrow")
+    table = arrow.table({"id": [Decimal(10**20), Decimal(10**20 + 1)], "n": [Decimal("1.100"), Decimal(-2)]})
+    assert entries(tcomp.from_table(table, "id", "n")) == {(str(10**20),): 1.1, (str(10**20 + 1),): -2}
+    with pytest.raises(LimitError, match=r"2\*\*53"):
+        tcomp.from_table(file(f"a,n\nx,{2**53 + 1}\n", "t.csv"), "a", "n", dtype="int64")
+
+
 @pytest.mark.parametrize(
     "labels",
     [
@@ -111,6 +133,9 @@ def test_a_frame_keeps_its_own_types():
         ["9", "10", "NA", "NULL", "nan"],
         ["1.1", "1.10", "1.2"],
         ["1E5", "2E5"],
+        ["Mon", "Fri", "Sunday"],
+        ["JAN", "APR", "DEC"],
+        ["Ann", "April", "June", "Mark", "May"],
         ["7:00", "10:00", "1:00 PM"],
         ["#1", "'a", "a'); DROP TABLE cells; --"],
         ["1.2.10", "1.3.10"],
@@ -122,6 +147,10 @@ def test_a_frame_keeps_its_own_types():
 def test_labels_stay_as_typed_and_in_natural_order(column, labels):
     found = tcomp.from_table(column(*labels[::-1]), "a").labels[0].tolist()
     assert (found, type(found[0])) == (labels, type(labels[0]))
+
+
+def test_labels_that_look_alike_are_one(column):
+    assert entries(tcomp.from_table(column("Elm St", "Elm\u00a0St", " Elm St"), "a")) == {("Elm St",): 3}
 
 
 def test_an_ambiguous_date_asks_for_its_format(column):
@@ -152,7 +181,7 @@ def test_an_ambiguous_number_asks_for_its_decimal_mark(column, cell, delimiter, 
 
 def test_empty_cells_are_counted_aloud(file):
     path = file(CLEAN + "Ash,,7,1\nAsh,2024-01-02,7,\nAsh,2024-01-02,7,NA\n", "t.csv")
-    with pytest.raises(FileFormatError, match=r"data row 7: 'NA' in column 'count' is not a number.*missing"):
+    with pytest.warns(UserWarning), pytest.raises(FileFormatError, match=r"row 7: 'NA' in column 'count' .*missing"):
         tcomp.from_table(path, MODES, "count")
     with pytest.warns(UserWarning, match=r"dropped 3 of 7 rows for an empty cell \(1 in 'day', 2 in 'count'\)"):
         assert_clean(tcomp.from_table(path, MODES, "count", missing=["NA"]))

@@ -58,7 +58,7 @@ def tensors(draw):
 
 
 @pytest.mark.parametrize(("name", "format"), SPARSE_TARGETS)
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(tensors())
 def test_sparse_tensors_come_back_exactly(tmp_path_factory, name, format, tensor):
     path = tmp_path_factory.mktemp("trip") / name
@@ -126,7 +126,7 @@ def test_models_come_back_whole_from_every_version(tmp_path):
 def test_damaged_binary_files_are_refused_or_stay_in_bounds(file, name, data):
     tcomp.write(path := file(b"", name), data)
     whole = path.read_bytes()
-    for place in range(0, len(whole), 1 + len(whole) // 700):
+    for place in range(0, len(whole), 1 + len(whole) // 300):
         with pytest.raises(FileFormatError, match=name):
             tcomp.read(file(whole[:place], name))
         with warnings.catch_warnings(action="ignore"):

@@ -59,6 +59,8 @@ def from_table(
         known = _known_rows(source, names, indices)
         indices, values = tuple(column[known] for column in indices), values[known]
     summed = Entries.gather(tuple(map(len, found)), dict(enumerate(indices)), values)
+    if value_type is not None and value_type.kind in "iu" and np.abs(values).sum() >= 2**53:
+        raise LimitError(f"{source.name}: values are summed as float64, so whole ones must total less than 2**53")
     entries = Entries(summed.shape, summed.columns, cast(summed.values, value_type, source.name))
     return SparseTensor._of(entries, named(found, names))
 
@@ -72,7 +74,7 @@ def _values(table: Table, column: Column) -> Array:
     if number is None:
         point, comma = (spellings.number(column.sql, decimal) for decimal in ".,")
         if word := spellings.misfit(table, column, "cells", f"coalesce({point}, {comma})"):
-            raise table.fault(column, word, "is not a number; to drop such rows, list it in missing (--missing)")
+            raise table.fault(column, word, "is not a number; if it means no value, list it in missing (--missing)")
         decimal = table.dialect.decimal or "."
         odd = spellings.misfit(table, column, "cells", spellings.number(column.sql, decimal)) or ""
         raise table.fault(column, odd, f"does not have the decimal mark {decimal!r}, and a column can have only one")

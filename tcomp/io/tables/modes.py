@@ -36,7 +36,8 @@ def _each_word(table: Table, meaning: str) -> Array:
 def _text_labels(table: Table, column: Column) -> tuple[Array, Array]:
     """A file's cells become numbers or dates where nothing is lost. Other text stays as it is, and is only ordered."""
     cell, untyped = column.sql, table.delimiter is not None
-    date = spellings.date_spelling(table, column, "words")
+    datelike = table.dialect.date_format or table.one(rf"FROM words WHERE regexp_matches({cell}, '\d\D+\d') LIMIT 1")
+    date = spellings.date_spelling(table, column, "words") if datelike else None
     if date and (untyped or table.dialect.date_format):
         return np.unique(_coarsened(_each_word(table, date)), return_inverse=True)
     integer = f"try_cast({cell} AS BIGINT)"
@@ -47,9 +48,11 @@ def _text_labels(table: Table, column: Column) -> tuple[Array, Array]:
         typed = f"replace({cell}, ',', '.')" if table.delimiter != "," or table.dialect.decimal else cell
         if not table.one(f"FROM words WHERE {number}::VARCHAR NOT IN ({typed}, {typed} || '.0') LIMIT 1"):
             return np.unique(_each_word(table, number), return_inverse=True)
-    if not date and not number:
+    if datelike and not date and not number:
         _notify_if_nearly_dates(table, column)
-    keys = (number or spellings.number(cell, "."), date or spellings.iso_date(cell), spellings.clock(cell), cell)
+    keys = [number or spellings.number(cell, "."), date or spellings.iso_date(cell), spellings.clock(cell), cell]
+    if spellings.misfit(table, column, "words", spellings.calendar_name(cell)) is None:
+        keys = [spellings.calendar_name(cell), cell]
     labels, words = table.arrays(f"SELECT {cell}, word FROM words ORDER BY {', '.join(keys)}")
     return labels, np.argsort(words)
 

@@ -25,9 +25,8 @@ from tcomp.io.streams import as_path, format_suffix, reading
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEADER_WITHIN = 100  # rows
-_FLOATING = re.compile(r"FLOAT|DOUBLE|DECIMAL.*")
 _KEPT_AS_TYPED = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DATE|TIMESTAMP.*|ENUM\(.*\)", re.DOTALL)
-_SPACES = " \t\r\n\u00a0"
+_PADDING = r"\s\x{a0}\x00"  # in DuckDB's regular expressions
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,19 @@ def _cause(message: str) -> str:
 def _load_frame(table: Table, frame: object, names: Sequence[str]) -> list[Column]:
     if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
         raise OperandTypeError(f"expected a path, or a pandas, Polars or Arrow table, not {type(frame).__name__}")
-    if hasattr(frame, "reset_index") and any(getattr(frame, "index").names):  # noqa: B009
-        frame = frame.reset_index(allow_duplicates=True)  # as after pandas' groupby
+    if hasattr(frame, "reset_index"):
+        frame = _plain_pandas(frame)
     table.database.register("source", frame)
     return _load_typed(table, names, getattr(frame, "column_names", None) or list(getattr(frame, "columns", ())))
+
+
+def _plain_pandas(frame: Any) -> Any:
+    """With a named index as columns, as after groupby, and periods and bins, which DuckDB lacks, as ordered text."""
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    for place, dtype in enumerate(frame.dtypes):
+        if getattr(dtype, "categories", frame.iloc[:, place]).dtype.name.startswith(("period", "interval")):
+            frame.isetitem(place, frame.iloc[:, place].astype("category").cat.rename_categories(str))
+    return frame
 
 
 def _load_parquet(table: Table, path: Path, names: Sequence[str]) -> list[Column]:
@@ -148,6 +156,8 @@ def _load_text(table: Table, path: Path, copy: Path, names: Sequence[str]) -> li
             (table.delimiter,) = table.one(f"SELECT Delimiter FROM sniff_csv({arguments})")
             width = max(place + 1 for place, name in enumerate(header) if name.strip())
             overflows, filled = _any_filled(range(width, len(header))), _any_filled(range(len(header)))
+            if width > 1:  # files joined end to end repeat their header
+                filled += f" AND NOT ({_repeats(header)})"
             return _copy(table, names, places, ["VARCHAR"] * len(names), overflows, filled, above + 1)
     wanted = set(map(_folded, names))
     likeliest = max(rows, key=lambda row: (len(wanted & set(map(_folded, row))), sum(map(bool, row))))
@@ -200,7 +210,12 @@ def _no_such_columns(table: Table, names: Sequence[str], header: Sequence[str], 
 
 def _any_filled(places: range) -> str:
     cells = ", ".join(f"#{place + 1}" for place in places)
-    return f"trim(concat({cells}), {literal(_SPACES)}) <> ''" if cells else "false"
+    return f"regexp_matches(concat({cells}), '[^{_PADDING}]')" if cells else "false"
+
+
+def _repeats(header: Sequence[str]) -> str:
+    cells = (f"ltrim(#{place + 1}, '\ufeff') = {literal(name)}" for place, name in enumerate(header) if name)
+    return f"coalesce({' AND '.join(cells)}, false)"
 
 
 def _copy(
@@ -210,11 +225,12 @@ def _copy(
     selected = []
     for name, place, type in zip(names, places, types, strict=True):
         cell, is_text = f"#{place + 1}", False
-        if _FLOATING.fullmatch(type):
-            cell = f"nullif({cell}::DOUBLE, 'NaN'::DOUBLE)"
+        if type in ("FLOAT", "DOUBLE"):
+            cell = f"nullif({cell}, 'NaN')"
+        elif type.startswith("DECIMAL") and not type.endswith(",0)"):  # whole ones are often long identifiers
+            cell = f"{cell}::DOUBLE"
         elif not _KEPT_AS_TYPED.fullmatch(type):
-            cell, is_text = f"nfc_normalize(trim({cell}::VARCHAR, {literal(_SPACES)}))", True
-            cell = f"CASE WHEN {cell} NOT IN ({', '.join(map(literal, ('', *table.dialect.missing)))}) THEN {cell} END"
+            cell, is_text = _tidied(f"{cell}::VARCHAR", table.dialect.missing), True
         columns.append(Column(name, f"cell{len(columns)}", is_text))
         selected.append(f"{cell} AS {columns[-1].sql}")
     table.database.execute(
@@ -222,6 +238,13 @@ def _copy(
         f" {overflows} AS overflows, {filled} AS filled FROM source OFFSET {skip})"
     )
     return columns
+
+
+def _tidied(cell: str, missing: Sequence[str]) -> str:
+    """Cells that look alike made equal, and empty ones NULL."""
+    trimmed = f"regexp_replace({cell}, '^[{_PADDING}]+|[{_PADDING}]+$', '', 'g')"
+    tidy = f"nfc_normalize(replace({trimmed}, '\u00a0', ' '))"
+    return f"CASE WHEN {tidy} NOT IN ({', '.join(map(literal, ('', *missing)))}) THEN {tidy} END"
 
 
 def _drop_incomplete(table: Table, columns: list[Column]) -> None:

@@ -8,19 +8,28 @@ from collections.abc import Mapping
 from tcomp.io.tables.source import Column, Table, literal
 
 _GROUPING = " '\u00a0\u202f\u2019"
+_MINUS = "\u2212"
 _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
+_CALENDAR = (
+    *("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday", "january", "february", "march"),
+    *("april", "may", "june", "july", "august", "september", "october", "november", "december"),
+)
 
 
 def number(cell: str, decimal: str) -> str:
     grouping = _GROUPING + ("," if decimal == "." else ".")
     whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
-    pattern = rf"[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
-    plain = f"translate({cell}, {literal(decimal + grouping)}, '.')"
-    return f"CASE WHEN regexp_full_match({cell}, {literal(pattern)}) THEN try_cast({plain} AS DOUBLE) END"
+    pattern = rf"[+\-{_MINUS}]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
+    plain = f"translate({cell}, {literal(decimal + _MINUS + grouping)}, '.-')"
+    simple = f"regexp_full_match({cell}, '-?\\d+([{decimal}]\\d+)?')"  # most are, and translate is slow
+    return (
+        f"try_cast(CASE WHEN {simple} THEN replace({cell}, ',', '.')"
+        f" WHEN regexp_full_match({cell}, {literal(pattern)}) THEN {plain} END AS DOUBLE)"
+    )
 
 
 def iso_date(cell: str) -> str:
@@ -32,6 +41,12 @@ def iso_date(cell: str) -> str:
 
 def clock(cell: str) -> str:
     return _parsed(cell, *_CLOCKS)
+
+
+def calendar_name(cell: str) -> str:
+    """The place of a weekday or a month, named in full or by three letters."""
+    lists = (list(_CALENDAR), [name[:3] for name in _CALENDAR])
+    return f"coalesce({', '.join(f'list_position({names}, lower({cell}))' for names in lists)})"
 
 
 def number_spelling(table: Table, column: Column, relation: str) -> str | None:
