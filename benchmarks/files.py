@@ -18,15 +18,15 @@ from pathlib import Path
 
 import numpy as np
 
-import tcomp
+from tcomp import SparseTensor, TcompError, convert, read  # by name, for tcomp imports on first use
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def refuse(path: Path) -> None:
     try:
-        tcomp.read(path)
-    except tcomp.TcompError:
+        read(path)
+    except TcompError:
         return
     raise AssertionError(f"{path} was read")
 
@@ -45,10 +45,10 @@ def in_fresh_process(*call):
 
 def check(text: Path, binary: Path) -> None:
     """Save the binary copy, and compare it with what NumPy reads."""
-    tcomp.convert(text, binary)
-    tensor, table = tcomp.read(binary), np.loadtxt(text)
+    convert(text, binary)
+    tensor, table = read(binary), np.loadtxt(text)
     base = int(table[:, :-1].min() > 0)
-    expected = tcomp.SparseTensor(table[:, :-1].T.astype(np.int64) - base, table[:, -1])
+    expected = SparseTensor(table[:, :-1].T.astype(np.int64) - base, table[:, -1])
     assert np.array_equal(tensor.coords, expected.coords) and np.array_equal(tensor.values, expected.values)
 
 
@@ -64,11 +64,11 @@ def main() -> None:
         absurd.write_text("sptensor\n3\n9 9 9\n1000000000000000\n1 1 1 1\n")
         calls = {
             "np.loadtxt": (np.loadtxt, arguments.file),
-            "read-text": (tcomp.read, arguments.file),
-            "read-binary": (tcomp.read, binary),
+            "read-text": (read, arguments.file),
+            "read-binary": (read, binary),
             "refuse-absurd": (refuse, absurd),
-            "write-binary": (tcomp.convert, binary, Path(scratch, "out.tcomp")),
-            "write-text": (tcomp.convert, binary, Path(scratch, "out.tns")),
+            "write-binary": (convert, binary, Path(scratch, "out.tcomp")),
+            "write-text": (convert, binary, Path(scratch, "out.tns")),
         }
         runs = {name: [] for name in arguments.only or calls}
         for _ in range(arguments.repeats):
