@@ -33,6 +33,7 @@ class Temporary:
     home: Expr  # a variable, or the address of a block
     block: tuple[str, ...]
     filled: Expr  # whether anything was added; an empty sum is absent, and stays 0 when multiplied by NaN
+    other_chains: tuple[Variable, ...] = ()  # running sums that take turns with `home`, and are added to it at the end
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Scope:
     coordinates: Mapping[str, Expr] = field(default_factory=dict)  # by loop
     temporaries: Mapping[str, Temporary] = field(default_factory=dict)
     lanes: int | None = None  # the width in use, inside the lane loop
+    known: Expr = TRUE  # a condition that the innermost merge has made sure of
 
     def at(self, loop: str, coordinate: Expr, *moved: Cursor) -> Scope:
         return replace(self.moving(*moved), coordinates={**self.coordinates, loop: coordinate})

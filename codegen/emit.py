@@ -12,6 +12,7 @@ from tcomp.ir.machine import Target
 from tcomp.ir.nest import Artifact
 
 _CACHE_LINE = 64
+_NO_BRANCH = "!unpredictable !{}"  # or the back end turns a choice that depends on the data into a jump
 _PRELUDE = """\
 ; A load that must not happen reads this instead, which needs no branch.
 @zeros = private unnamed_addr constant [256 x i8] zeroinitializer, align 64
@@ -158,7 +159,7 @@ class _Emitter:
         places = self.addresses(load.address, pieces)
         if load.when != TRUE:
             when = self.scalar(load.when)
-            places = [text.compute("ptr", f"select {when}, {place}, ptr @zeros") for place in places]
+            places = [text.compute("ptr", f"select {when}, {place}, ptr @zeros, {_NO_BRANCH}") for place in places]
         loaded = []
         for place, lanes in zip(places, pieces, strict=True):
             type = element.of(lanes)
@@ -188,7 +189,7 @@ class _Emitter:
                 return [arithmetic.binary(text, operator, _element(left.type.name), a, b, hint) for a, b in pairs]
             case loops.Select(_, condition, then, otherwise):
                 chosen, pairs = self.scalar(condition), zip(self.value(then), self.value(otherwise), strict=True)
-                return [text.compute(a.type, f"select {chosen}, {a}, {b}", hint) for a, b in pairs]
+                return [text.compute(a.type, f"select {chosen}, {a}, {b}, {_NO_BRANCH}", hint) for a, b in pairs]
             case loops.Unary(_, "convert", operand):
                 # Narrow values are loaded in the pieces that they will fill once widened.
                 narrow = self.load(operand, pieces, "t") if isinstance(operand, loops.Load) else self.value(operand)

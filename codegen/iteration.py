@@ -138,11 +138,10 @@ def _merge_loop(context: Context, loop: str, space: Space, scope: Scope, body: B
         if first != ZERO:
             seek(context, cursor, positions[name], stops[name], first)
 
-    def head(name: str) -> Expr:
-        inside = positions[name] < stops[name]
-        return select(
-            inside, digit_at(context, cursors[name].operand, cursors[name].depth, positions[name], inside), _EXHAUSTED
-        )
+    def head(name: str, ahead: int = 0) -> Expr:
+        position, cursor = positions[name] + ahead, cursors[name]
+        inside = position < stops[name]
+        return select(inside, digit_at(context, cursor.operand, cursor.depth, position, inside), _EXHAUSTED)
 
     heads = {name: context.variable(f"{name}_head", head(name)) for name in cursors}
 
@@ -164,13 +163,15 @@ def _merge_loop(context: Context, loop: str, space: Space, scope: Scope, body: B
         def holds(leaf: Everywhere | Stored) -> Expr:
             return here[leaf.operand] if isinstance(leaf, Stored) else leaf.condition
 
-        with context.if_(spaces.fold(space, holds, "&", "|") if spaces.can_lag(space) else TRUE):
+        in_space = spaces.fold(space, holds, "&", "|")
+        with context.if_(in_space if spaces.can_lag(space) else TRUE):
             certain = spaces.conjuncts(space)
             moved = (
                 cursors[name].down(positions[name], TRUE if Stored(name) in certain else here[name]) for name in here
             )
-            body(scope.at(loop, coordinate, *moved))
+            body(replace(scope.at(loop, coordinate, *moved), known=in_space))
         for name in cursors:
+            # This load need not wait for the comparison, which shortens the chain from one step to the next.
+            context.assign(heads[name], select(here[name], head(name, ahead=1), heads[name]))
             context.assign(positions[name], positions[name] + convert(here[name], INDEX.name))
-            context.assign(heads[name], head(name))
         context.assign(coordinate, least(coordinate + 1))

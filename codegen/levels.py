@@ -50,7 +50,7 @@ def seek(context: Context, cursor: Cursor, position: Variable, stop: Expr, wante
     with context.while_(step_falls_short()):
         context.assign(position, position + step)
         context.assign(step, step << 1)
-    with context.while_(ONE < step):
+    with context.while_(step > ONE):
         context.assign(step, step >> 1)
         context.assign(position, position + select(step_falls_short(), step, ZERO))
 

@@ -26,7 +26,7 @@ from tcomp.ir.loops import (
     Variable,
     convert,
     load,
-    select,
+    or_zero,
     widen,
 )
 from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Parameter, Where
@@ -83,6 +83,7 @@ class _Lowering:
     def where(self, where: Where, scope: Scope) -> None:
         context, name = self.context, where.temporary.tensor
         home: Expr
+        others: tuple[Variable, ...] = ()
         if where.block:
             block = self.scratch_block(where, scope)
             scratch = context.buffer(Parameter("scratch", name, indices=block), f"{name}_scratch")
@@ -93,9 +94,13 @@ class _Lowering:
             block = ()
             zero = Constant(context.element.over(context.lanes_over(where.temporary.indices, scope)), 0)
             home = context.variable(name, zero)
+            others = tuple(context.variable(name, zero) for _ in range(_chains(where, zero) - 1))
         filled = TRUE if self.always_fills(scope) else context.variable(f"{name}_filled", FALSE)
-        scope = scope.holding(name, Temporary(home, block, filled))
+        scope = scope.holding(name, Temporary(home, block, filled, others))
         self.nest(where.producer, scope)
+        if others:
+            assert isinstance(home, Variable)
+            context.assign(home, reduce(Expr.__add__, others, home))
         if where.save:
             self.each(where.block, scope, partial(self.save, where.temporary, where.save))
         self.nest(where.consumer, scope)
@@ -134,7 +139,7 @@ class _Lowering:
         value, present = self.value(accumulate.value, scope)
         lanes = context.lanes_over(target.indices, scope)
         value = Unary(context.element, "reduce", value) if value.type.lanes and not lanes else widen(value, lanes)
-        with context.if_(present):
+        with context.if_(TRUE if present == scope.known else present):
             if target.tensor == RESULT:
                 self.writer.add(scope, value, accumulate.once)
                 return
@@ -143,7 +148,10 @@ class _Lowering:
                 context.assign(temporary.filled, TRUE)
             if not temporary.block:
                 assert isinstance(temporary.home, Variable)
-                context.assign(temporary.home, temporary.home + value)
+                chains = (temporary.home, *temporary.other_chains)
+                added = context.let(target.tensor, temporary.home + value)
+                for chain, following in zip(chains, (*chains[1:], added), strict=True):
+                    context.assign(chain, following)
             elif not self.counting:
                 context.add(Store(temporary.home + context.offset(temporary.block, scope.coordinates), value, "+="))
 
@@ -160,7 +168,7 @@ class _Lowering:
                 return reduce(Expr.__mul__, ordered or values[:1]), reduce(Expr.__and__, conditions)
             case Addition(parts):
                 terms = [self.value(part, scope) for part in parts]
-                zeroed = (select(present, value, Constant(value.type, 0)) for value, present in terms)
+                zeroed = (or_zero(present, value) for value, present in terms)
                 return reduce(Expr.__add__, zeroed), reduce(Expr.__or__, (present for _, present in terms))
             case Access(name, indices) if name in scope.temporaries:
                 temporary = scope.temporaries[name]
@@ -195,6 +203,12 @@ class _Lowering:
                 self.context.add(Prefetch(self.address(operand, ZERO, later), scope.lanes))
         if isinstance(self.writer, DenseWriter) and self.kernel.result.block == row:
             self.context.add(Prefetch(self.writer.address(later), scope.lanes))
+
+
+def _chains(where: Where, zero: Expr) -> int:
+    """An innermost sum of single numbers would wait on each addition, so two running sums take turns."""
+    innermost = isinstance(where.producer, Loop) and isinstance(where.producer.body, Accumulate)
+    return 2 if innermost and not _is_vector(zero) and zero.type.name.startswith("float") else 1
 
 
 def _is_vector(value: Expr) -> bool:

@@ -15,7 +15,8 @@ from tcomp.ir.algebra import accesses
 from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.values import Update
 from tcomp.runtime.blas import dense_product
-from tcomp.runtime.launch import Datum, Frame, Launcher
+from tcomp.runtime.frame import Frame
+from tcomp.runtime.launch import Datum, Launcher
 
 
 class Executable:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,26 +16,11 @@ from tcomp.ir.instructions import Launch
 from tcomp.ir.nest import TASK_PADDING, Artifact, Operand, Parameter, index_of
 from tcomp.ir.units import format_bytes
 from tcomp.runtime import pool, starts
+from tcomp.runtime.frame import Arguments, Frame
 from tcomp.runtime.llvm import LoadedCode
 
 Datum = Array | Storage | int | float | complex
 _PARALLEL_MERGE_FROM = 1 << 16  # bytes
-
-
-@dataclass
-class Frame:
-    """The buffers that one run of a program needs and a later run can use again. Concurrent runs each have one."""
-
-    arguments: dict[str, ctypes.Array[ctypes.c_int64]] = field(default_factory=dict)
-    buffers: dict[object, Array] = field(default_factory=dict)
-    nbytes: int = 0
-
-    def buffer(self, key: object, count: int, dtype: str) -> Array:
-        found = self.buffers.get(key)
-        if found is None or len(found) < count:
-            found = self.buffers[key] = aligned_empty((count,), dtype)
-            self.nbytes += found.nbytes
-        return found
 
 
 def as_dtype(datum: Array | int | float | complex, dtype: str, name: str) -> Array:
@@ -52,7 +35,6 @@ class Launcher:
         self.launch, self.kernel, self.value, self._code = launch, launch.kernel, launch.value, code
         self.parameters = artifact.parameters
         self.phases = {phase: code.address(symbol) for phase, symbol in artifact.phases}
-        self.slots = {(found.role, found.owner, found.depth): slot for slot, found in enumerate(artifact.parameters)}
         self.block_shape = tuple(launch.lengths[index] for index in self.kernel.result.block)
         dense = [index for index in self.value.indices if index in self.kernel.result.block]
         self.block_axes = tuple(map(self.kernel.result.block.index, dense))  # undo the kernel's own layout
@@ -63,51 +45,65 @@ class Launcher:
     def __call__(self, values: Mapping[str, Datum], frame: Frame, out: Array | None, memory: int) -> Datum:
         """`out`, if given, is a contiguous array of the result's type that overlaps nothing still in use."""
         arguments = frame.arguments.get(self.value.name) or self._new_arguments(frame)
-        alive: list[object] = []  # what the pointers point into
-
-        def give(array: Array | None, role: str, owner: str = "", depth: int = 0) -> None:
-            if array is not None and (slot := self.slots.get((role, owner, depth))) is not None:  # type: ignore[arg-type]
-                arguments[slot] = address(array)
-                alive.append(array)
-
         copies: dict[str, Packed] = {}
+        arrays = []  # kept alive while the kernel runs
         for operand in (*self.kernel.operands, *self.kernel.saves):
             source = values[operand.source]
-            if not isinstance(source, Storage):
-                give(self._dense(operand, source), "values", operand.name)
+            if isinstance(source, Storage):
+                assert operand.format
+                packed = copies[operand.name] = source.packed(operand.format)
+                if operand.memo:
+                    arguments.point(self._memo(operand, packed, frame), "values", operand.name)
+            else:
+                arrays.append(self._dense(operand, source))
+                arguments.point(arrays[-1], "values", operand.name)
+        if (serials := [packed.serial for packed in copies.values()]) != arguments.serials:
+            arguments.serials = arguments.offsets = None
+            self._point_at_copies(arguments, copies)
+            arguments.serials = serials
+        return self._sparse_result(arguments, memory) if self.kernel.result.sparse else self._result(arguments, out)
+
+    def _point_at_copies(self, arguments: Arguments, copies: Mapping[str, Packed]) -> None:
+        for operand in (*self.kernel.operands, *self.kernel.saves):
+            if (packed := copies.get(operand.name)) is None:
                 continue
-            assert operand.format
-            packed = copies[operand.name] = source.packed(operand.format)
             for depth in range(len(operand.levels)):
-                give(packed.pointers[depth], "pointers", operand.name, depth)
-                give(packed.coordinates[depth], "coordinates", operand.name, depth)
-                if (slot := self.slots.get(("size", operand.name, depth))) is not None:
-                    arguments[slot] = packed.sizes[depth]
-            give(self._memo(operand, packed, frame) if operand.memo else packed.values, "values", operand.name)
-        give(self._task_table(copies), "starts")
+                arguments.point(packed.pointers[depth], "pointers", operand.name, depth)
+                arguments.point(packed.coordinates[depth], "coordinates", operand.name, depth)
+                arguments.give(packed.sizes[depth], "size", operand.name, depth)
+            if not operand.memo:
+                arguments.point(packed.values, "values", operand.name)
+        arguments.task_table = self._task_table(copies)
+        arguments.point(arguments.task_table, "starts")
 
-        def run(phase: str, tasks: int = self.launch.tasks, threads: int = self.launch.threads) -> None:
-            pool.run(self.phases[phase], ctypes.addressof(arguments), tasks, threads)
+    def _run(self, phase: str, arguments: Arguments, tasks: int | None = None, alone: bool = False) -> None:
+        pool.run(self.phases[phase], arguments.address, tasks or self.launch.tasks, 1 if alone else self.launch.threads)
 
-        if self.kernel.result.sparse:
-            return self._sparse_result(give, run, memory)
+    def _result(self, arguments: Arguments, out: Array | None) -> Array:
+        conflict = self.kernel.tasks.conflict
         result = out if out is not None and self.in_place else aligned_empty(self.block_shape, self.kernel.dtype)
-        give(result, "result")
-        if self.kernel.tasks.conflict == "atomic":
+        arguments.point(result, "result")
+        if conflict == "atomic":
             result.fill(0)
-        run("compute")
-        if self.launch.tasks > 1 and self.kernel.tasks.conflict == "boundary":
-            run("merge", 1, 1)
-        elif self.launch.tasks > 1 and self.kernel.tasks.conflict == "private":
-            run("merge", threads=self.launch.threads if result.nbytes >= _PARALLEL_MERGE_FROM else 1)
+        self._run("compute", arguments)
+        if self.launch.tasks > 1 and conflict == "boundary":
+            self._run("merge", arguments, tasks=1)
+        elif self.launch.tasks > 1 and conflict == "private":
+            self._run("merge", arguments, alone=result.nbytes < _PARALLEL_MERGE_FROM)
         return result if self.in_place else aligned_copy(result.transpose(self.block_axes))
 
-    def _sparse_result(self, give: Callable[..., None], run: Callable[[str], None], memory: int) -> Storage:
-        result = self.kernel.result
-        offsets = np.zeros(self.launch.tasks + 1, np.int64)
-        give(offsets[1:], "entries")
-        run("count")
-        count = int(offsets.cumsum(out=offsets)[-1])
+    def _offsets(self, arguments: Arguments) -> Array:
+        """Where each task's entries start. That depends on the sparse operands' patterns alone, so it is counted once."""
+        if arguments.offsets is None:
+            counts = np.zeros(self.launch.tasks + 1, np.int64)
+            arguments.point(counts[1:], "entries")
+            self._run("count", arguments)
+            arguments.point(counts.cumsum(out=counts), "entries")
+            arguments.offsets = counts
+        return arguments.offsets
+
+    def _sparse_result(self, arguments: Arguments, memory: int) -> Storage:
+        result, count = self.kernel.result, int(self._offsets(arguments)[-1])
         size = count * (self.value.type.block_bytes + sum(np.dtype(width).itemsize for width in result.widths))
         if size > memory:
             raise MemoryLimitError(
@@ -118,10 +114,9 @@ class Launcher:
         columns = {}
         for index, width in zip(result.sparse, result.widths, strict=True):
             columns[self.value.indices.index(index)] = column = np.empty(count, width)
-            give(column, "result_coordinates", index)
-        give(offsets, "entries")
-        give(stored, "result")
-        run("compute")
+            arguments.point(column, "result_coordinates", index)
+        arguments.point(stored, "result")
+        self._run("compute", arguments)
         stored = stored.transpose(0, *(1 + axis for axis in self.block_axes))
         shape = self.value.type.shape
         entries = (
@@ -165,14 +160,15 @@ class Launcher:
     def _volume(self, indices: tuple[str, ...]) -> int:
         return math.prod(self.launch.lengths[index] for index in indices)
 
-    def _new_arguments(self, frame: Frame) -> ctypes.Array[ctypes.c_int64]:
+    def _new_arguments(self, frame: Frame) -> Arguments:
         """Those that are the same at every call are filled in here."""
-        arguments = frame.arguments[self.value.name] = (ctypes.c_int64 * len(self.parameters))()
-        for slot, parameter in enumerate(self.parameters):
-            if parameter.role in ("length", "tasks"):
-                arguments[slot] = self.launch.lengths[parameter.owner] if parameter.owner else self.launch.tasks
-            elif parameter.role in ("spare", "scratch", "workspace", "marks"):
-                arguments[slot] = address(self._task_buffers(parameter, frame))
+        arguments = frame.arguments[self.value.name] = Arguments(self.parameters)
+        for parameter in self.parameters:
+            role, owner = parameter.role, parameter.owner
+            if role in ("length", "tasks"):
+                arguments.give(self.launch.lengths[owner] if owner else self.launch.tasks, role, owner)
+            elif role in ("spare", "scratch", "workspace", "marks"):
+                arguments.point(self._task_buffers(parameter, frame), role, owner, parameter.depth)
         return arguments
 
     def _task_buffers(self, parameter: Parameter, frame: Frame) -> Array:

@@ -22,7 +22,8 @@ from tcomp.plan.planner import find_plans
 from tcomp.plan.setting import Setting, Wishes
 from tcomp.runtime.cache import object_code
 from tcomp.runtime.executable import Executable
-from tcomp.runtime.launch import Frame, Launcher
+from tcomp.runtime.frame import Frame
+from tcomp.runtime.launch import Launcher
 from tcomp.runtime.llvm import LoadedCode
 
 _TIMED_RUNS = 5

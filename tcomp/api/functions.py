@@ -1,7 +1,6 @@
 """`compile`, `load_program`, `evaluate`, `einsum` and `mttkrp`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from string import ascii_letters
@@ -106,7 +105,7 @@ def _dense_if(wanted: bool, result: str, options: Resolved, data: Mapping[str, o
     formats = options.formats
     if isinstance(formats, str):
         formats = tuple((name, formats) for name, datum in data.items() if hasattr(datum, "profile"))
-    return replace(options, formats=((result, "dense"), *formats))
+    return options._replace(formats=((result, "dense"), *formats))
 
 
 def _last_value(source: Source, operands: Mapping[str, object], out: Array | None, options: Resolved) -> Any:

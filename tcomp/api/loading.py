@@ -1,7 +1,7 @@
 """An export, run from Python with no planning and no code generation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from weakref import WeakSet
 
 from tcomp.api.operands import Bound, Source
@@ -19,7 +19,8 @@ from tcomp.ir.units import format_bytes
 from tcomp.ir.values import TensorType
 from tcomp.runtime import host
 from tcomp.runtime.executable import Executable
-from tcomp.runtime.launch import Frame, Launcher
+from tcomp.runtime.frame import Frame
+from tcomp.runtime.launch import Launcher
 from tcomp.runtime.llvm import LoadedCode
 
 _OPEN_OPTIONS = ("threads", "memory_limit")
@@ -49,7 +50,7 @@ class LoadedProgram(BoundProgram[_Fitted]):
         self._checked: dict[str, WeakSet[Storage]] = {name: WeakSet() for name in export.inputs}
         source = Source((), export.inputs, distinct(call.function for call in export.calls))
         formats = tuple((name, "dense") for name in export.densified)
-        super().__init__(source, operands, replace(options, formats=formats))
+        super().__init__(source, operands, options._replace(formats=formats))
 
     @property
     def plan(self) -> Plan:

@@ -20,7 +20,7 @@ from tcomp.ir.values import TensorType
 from tcomp.plan.explanation import explain
 from tcomp.runtime import llvm
 from tcomp.runtime.executable import Executable
-from tcomp.runtime.launch import Frame
+from tcomp.runtime.frame import Frame
 
 _CACHED_PROGRAMS = 256
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does

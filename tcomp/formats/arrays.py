@@ -1,5 +1,6 @@
 """NumPy arrays as kernels want them: aligned, narrow and read-only."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -9,10 +10,12 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_NO_BYTES = ctypes.c_char * 0
 
 
 def address(array: Array) -> int:
-    return array.ctypes.data
+    """Each launch asks this of every array, and the buffer protocol, where it applies, takes a third of the time."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(array)) if array.flags.carray else array.ctypes.data
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -32,7 +35,7 @@ def aligned_copy(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -23,6 +24,7 @@ class Packed:
     coordinates: tuple[Array | None, ...]  # None for a dense level
     values: Array | None
     task_tables: dict[Hashable, Array] = field(default_factory=dict, compare=False)
+    serial: int = field(default_factory=itertools.count().__next__)  # names this copy without keeping it alive
 
     @property
     def nbytes(self) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +17,7 @@ from tcomp.formats.entries import Entries
 
 Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
 
-_SAMPLE = 1 << 14
+_SAMPLE, _LARGE_SAMPLE = 1 << 14, 1 << 18
 _KEPT_HASHES = 1024  # gives fibre counts a standard error of about 3%
 _CHUNK = 1 << 16
 
@@ -66,6 +68,7 @@ class Measured:
         self._entries = entries
         self._fibres: dict[Prefix, float] = {frozenset(): min(count, 1)}
         self._shares: dict[int, Array] = {}
+        self._samples: dict[int, Mapping[int, Array]] = {}
 
     def fibres(self, prefix: Prefix) -> float:
         if prefix not in self._fibres:
@@ -74,7 +77,7 @@ class Measured:
 
     def hot_share(self, axis: int, fraction: float) -> float:
         if axis not in self._shares:
-            sizes = np.sort(np.unique(self._sample[axis], return_counts=True)[1])[::-1]
+            sizes = np.sort(np.unique(self._sample(_SAMPLE)[axis], return_counts=True)[1])[::-1]
             # A slice seen once stands for the many that were not seen at all, so it says nothing about skew.
             self._shares[axis] = np.append(0, np.cumsum(sizes[sizes > 1] - 1)) / max(sizes.sum(), 1)
         shares, slices = self._shares[axis], self.fibres(whole([axis]))
@@ -82,44 +85,50 @@ class Measured:
         known = min(int(rows), len(shares) - 1)
         return float(shares[known] + (1 - shares[known]) * (rows - known) / max(slices - known, 1))
 
-    @cached_property
-    def _sample(self) -> Mapping[int, Array]:
-        columns = self._entries().columns
-        if self.count <= _SAMPLE:
-            return columns
-        chosen = np.unique(np.random.default_rng(0).integers(self.count, size=_SAMPLE))
-        return {axis: column[chosen] for axis, column in columns.items()}
+    def _sample(self, size: int) -> Mapping[int, Array]:
+        if size not in self._samples:
+            columns = self._entries().columns
+            if self.count > size:
+                chosen = np.sort(np.random.default_rng(0).choice(self.count, size, replace=False, shuffle=False))
+                columns = {axis: column[chosen] for axis, column in columns.items()}
+            self._samples[size] = columns
+        return self._samples[size]
 
     def _count_distinct(self, prefix: Prefix) -> float:
-        if prefix == whole(self._sample) or not self.count:
+        if not self.count or prefix == whole(self._entries().columns):
             return self.count
-        sizes = np.unique(_hashes(self._sample, prefix, slice(None), np.uint64), return_counts=True)[1]
-        if self.count <= _SAMPLE:
-            return len(sizes)
-        once, twice = int((sizes == 1).sum()), int((sizes == 2).sum())
-        if len(sizes) < 4 * _KEPT_HASHES and once < len(sizes) / 4:
-            return len(sizes) + once * (once - 1) / (2 * twice + 2)  # Chao's estimate of the few that were missed
+        for size in (_SAMPLE, _LARGE_SAMPLE):
+            sizes = np.unique(_hashes(self._sample(size), prefix, slice(None), np.uint64), return_counts=True)[1]
+            if self.count <= size:
+                return len(sizes)
+            once, twice = int((sizes == 1).sum()), int((sizes == 2).sum())
+            if once < len(sizes) / 4:
+                return len(sizes) + once * (once - 1) / (2 * twice + 2)  # Chao's estimate of the few that were missed
+            if once > size / 3 or self.count < 8 * _LARGE_SAMPLE:  # a larger sample would not do, or save little
+                break
         rate = min(_KEPT_HASHES / len(sizes), 1.0)
         threshold = min(int(rate * 2**32), 2**32 - 1)
         columns, kept = self._entries().columns, []
         for start in range(0, self.count, _CHUNK):
             hashes = _hashes(columns, prefix, slice(start, start + _CHUNK), np.uint32)
-            kept.append(hashes[hashes <= threshold])
+            kept.append(hashes.compress(hashes <= threshold))
         ordered = np.sort(np.concatenate(kept))
         distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
         return float(min(max(distinct / rate, len(sizes)), self.count))
 
 
 def _hashes(columns: Mapping[int, Array], prefix: Prefix, part: slice, dtype: type[np.uint32 | np.uint64]) -> Array:
+    """Multiply-add hashing: two passes an axis, and the high bits of different prefixes are pairwise independent."""
     bits = 8 * np.dtype(dtype).itemsize
-    golden = dtype(0x9E3779B97F4A7C15 >> (64 - bits) | 1)
-    mixed: Array = np.ones(1, dtype)
-    for axis, shift in sorted(prefix):
+    terms = []
+    for axis, shift in prefix:
         digit = columns[axis][part] >> shift if shift else columns[axis][part]
         if digit.itemsize > bits // 8:
             digit = digit ^ digit >> bits
-        mixed = mixed + digit.astype(dtype)
-        mixed *= golden
-        mixed ^= mixed >> bits // 2
-        mixed *= golden
-    return mixed
+        terms.append(np.multiply(digit, dtype(_multiplier(axis) >> (64 - bits) | 1), dtype=dtype, casting="unsafe"))
+    hashes: Array = reduce(operator.iadd, terms)
+    return hashes
+
+
+def _multiplier(axis: int) -> int:
+    return int.from_bytes(hashlib.sha256(bytes([axis])).digest()[:8])

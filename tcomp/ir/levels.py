@@ -39,6 +39,14 @@ class Format:
     z_order: bool = False  # the upper runs are sorted along a Morton curve
     by_length: bool = False  # the leaves' parents are sorted by their number of children
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Every launch looks its operands' copies up by format."""
+        return hash((self.levels, self.value_type))
+
     @cached_property
     def runs(self) -> tuple[range, ...]:
         """The levels in groups that share positions: a loop's level and the singletons below it."""

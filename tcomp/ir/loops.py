@@ -140,6 +140,14 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     return Select(then.type, condition, then, otherwise)
 
 
+def or_zero(condition: Expr, value: Expr) -> Expr:
+    """A guarded load gives zero by itself, where choosing between two floats would cost a branch."""
+    source = value.operand if isinstance(value, Unary) and value.operator == "convert" else value
+    if isinstance(source, Load) and source.when == condition:
+        return value
+    return select(condition, value, Constant(value.type, 0))
+
+
 def load(address: Expr, lanes: int | None = None, when: Expr = TRUE) -> Expr:
     return Load(address.type.over(lanes), address, when)
 

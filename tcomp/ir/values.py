@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class TensorType:
         """The axes stored in full under each entry."""
         return tuple(axis for axis in range(len(self.shape)) if axis not in self.sparse)
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
         return math.prod(self.shape[axis] for axis in self.block) * np.dtype(self.dtype).itemsize
 

@@ -4,12 +4,15 @@ STeF's model has two cases: a factor matrix fits in the cache, or every access m
 once for each level above, since rows are reused within a subtree, and lets the fullest slices keep their rows.
 """
 
+from functools import lru_cache
+
 from tcomp.formats.statistics import Prefix, Statistics
 from tcomp.ir.levels import Format
 
 _USABLE = 0.5  # of a cache; other operands, and imperfect replacement, take the rest
 
 
+@lru_cache(maxsize=4096)
 def prefix_of(format: Format, levels: int) -> Prefix:
     return frozenset({level.digit.axis: level.digit.shift for level in format.levels[:levels]}.items())
 

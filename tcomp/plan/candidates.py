@@ -70,23 +70,21 @@ def tiles(profile: Profile, order: Order, row_bytes: int, machine: Machine, forc
     return found
 
 
-def variants(profile: Profile, plain: Layout, row_bytes: int, machine: Machine, forced: str | None) -> list[Layout]:
-    """The refinements of a CSF layout that its fibre counts make plausible."""
-    if forced in ("coo", "hicoo"):
-        return [plain]
-    order, statistics = plain.order, profile.statistics
-    bases = [Layout(order, tile=tile) for tile in tiles(profile, order, row_bytes, machine, forced == "tiled")]
-    if forced == "csf":
-        return [Layout(order)]
-    bases += [] if forced else [Layout(order)]
-    found = list(bases)
-    for base in bases:
-        for singletons in range(len(order)):
-            layout = replace(base, singletons=singletons)
-            above = order[: len(order) - 1 - singletons]
-            if singletons and statistics.count > _SHORT_FIBRE * statistics.fibres(whole(order[: len(above) + 1])):
-                break
-            found.append(layout if above or base.tile else Layout(order, "coo"))
-            if len(above) + bool(base.tile) > 1 and statistics.count < _SORTED_FIBRE * statistics.fibres(whole(above)):
-                found.append(replace(layout, by_length=True))
-    return list(dict.fromkeys(found))
+def flattenings(profile: Profile, layout: Layout) -> list[Layout]:
+    """The layout with one or more of its lowest loops removed, for as long as those are short."""
+    order, statistics, found = layout.order, profile.statistics, []
+    for singletons in range(1, len(order)):
+        if statistics.count > _SHORT_FIBRE * statistics.fibres(whole(order[:-singletons])):
+            break
+        has_loops = singletons < len(order) - 1 or layout.tile
+        found.append(replace(layout, kind="csf", singletons=singletons) if has_loops else Layout(order, "coo"))
+    return found
+
+
+def sortings(profile: Profile, layout: Layout) -> list[Layout]:
+    """The layout with its fibres sorted by length, if they are short and do not hang from the root."""
+    above = layout.order[: -1 - layout.singletons]
+    if layout.kind != "csf" or len(above) + bool(layout.tile) < 2:
+        return []
+    fibres = profile.statistics.fibres(whole(above))
+    return [replace(layout, by_length=True)] if profile.statistics.count < _SORTED_FIBRE * fibres else []

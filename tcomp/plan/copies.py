@@ -7,14 +7,14 @@ STeF2; a stretch for each statement is one copy a mode. Choosing trees one by on
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tcomp.ir.plan import Layout, Step
 from tcomp.ir.values import Contraction
-from tcomp.plan.candidates import plain_layout, storage_orders, variants
+from tcomp.plan.candidates import flattenings, plain_layout, sortings, storage_orders, tiles
 from tcomp.plan.memoization import Group, groups
 from tcomp.plan.pricing import Cost, StepPricing, copy_cost
 from tcomp.plan.schedule import Schedule
@@ -112,24 +112,32 @@ class CopySearch:
         return [plain_layout(self.profile, order, self.forced) for order in orders]
 
     def _groups(self, stretch: range) -> list[Group]:
+        found: dict[Layout, list[Group]] = {}
+
         def time(layout: Layout) -> float:
+            if layout not in found:
+                found[layout] = groups(self.pricings(stretch, layout))
             return found[layout][0].cost.time + self.copy(layout).time
 
-        found = {layout: groups(self.pricings(stretch, layout)) for layout in self._plain_layouts(stretch)}
-        ranked = sorted(found, key=time)
-        if self.forced == "tiled" or (not self.stef and time(ranked[0]) > _WORTH_REFINING):
-            machine = self.setting.machine
-            refined = [
-                layout
-                for plain in ranked[:_REFINED_ORDERS]
-                for layout in variants(self.profile, plain, self.row_bytes, machine, self.forced)
-            ]
-            found = {} if self.forced == "tiled" else found
-            found |= {layout: groups(self.pricings(stretch, layout)) for layout in refined if layout not in found}
+        ranked = sorted(self._plain_layouts(stretch), key=time)
+        if self.forced == "tiled":
+            found.clear()
+        if self.forced == "tiled" or (not self.forced and not self.stef and time(ranked[0]) > _WORTH_REFINING):
+            for plain in ranked[:_REFINED_ORDERS]:
+                self._refine(plain, time)
         smallest = min(found, key=lambda layout: self.copy(layout).memory)
         return [
             group for layout in dict.fromkeys([*sorted(found, key=time)[:_BEAM], smallest]) for group in found[layout]
         ]
+
+    def _refine(self, plain: Layout, time: Callable[[Layout], float]) -> None:
+        """Settle the tiling, then price the shapes of the lowest levels. Trying all combinations takes too long."""
+        profile, forced = self.profile, self.forced == "tiled"
+        tilings = tiles(profile, plain.order, self.row_bytes, self.setting.machine, forced)
+        best = min([*([] if forced else [plain]), *(Layout(plain.order, tile=tile) for tile in tilings)], key=time)
+        for flattened in (best, *flattenings(profile, best)):
+            for layout in (flattened, *sortings(profile, flattened)):
+                time(layout)
 
     def _compact(self) -> list[Arrangement]:
         """Single copies that are slow but small, for when memory is tight."""

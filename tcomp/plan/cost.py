@@ -57,8 +57,9 @@ class Work:
 
     events: defaultdict[str, Events] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
     visits: dict[str, float] = field(default_factory=dict)
+    sizes: dict[str, list[float]] = field(default_factory=dict)  # of each sparse operand's levels
     parents: dict[str, str] = field(default_factory=dict)
-    far_rows: dict[str, float] = field(default_factory=dict)  # by index, the share of its rows that miss L2
+    far: dict[str, None] = field(default_factory=dict)  # the indices whose rows are worth fetching ahead
     writes: float = 0.0  # elements added to the result
     appended: float = 0.0  # entries of a sparse result, repeats included
 
@@ -97,7 +98,7 @@ class _Counter:
         self.itemsize = np.dtype(kernel.dtype).itemsize
         self.operands = {operand.name: operand for operand in kernel.operands}
         self.sparse = [operand for operand in kernel.operands if operand.levels]
-        self.sizes = {
+        self.sizes = self.work.sizes = {
             operand.name: level_sizes(self.setting.profiles[operand.source].statistics, operand.format)
             for operand in self.sparse
             if operand.format
@@ -174,7 +175,9 @@ class _Counter:
         expression = map_accesses(_inlined(loop), lambda access: sources.get(access.tensor, Number(1)))
         fanout = self.cardinality.fanout(at.bound, loop.index, expression)
         lists = sorted(
-            self.cardinality.list_length(sources[operand.name], at.bound, loop.index) for operand in stepping
+            self.cardinality.list_length(sources[operand.name], at.bound, loop.index)
+            for operand in stepping
+            if operand.levels[operand.loops.index(loop.index)].kind != Kind.DENSE
         )
         if len(lists) > 1:
             searches = sum(
@@ -232,7 +235,9 @@ class _Counter:
         rates = miss_rates(statistics, operand.format, depth, self.sizes[operand.name][depth], row, caches)
         for kind, rate in zip(("l2_line", "l3_line", "memory_line"), rates, strict=True):
             self.count(at, kind, weight * rate * max(1.0, size / CACHE_LINE))
-        self.work.far_rows[index] = max(self.work.far_rows.get(index, 0.0), rates[1])
+        # Even rare misses of L2 are dear, since each loop's end keeps the processor from running ahead by itself.
+        if self.kernel.lanes and rates[0] and row * self.schedule.lengths[index] > caches[1]:
+            self.work.far[index] = None
 
 
 def _inlined(nest: Nest) -> Expression:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from tcomp.formats.storage import Profile
 from tcomp.ir.algebra import Access, distinct, free_indices
 from tcomp.ir.plan import Layout, Step
 from tcomp.ir.values import Contraction
@@ -100,7 +101,8 @@ def _layouts(
         order = tuple(sorted(profile.type.sparse, key=lambda axis: loops.index(access.indices[axis])))
         plain_factor = any(access is factor for factor in contraction.factors) and access.free == access.indices
         if forced in (None, "csf") or not (can_lead and plain_factor):
-            layouts.append(plain_layout(profile, order, forced and "csf"))
+            looked_up = forced is None and _suits_a_dense_root(profile, access, order, loops)
+            layouts.append(Layout(order, "csr") if looked_up else plain_layout(profile, order, forced and "csf"))
             continue
         can_lead = False
         if forced == "tiled":
@@ -108,3 +110,11 @@ def _layouts(
         else:
             layouts.append(plain_layout(profile, order, forced))
     return tuple(layouts)
+
+
+def _suits_a_dense_root(profile: Profile, access: Access, order: tuple[int, ...], loops: tuple[str, ...]) -> bool:
+    """A matrix whose rows are sought again and again finds them by number, unless most of them are empty."""
+    shape = profile.type.shape
+    if len(order) != 2 or max(shape) >= 2**31 or shape[order[0]] > 2 * profile.statistics.count:
+        return False
+    return access.indices[order[0]] != loops[0] and access.free == access.indices

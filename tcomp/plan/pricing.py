@@ -24,7 +24,6 @@ from tcomp.plan.setting import Setting
 
 _TASKS_PER_THREAD = 8  # where more tasks cost nothing, so that a thread that is done can relieve a slower one
 _WORTH_A_TASK = 100_000  # cycles
-_PREFETCH_FROM = 0.04  # the share of rows that miss L2
 _CALL = 60_000  # cycles of Python around each step
 
 
@@ -47,7 +46,7 @@ class StepPricing:
         self.work = count_work(schedule, self.kernel)
         self.cycles = self.work.cycles()
         self.type = schedule.contraction.type
-        self._below: dict[int, float] = {}
+        self._costs: dict[tuple[Conflict, tuple[int, ...], int | None], Cost] = {}
 
     @property
     def conflicts(self) -> list[Conflict]:
@@ -59,9 +58,7 @@ class StepPricing:
     def step(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> Step:
         driver = self.schedule.driver
         skipped = driver.loops[reads + 1 :] if driver and reads is not None else ()
-        far = tuple(
-            index for index, share in self.work.far_rows.items() if share > _PREFETCH_FROM and index not in skipped
-        )
+        far = tuple(index for index in self.work.far if index not in skipped)
         free = conflict in ("boundary", "atomic") or (conflict == "owned" and self._repeated() < 0.01 * self.cycles)
         each = min(_TASKS_PER_THREAD, max(1, int(self.cycles / self.threads / _WORTH_A_TASK))) if free else 1
         tasks = each if self.threads > 1 else 1
@@ -70,9 +67,14 @@ class StepPricing:
         )
 
     def cost(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> Cost:
+        if (choice := (conflict, tuple(saves), reads)) not in self._costs:
+            self._costs[choice] = self._cost(*choice)
+        return self._costs[choice]
+
+    def _cost(self, conflict: Conflict, saves: Collection[int], reads: int | None) -> Cost:
         shared = self.cycles + sum(1.5 * self._memo_cycles(level) for level in saves)
         if reads is not None:
-            shared += self._memo_cycles(reads) - self._cycles_below(reads)
+            shared += self._memo_cycles(reads) - self.work.cycles(self.schedule.partials[reads].node.index)
         memory = sum(map(self.memo_bytes, saves))
         serial, threads = _CALL + self._transposing, self.threads
         if self.type.sparse:
@@ -141,18 +143,13 @@ class StepPricing:
 
     def memo_bytes(self, level: int) -> float:
         driver, lengths = self.schedule.driver, self.schedule.lengths
-        assert driver and driver.format
-        nodes = level_sizes(self.setting.profiles[driver.source].statistics, driver.format)[level]
+        assert driver
+        nodes = self.work.sizes[driver.name][level]
         block = math.prod(lengths[index] for index in self.schedule.partials[level].block)
         return nodes * block * np.dtype(self.type.dtype).itemsize
 
     def _memo_cycles(self, level: int) -> float:
         return self._stream_cycles(self.memo_bytes(level))
-
-    def _cycles_below(self, level: int) -> float:
-        if level not in self._below:
-            self._below[level] = self.work.cycles(self.schedule.partials[level].node.index)
-        return self._below[level]
 
 
 def copy_bytes(profile: Profile, layout: Layout) -> float:

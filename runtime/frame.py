@@ -1,0 +1,45 @@
+"""What one run of a program sets up, and a later run can use again."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tcomp.formats.arrays import Array, address, aligned_empty
+from tcomp.ir.nest import Parameter, Role
+
+
+class Arguments:
+    """A kernel's array of arguments. Those that come from packed copies are set only when the copies change."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self._slots = {(found.role, found.owner, found.depth): slot for slot, found in enumerate(parameters)}
+        self._words = (ctypes.c_int64 * len(parameters))()
+        self.address = ctypes.addressof(self._words)
+        self.serials: list[int] | None = None  # of the copies that the words point into
+        self.task_table: Array | None = None
+        self.offsets: Array | None = None  # of a sparse result's entries, by task
+
+    def give(self, word: int, role: Role, owner: str = "", depth: int = 0) -> None:
+        """A kernel has no parameter for what it does not use."""
+        if (slot := self._slots.get((role, owner, depth))) is not None:
+            self._words[slot] = word
+
+    def point(self, array: Array | None, role: Role, owner: str = "", depth: int = 0) -> None:
+        if array is not None:
+            self.give(address(array), role, owner, depth)
+
+
+@dataclass
+class Frame:
+    """Concurrent runs each have one."""
+
+    arguments: dict[str, Arguments] = field(default_factory=dict)
+    buffers: dict[object, Array] = field(default_factory=dict)
+    nbytes: int = 0
+
+    def buffer(self, key: object, count: int, dtype: str) -> Array:
+        found = self.buffers.get(key)
+        if found is None or len(found) < count:
+            found = self.buffers[key] = aligned_empty((count,), dtype)
+            self.nbytes += found.nbytes
+        return found
