@@ -1,10 +1,12 @@
-"""Fit the cost model's prices to timed kernels: python benchmarks/calibrate.py DATA_DIR. Needs SciPy."""
+"""Fit the cost model's prices to timed kernels: python benchmarks/calibrate.py DATA_DIR"""
 
 import argparse
+from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from contractions import MATRICES, summed_to
 from scipy.optimize import nnls
 from sweeps import STEADY_RUNS, Sweep, factors_for, rival_plans
 from tensors import REAL, load
@@ -14,6 +16,7 @@ from tcomp.formats.arrays import Array
 from tcomp.plan.cost import CYCLES, FITTED
 
 _NOMINAL_HERTZ = 3e9
+_SHORTEST = 4e-4  # seconds; a shorter step is mostly Python
 _PRIOR = 0.3  # how firmly a price that the data says little about is held at its present value
 
 
@@ -38,7 +41,7 @@ def observe(tensor: tcomp.SparseTensor, rank: int, threads: int) -> list[tuple[A
         sweep = Sweep(tensor, factors, plan=plan, threads=threads)
         times = [sweep.step_times() for _ in range(6)]
         rows += [(counts, min(run[name] for run in times)) for name, counts in event_counts(sweep, threads).items()]
-    return rows
+    return [row for row in rows if row[1] > _SHORTEST]
 
 
 def fit(rows: list[tuple[Array, float]]) -> tuple[Array, Array]:
@@ -55,7 +58,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    tensors = (load(name, arguments.data) for name in REAL)
+    real = (load(name, arguments.data) for name in REAL)
+    tensors = chain(real, (summed_to(load(name, arguments.data), modes) for name, modes in MATRICES.items()))
     prices, ratios = fit(
         [row for tensor in tensors for rank in (10, 32) for row in observe(tensor, rank, arguments.threads)]
     )

@@ -8,7 +8,7 @@ import tcomp
 
 REAL = ("flights", "pydocs-trigram", "wordnet", "babynames", "baseball", "pydocs-cooc")
 
-# Shapes and counts from Table I of the STeF paper. It gives no skew, so each gets a Zipf exponent that suits its source.
+# Shapes and counts from Table I of the STeF paper. It gives no skew, so the Zipf exponents are guesses.
 _TABLE_I = {
     "chicago-crime": ((6_000, 24, 77, 32), 5e6, 0.5),
     "delicious-3d": ((533_000, 17_000_000, 2_000_000), 140e6, 1.0),

@@ -93,7 +93,7 @@ class Launcher:
         return result if self.in_place else aligned_copy(result.transpose(self.block_axes))
 
     def _offsets(self, arguments: Arguments) -> Array:
-        """Where each task's entries start. That depends on the sparse operands' patterns alone, so it is counted once."""
+        """Where each task's entries start. Only the operands' patterns decide that, so it is counted once for them."""
         if arguments.offsets is None:
             counts = np.zeros(self.launch.tasks + 1, np.int64)
             arguments.point(counts[1:], "entries")

@@ -60,7 +60,7 @@ def evaluate(
 
 
 def einsum(subscripts: Any, *operands: Any, out: Array | None = None, **options: Unpack[Options]) -> Any:
-    """`numpy.einsum` for sparse and dense operands. In `formats`, operands go by position and the result is "result"."""
+    """`numpy.einsum` for sparse and dense operands. In `formats`, they go by position, and the result by "result"."""
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists([subscripts, *operands])
     converted: dict[int, object] = {}

@@ -123,7 +123,7 @@ def _type(datum: Datum) -> TensorType:
 
 
 def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) -> dict[str, Array]:
-    """The arrays to write into. Scalars and sparse tensors are immutable, so those among earlier results are replaced."""
+    """The arrays to write into. Scalars and sparse tensors are immutable, so earlier ones are replaced instead."""
     arrays = {}
     for name, target in out.items():
         if name not in results:
@@ -133,9 +133,8 @@ def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) ->
             continue
         if type.sparse or not isinstance(target, np.ndarray):
             advice = f'; pass formats={{"{name}": "dense"}} to write into an array' if type.sparse else ""
-            raise OperandTypeError(
-                f"{name} is {'sparse' if type.sparse else 'an array'}, but out holds {target.__class__.__name__}{advice}"
-            )
+            kind = "sparse" if type.sparse else "an array"
+            raise OperandTypeError(f"{name} is {kind}, but out holds {target.__class__.__name__}{advice}")
         if target.shape != type.shape:
             raise ShapeError(f"{name} has shape {type.shape}, but its array in out has shape {target.shape}")
         if not target.flags.writeable or not np.can_cast(type.dtype, target.dtype, "same_kind"):

@@ -88,7 +88,7 @@ class BoundProgram(ABC, Generic[_Code]):
         """Run, and return the last value of every assigned name.
 
         `operands` replace the program's own for this call. For other shapes or types a compiled program is planned
-        anew, and a loaded one serves them or refuses. `out` holds arrays to write results into. They may be operands too.
+        anew, and a loaded one serves them or refuses. `out` holds arrays to write results into, operands or not.
         """
         given = {} if operands is None else checked_operands(operands)
         known = (*self._operands, *self._compiled.result_types)

@@ -69,7 +69,7 @@ def _check_pointers(matrix: Any) -> None:
 
 
 def _serves_as_it_is(matrix: Any) -> bool:
-    """Whether each row is in range, ascending and without repeats. SciPy's cached flags go stale, so they are not asked."""
+    """Whether each row is in range, ascending and without repeats. SciPy's own flags for this go stale."""
     _check_pointers(matrix)
     starts, indices = matrix.indptr, matrix.indices[: matrix.indptr[-1]]
     arrays = (starts, indices, matrix.data)

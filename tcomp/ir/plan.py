@@ -76,7 +76,8 @@ class Plan:
     def to_json(self) -> str:
         steps = ",\n".join(f"    {json.dumps(name)}: {json.dumps(asdict(step))}" for name, step in self.steps.items())
         splits = json.dumps([asdict(split) for split in self.splits])
-        return f'{{\n  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "splits": {splits},\n  "steps": {{\n{steps}\n  }}\n}}\n'
+        header = f'  "format": "{_FORMAT}",\n  "version": {_VERSION},\n  "splits": {splits}'
+        return f'{{\n{header},\n  "steps": {{\n{steps}\n  }}\n}}\n'
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Plan:

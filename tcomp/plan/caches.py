@@ -5,11 +5,13 @@ once for each level above, since rows are reused within a subtree, and lets the 
 """
 
 from functools import lru_cache
+from itertools import pairwise
 
 from tcomp.formats.statistics import Prefix, Statistics
 from tcomp.ir.levels import Format
 
 _USABLE = 0.5  # of a cache; other operands, and imperfect replacement, take the rest
+_NEIGHBOUR_BITS = 10
 
 
 @lru_cache(maxsize=4096)
@@ -33,14 +35,12 @@ def miss_rates(
         return [0.0] * len(caches)
     # Under each node of a level above, the first use of a row is charged to the level above that.
     reuses: list[tuple[float, float]] = [(rows, 4 * rows)]  # pairs of accesses and the rows that compete meanwhile
-    first_uses = rows
-    for above in range(depth):
-        nodes = statistics.fibres(prefix_of(format, above))
-        with_axis = frozenset((dict(prefix_of(format, above + 1)) | {axis: 0}).items())
-        pairs = min(max(statistics.fibres(with_axis), first_uses), visits)
-        reuses.append((pairs - first_uses, first_uses / max(nodes, 1)))
+    first_uses, scopes = rows, _scopes(statistics, format, depth)
+    for outer, inner in pairwise(scopes):
+        pairs = min(max(statistics.fibres(frozenset((dict(inner) | {axis: 0}).items())), first_uses), visits)
+        reuses.append((pairs - first_uses, first_uses / max(statistics.fibres(outer), 1)))
         first_uses = pairs
-    reuses.append((max(visits - first_uses, 0), first_uses / max(statistics.fibres(prefix_of(format, depth)), 1)))
+    reuses.append((max(visits - first_uses, 0), first_uses / max(statistics.fibres(scopes[-1]), 1)))
 
     def rate(cache: int) -> float:
         held = cache * _USABLE / row_bytes
@@ -49,3 +49,13 @@ def miss_rates(
         return min(1.0, (cold + warm) / visits)
 
     return [rate(cache) for cache in caches]
+
+
+def _scopes(statistics: Statistics, format: Format, depth: int) -> list[Prefix]:
+    """The ever smaller stretches of the walk within which a row may be used again."""
+    scopes = [prefix_of(format, above) for above in range(depth + 1)]
+    axis, shift, _ = format.levels[0].digit
+    if not shift and statistics.fibres(scopes[1]) > 8 << _NEIGHBOUR_BITS:
+        # In real data, neighbouring slices tend to use the same rows.
+        scopes.insert(1, frozenset({(axis, _NEIGHBOUR_BITS)}))
+    return scopes

@@ -19,16 +19,17 @@ from tcomp.plan.schedule import Schedule
 
 # Cycles of one core. The first group comes from benchmarks/calibrate.py; only the ratios matter to a choice.
 CYCLES = {
-    "step": 1.0,  # a position of a level, or a coordinate of a dense loop
-    "exit": 18.0,  # a loop that ends where the branch predictor does not expect it
-    "vector": 0.4,  # an operation on one register
-    "update": 0.8,  # one register added to memory
-    "l2_line": 1.2,  # a cache line of a row, from the cache below L1
-    "l3_line": 3.0,
-    "memory_line": 8.0,
-    "l3_stream": 2.5,  # a cache line of an array that is read or written in order
-    "memory_stream": 8.0,
-    "conversion": 0.5,  # a narrow value widened
+    "step": 0.7,  # a position of a level, or a coordinate of a dense loop
+    "exit": 15.0,  # a loop that ends where the branch predictor does not expect it
+    "vector": 1.5,  # an operation on one register
+    "update": 1.4,  # one register added to memory
+    "ragged_update": 2.0,  # and on top of that, where rows are not a whole number of registers long
+    "l2_line": 1.7,  # a cache line of a row, that misses L1
+    "l3_line": 1.9,  # more if it misses L2 too,
+    "memory_line": 9.2,  # and more again if it misses L3
+    "l3_stream": 5.7,  # a cache line of an array that is read or written in order
+    "memory_stream": 16.0,
+    "conversion": 0.9,  # a narrow value widened
     "merge": 6.0,  # a step of a co-iteration
     "mark": 6.0,  # an addition to a workspace
     "entry": 12.0,  # an entry of a sparse result
@@ -135,7 +136,9 @@ class _Counter:
                     self.count(at, "vector", 12)  # adding up the lanes
                 if target.tensor == RESULT:
                     self.work.writes = at.visits * self.elements(target.indices, at)
-                    self.count(at, "update", self.registers(target.indices, at) * (0.5 if once else 1))
+                    updates = self.registers(target.indices, at) * (0.5 if once else 1)
+                    self.count(at, "update", updates)
+                    self.count(at, "ragged_update", updates * self.is_ragged(target.indices))
                     self.rows(self.kernel.result.scattered + self.kernel.result.block, at, weight=1.5)
                     self.count(at, "mark", bool(self.kernel.result.scattered))
 
@@ -145,6 +148,10 @@ class _Counter:
 
     def registers(self, indices: tuple[str, ...], at: _Point) -> float:
         return math.ceil(self.elements(indices, at) * self.itemsize / self.setting.machine.target.vector_bytes)
+
+    def is_ragged(self, indices: tuple[str, ...]) -> bool:
+        lane, register = self.schedule.lane, self.setting.machine.target.vector_bytes
+        return lane is not None and lane in indices and bool(self.schedule.lengths[lane] * self.itemsize % register)
 
     def loop(self, loop: Loop, at: _Point) -> _Point:
         index, lanes = loop.index, self.kernel.lanes
