@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tcomp.codegen.builder import Builder
-from tcomp.ir.loops import INDEX, ONE, TASK, TRUE, ZERO, Constant, Expr, Type, Variable, load
+from tcomp.ir.loops import INDEX, ONE, TASK, TRUE, ZERO, Constant, Expr, Store, Type, Variable, load
 from tcomp.ir.nest import LEVEL_RANGES, TASK_PADDING, Kernel, Operand, Parameter
 
 
@@ -93,6 +93,10 @@ class Context(Builder):
     def lanes_over(self, indices: tuple[str, ...], scope: Scope) -> int | None:
         """How many values something with these indices has at this point; None for one."""
         return scope.lanes if self.kernel.lanes and self.kernel.lanes.index in indices else None
+
+    def overwrite(self, name: str, address: Expr, value: Expr) -> None:
+        """Store to a place that this kernel does not touch again."""
+        self.add(Store(address, value, "uncached =" if name in self.kernel.uncached else "="))
 
     def task_share(self, buffer: Expr, size: Expr, task: Expr = TASK) -> Expr:
         """The start of a task's own part of a buffer."""

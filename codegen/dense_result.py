@@ -51,6 +51,8 @@ class DenseWriter:
             with context.if_(self.unwritten < row):
                 self._clear_rows(self.unwritten, row)
             context.assign(self.unwritten, row + 1)
+            context.overwrite(RESULT, self.address(scope), value)
+            return
         context.add(
             Store(self.address(scope), value, "atomic +=" if self.conflict == "atomic" else "=" if once else "+=")
         )

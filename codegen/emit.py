@@ -12,6 +12,7 @@ from tcomp.ir.machine import Target
 from tcomp.ir.nest import Artifact
 
 _CACHE_LINE = 64
+_NONTEMPORAL = "!nontemporal !{i32 1}"
 _NO_BRANCH = "!unpredictable !{}"  # or the back end turns a choice that depends on the data into a jump
 _PRELUDE = """\
 ; A load that must not happen reads this instead, which needs no branch.
@@ -69,6 +70,7 @@ class _Emitter:
         self.vector_bytes = target.vector_bytes
         self.values: dict[str, list[Register]] = {}
         self.slots: dict[str, list[Register]] = {}  # a mutable variable's type and address, by piece
+        self.wrote_uncached = False
 
     def function(self, symbol: str, parameters: list[Variable], body: Iterable[loops.Statement]) -> str:
         declared = []
@@ -78,6 +80,8 @@ class _Emitter:
             # What a kernel writes never overlaps another argument. Arguments that are only read may.
             declared.append(f"ptr noalias {name}" if variable.type.pointer else f"i64 {name}")
         self.block(body)
+        if self.wrote_uncached:  # such stores are not ordered with the ones that tell other threads we are done
+            self.text.perform("fence seq_cst")
         return self.text.text(f"define internal void @{symbol}({', '.join(declared)}) #0")
 
     def pieces(self, type: Type) -> list[int]:
@@ -98,6 +102,8 @@ class _Emitter:
                 self.values[variable.name] = self.value(value, variable.name)
             case loops.Assign(variable, value):
                 self.assign(variable, self.value(value))
+            case loops.Store(address, value, "uncached ="):
+                self.store_uncached(address, value)
             case loops.Store(address, value, mode):
                 self.store(address, value, mode)
             case loops.Clear(address, count):
@@ -153,6 +159,22 @@ class _Emitter:
                 old = text.compute(register.type, f"load {register.type}, {place}, align {element.slot_bytes}")
                 register = arithmetic.binary(text, "+", element, old, register)
             text.perform(f"store {register}, {place}, align {element.slot_bytes}")
+
+    def store_uncached(self, address: Expr, value: Expr) -> None:
+        """Write whole lines without first reading them. That needs alignment, which a caller's array may lack."""
+        text, self.wrote_uncached = self.text, True
+        stores = list(zip(self.value(value), self.addresses(address, self.pieces(value.type)), strict=True))
+        number = text.compute("i64", f"ptrtoint {stores[0][1]} to i64")
+        misses_line = text.compute("i1", f"icmp ne {text.compute('i64', f'and {number}, {_CACHE_LINE - 1}')}, 0")
+        cached, uncached, after = text.fresh("cached"), text.fresh("uncached"), text.fresh("after")
+        text.perform(f"br {misses_line}, label %{cached}, label %{uncached}")
+        alignments = {cached: _element(value.type.name).slot_bytes, uncached: f"{self.vector_bytes}, {_NONTEMPORAL}"}
+        for label, alignment in alignments.items():
+            text.label(label)
+            for register, place in stores:
+                text.perform(f"store {register}, {place}, align {alignment}")
+            text.perform(f"br label %{after}")
+        text.label(after)
 
     def load(self, load: loops.Load, pieces: list[int], hint: str) -> list[Register]:
         text, element = self.text, _element(load.type.name)

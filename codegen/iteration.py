@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from tcomp.codegen import spaces
 from tcomp.codegen.context import Context, Cursor, Scope
 from tcomp.codegen.levels import children, digit_at, level_size, locate, seek
@@ -13,7 +15,7 @@ from tcomp.ir.nest import END_ROW, FIRST_ROW, Loop, index_of
 
 Body = Callable[[Scope], None]
 Ahead = Callable[[str, Expr], None]  # told an index, and a coordinate that it will soon take
-_PREFETCH_DISTANCE = 24  # positions
+_PREFETCH_AHEAD = 4096  # bytes of rows on their way; many more would crowd each other out of L1
 _EXHAUSTED = Constant(INDEX, 2**63 - 1)
 
 
@@ -103,7 +105,9 @@ def _level_loop(context: Context, loop: str, cursor: Cursor, scope: Scope, body:
             ours = (first <= coordinate) & (coordinate < end)
         with context.if_(ours):
             if loop in context.kernel.prefetch and level.kind != Kind.DENSE:
-                soon = binary("min", position + _PREFETCH_DISTANCE, level_size(context, operand, depth) - 1)
+                row = (scope.lanes or 1) * np.dtype(context.kernel.dtype).itemsize
+                distance = min(max(_PREFETCH_AHEAD // row, 8), 32)
+                soon = binary("min", position + distance, level_size(context, operand, depth) - 1)
                 ahead(loop, context.let(f"{loop}_soon", _coordinate(context, cursor, scope, depth, soon)))
             body(scope.at(loop, coordinate, cursor.down(position)))
 

@@ -132,7 +132,7 @@ class _Lowering:
 
     def save(self, temporary: Access, memo: Operand, scope: Scope) -> None:
         (owner,) = (cursor for cursor in scope.cursors.values() if cursor.operand.levels)
-        self.context.add(Store(self.address(memo, owner.position, scope), self.value(temporary, scope)[0]))
+        self.context.overwrite(memo.name, self.address(memo, owner.position, scope), self.value(temporary, scope)[0])
 
     def accumulate(self, accumulate: Accumulate, scope: Scope) -> None:
         context, target = self.context, accumulate.target

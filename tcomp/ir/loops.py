@@ -173,7 +173,7 @@ class Assign:
 class Store:
     address: Expr
     value: Expr
-    mode: Literal["=", "+=", "atomic +="] = "="
+    mode: Literal["=", "uncached =", "+=", "atomic +="] = "="
 
 
 @dataclass(frozen=True)

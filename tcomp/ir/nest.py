@@ -108,6 +108,7 @@ class Kernel:
     workspace_depth: int = 0  # levels of the bitmap that marks a workspace's entries
     saves: tuple[Operand, ...] = ()
     jam: tuple[str, int] | None = None  # a dense loop, and how many of its iterations run at once
+    uncached: tuple[str, ...] = ()  # of the result and the saves, those too large to be worth writing into the cache
 
 
 Role = Literal[

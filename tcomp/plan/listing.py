@@ -1,12 +1,15 @@
 """A whole plan, found or written by hand, becomes a listing of instructions, with a forecast for each."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tcomp.errors import PlanError
 from tcomp.formats.arrays import CACHE_LINE
 from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.limits import MAX_TASKS_PER_THREAD
+from tcomp.ir.nest import RESULT, Kernel
 from tcomp.ir.plan import Layout, Plan, Step
 from tcomp.ir.values import Contraction, Update
 from tcomp.plan.cardinality import with_graph
@@ -81,6 +84,7 @@ def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashab
     kernel = schedule.kernel(step, memos)
     pricing = StepPricing(schedule, step.workspace)
     cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
+    kernel = replace(kernel, uncached=_uncached(pricing, kernel))
     threads = setting.machine.threads
     tasks = threads * step.tasks_per_thread if kernel.tasks.loop or kernel.tasks.operand else 1
     used = threads if tasks > 1 and pricing.cycles > _WORTH_THREADS else 1
@@ -93,6 +97,17 @@ def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashab
         if loop not in skipped
     )
     memoized = sum(pricing.memo_bytes(level) for level in (*step.saves, step.reads) if level is not None)
-    return Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2)), Forecast(
-        cost, lines * CACHE_LINE + memoized
+    launch = Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2))
+    return launch, Forecast(cost, lines * CACHE_LINE + memoized)
+
+
+def _uncached(pricing: StepPricing, kernel: Kernel) -> tuple[str, ...]:
+    """What is written in whole cache lines, and would be gone from the last cache before anyone read it."""
+    lanes, itemsize = kernel.lanes, np.dtype(kernel.dtype).itemsize
+    if not lanes or any(width * itemsize % CACHE_LINE for width in lanes.widths):
+        return ()
+    written = [(memo.name, memo.block, pricing.memo_bytes(len(memo.loops) - 1)) for memo in kernel.saves]
+    written.append((RESULT, kernel.result.block, pricing.type.block_bytes))
+    return tuple(
+        name for name, block, size in written if lanes.index in block and size > pricing.setting.machine.caches[2]
     )

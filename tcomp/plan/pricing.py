@@ -72,7 +72,7 @@ class StepPricing:
         return self._costs[choice]
 
     def _cost(self, conflict: Conflict, saves: Collection[int], reads: int | None) -> Cost:
-        shared = self.cycles + sum(1.5 * self._memo_cycles(level) for level in saves)
+        shared = self.cycles + sum(map(self._memo_cycles, saves))
         if reads is not None:
             shared += self._memo_cycles(reads) - self.work.cycles(self.schedule.partials[reads].node.index)
         memory = sum(map(self.memo_bytes, saves))

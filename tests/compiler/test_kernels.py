@@ -9,6 +9,8 @@ from small_tensors import DENSE, SPMV, A, assert_equal, integers, mttkrp_by_entr
 import tcomp
 from tcomp import Layout, Plan, SparseTensor, Step
 from tcomp.errors import OperandError, OperandTypeError
+from tcomp.formats.arrays import aligned_empty
+from tcomp.runtime import host
 
 
 def check_mttkrp(shape, rank, mode, dtype=float, at_end=True, **options):
@@ -142,3 +144,31 @@ def test_sparse_results_that_are_large_enough_for_threads(source, wanted):
     found = tcomp.evaluate(source, {"A": left, "B": right}, threads=4).to_scipy()
     assert found.has_canonical_format
     assert (found != wanted(left.to_scipy(), right.to_scipy())).nnz == 0
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_stores_that_bypass_the_cache_at_any_alignment(monkeypatch, offset):
+    monkeypatch.setattr(host, "caches", lambda: (64, 64, 64))
+    tensor, factors = scattered((9, 6, 7), 80), [integers(length, 16, seed=length) for length in (9, 6, 7)]
+    csf = (Layout((0, 1, 2)),)
+    program = tcomp.compile(
+        "M(i,r) = T(i,j,k) * B(j,r) * C(k,r); N(j,r) = T(i,j,k) * A(i,r) * C(k,r)",
+        dict(zip("TABC", [tensor, *factors], strict=True)),
+        plan=Plan({"M": Step(csf, saves=(1,)), "N": Step(csf, reads=1)}),
+        threads=3,
+    )
+    assert program.dump("loops").count("uncached =") >= 2
+    found = program(out={"M": aligned_empty((9 * 16 + offset,), float)[offset:].reshape(9, 16)})
+    assert_equal(found["M"], mttkrp_by_entries(tensor, factors, 0))
+    assert_equal(found["N"], mttkrp_by_entries(tensor, factors, 1))
+
+
+def test_a_result_is_counted_again_for_another_pattern_of_the_same_size():
+    others = [np.roll(DENSE, shift, axis=1) for shift in (0, 1, 0, 2)]
+    program = tcomp.compile("C(i,j) = A(i,j) + B(i,j)", {"A": A, "B": A})
+    for other in others:
+        operands = {"B": SparseTensor.from_dense(other)}
+        for _ in range(2):
+            found = program(operands)["C"]
+            assert found.nnz == np.count_nonzero(DENSE + other)
+            assert_equal(found, DENSE + other)
