@@ -149,7 +149,8 @@ class _Lowering:
             if not temporary.block:
                 assert isinstance(temporary.home, Variable)
                 chains = (temporary.home, *temporary.other_chains)
-                added = context.let(target.tensor, temporary.home + value)
+                added = temporary.home + value
+                added = context.let(target.tensor, added) if temporary.other_chains else added
                 for chain, following in zip(chains, (*chains[1:], added), strict=True):
                     context.assign(chain, following)
             elif not self.counting:
