@@ -100,7 +100,7 @@ class _Lowering:
         self.nest(where.producer, scope)
         if others:
             assert isinstance(home, Variable)
-            context.assign(home, reduce(Expr.__add__, others, home))
+            context.assign(home, sum(others, start=home))
         if where.save:
             self.each(where.block, scope, partial(self.save, where.temporary, where.save))
         self.nest(where.consumer, scope)

@@ -51,7 +51,7 @@ def by_rows(packed: Packed | None, depth: int, tasks: int, rows: int) -> Array:
 def _cuts(packed: Packed, tasks: int, balance: Balance) -> Array:
     leaves, shares = packed.sizes[-1], np.arange(tasks + 1)
     if balance == "nonzeros" or tasks == 1:
-        return shares * leaves // tasks
+        return np.array(shares * leaves // tasks)
     if balance == "slices":
         cuts: Array = shares * packed.sizes[0] // tasks
         for pointers in packed.pointers:
@@ -61,8 +61,7 @@ def _cuts(packed: Packed, tasks: int, balance: Balance) -> Array:
     ancestors = _ancestors(packed, samples)
     work = samples + _NODE_WORK * sum(ancestors[run.start] for run in packed.format.runs[:-1])
     cuts = np.interp(shares * (work[-1] / tasks), work, samples).astype(np.int64)
-    cuts[0], cuts[-1] = 0, leaves
-    return cuts
+    return np.concatenate([[0], cuts[1:-1], [leaves]])
 
 
 def _ancestors(packed: Packed, leaves: Array) -> list[Array]:

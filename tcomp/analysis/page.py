@@ -53,7 +53,7 @@ def _about(findings: Findings) -> str:
 
 def _sections(findings: Findings) -> Iterator[str]:
     model = findings.model
-    yield _section("Ranks", _rule(findings), _row(plots.rank_panels(findings), 2.1), _table(findings))
+    yield _section("Ranks", _rule(findings), _row(plots.rank_panels(findings), 2.1))
     seed = "" if model.seed is None else f", from seed {model.seed}"
     lead = f"The best of {counted(len(findings.shown.models), 'start')}{seed}. Negative entries are orange."
     if model.rank > plots.MOST_COMPONENTS:
@@ -69,6 +69,7 @@ def _sections(findings: Findings) -> Iterator[str]:
         ending = "converged after" if model.converged else "had not converged when it was stopped after"
         lead = f"The model above, in dark blue, {ending} {counted(model.iterations, 'iteration')}."
         yield _section("Convergence", lead, _row(panels, 2.1))
+    yield _section("Every rank", "The figures of the best start, and what counts against it.", _table(findings))
 
 
 def _rule(findings: Findings) -> str:

@@ -81,9 +81,8 @@ def _spaced(values: Array) -> list[int]:
 def _curve(axes: Axes, values: Array, places: Array) -> None:
     order = np.argsort(places)
     places, values = places[order], values[order]
-    axes.fill_between(places, values.clip(min=0), color=ACCENT, alpha=0.12, linewidth=0)
-    if (values < 0).any():
-        axes.fill_between(places, values.clip(max=0), color=NEGATIVE, alpha=0.3, linewidth=0)
+    for side, color in ((values >= 0, ACCENT), (values < 0, NEGATIVE)):
+        axes.fill_between(places, values, where=side.tolist(), interpolate=True, color=color, alpha=0.18, linewidth=0)
     axes.plot(places, values, color=ACCENT, linewidth=1.4 if len(values) < 250 else 0.7)
     axes.margins(x=0)
     if places.dtype.kind == "M":

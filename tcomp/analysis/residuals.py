@@ -51,11 +51,9 @@ def hold_out(X: Any, fraction: float = 0.1, *, seed: int = 0) -> tuple[Any, Spar
 
     if isinstance(tensor, SparseTensor):
         held = drawn(tensor.nnz)
-        train, test = (
-            SparseTensor(tensor.coords[:, part], tensor.values[part], tensor.shape).with_labels(data.labels)
-            for part in (np.delete(np.arange(tensor.nnz), held), held)
-        )
-        return train, test
+        parts = np.delete(np.arange(tensor.nnz), held), held
+        train, test = (SparseTensor(tensor.coords[:, part], tensor.values[part], tensor.shape) for part in parts)
+        return train.with_labels(data.labels), test.with_labels(data.labels)
     seen = np.ones(tensor.shape, bool) if known is None else np.asarray(known, bool)
     places = np.flatnonzero(seen)
     coords = np.unravel_index(places[drawn(len(places))], tensor.shape)

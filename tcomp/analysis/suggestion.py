@@ -39,7 +39,7 @@ def suggest(rows: Sequence[RankSummary]) -> tuple[int, str]:
     if _inconsistent(row):
         sentences.append(
             f"Its core consistency is {format_consistency(row.core_consistency or 0)}, so its components may interact, "
-            f"but the last one explains another {_gain(row, lower):.1%} of the sum of squares."
+            f"but the last explains {_gain(row, lower):.1%} of the sum of squares."
         )
     if higher:
         sentences.append(f"At rank {higher[0].rank}, {_listed(higher[0].objections)}.")

@@ -110,7 +110,7 @@ def _apply_formats(source: Source, given: list[str], options: Resolved, bound: B
             raise OptionError(f"formats asks for {name} as {format}, but it is dense; use SparseTensor.from_dense")
 
 
-def _signature(datum: Datum) -> Hashable:
+def _signature(datum: Datum) -> object:
     if isinstance(datum, np.ndarray):
         return datum.shape, datum.dtype
     return datum.signature if isinstance(datum, Storage) else type(datum)

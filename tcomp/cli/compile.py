@@ -96,7 +96,8 @@ def _program(text: str, arguments: argparse.Namespace) -> "tcomp.Program":
         operands[name], format = _operand(value, arguments.dtype)
         if format != "dense" and (forced := arguments.formats if format == "sparse" else format):
             formats[name] = forced
-    return tcomp.compile(text, operands, **(options | {"formats": formats}))
+    options["formats"] = formats
+    return tcomp.compile(text, operands, **options)
 
 
 def _operand(value: str, dtype: str | None) -> tuple[object, str]:

@@ -3,118 +3,171 @@
 from __future__ import annotations
 
 import argparse
+import re
 import time
+import warnings
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tcomp
-from tcomp.cli import inputs, planning
-from tcomp.cli.printing import print_json, print_table
-from tcomp.ir.units import format_shape
+from tcomp.cli import cpd_results, inputs, planning, report
+from tcomp.cli.printing import print_json
+from tcomp.errors import OperandTypeError, OptionError
 
-SUMMARY = "fit a CP model by alternating least squares"
-_COMPONENTS_SHOWN = 5
-_LABELS_SHOWN = 4
-_FAINT = 0.1  # a label is not shown below this share of its column's largest entry
+if TYPE_CHECKING:
+    from tcomp.cp.collection import CPModels
+
+SUMMARY = "fit CP models by alternating least squares"
+_EACH_RANK = "{rank}"
+_STARTS = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    planning.add_rank(parser)
-    parser.add_argument("-i", "--iters", type=int, default=100, metavar="N", help="the most to run (default: 100)")
-    parser.add_argument("--tol", type=float, help="stop when the fit changes by less than this (default: 1e-5)")
-    parser.add_argument("--reg", type=float, help="added to the diagonal of the normal equations (default: 0)")
-    parser.add_argument("--seed", type=int, help="for the random start (default: drawn, and reported)")
-    output = parser.add_argument_group("output")
-    output.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="save the model as .npz, labelled .csv or .ktensor text; repeatable",
+    add = parser.add_argument
+    add("-r", "--rank", type=_ranks, default="10", help="a rank, or several such as 1:10 or 2,4,8 (default: 10)")
+    add("--starts", type=int, metavar="N", help=f"models of each rank (default: 1, or {_STARTS} for several ranks)")
+    add("-i", "--iters", type=int, default=100, metavar="N", help="the most to run (default: 100)")
+    add("--tol", type=float, help="stop when the fit changes by less than this (default: 1e-5)")
+    add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
+    add("--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model")
+    add("--update-order", type=inputs.integers, metavar="M,N,...", help="of the modes, counted from 1")
+    add("--line-search", action="store_true", help="try a longer step after each iteration")
+
+    model = parser.add_argument_group("the model")
+    model.add_argument("--reg", type=float, help="added to the diagonal of the normal equations (default: 0)")
+    signs = model.add_mutually_exclusive_group()
+    signs.add_argument("--nonneg", action="store_true", help="keep every factor non-negative")
+    signs.add_argument("--nonneg-modes", type=inputs.integers, metavar="M,N,...", help="only these, counted from 1")
+    model.add_argument("--mask", type=Path, metavar="FILE", help="a tensor with 1 in the cells to fit")
+    model.add_argument(
+        "--absent", choices=("zero", "missing"), default="zero", help="what an entry not in the file is (default: zero)"
     )
-    output.add_argument("-s", "--stem", metavar="S", help="write S.mode1.mat, ... and S.lambda.mat, as SPLATT does")
-    output.add_argument("--nowrite", action="store_true", help="write nothing, even with -o or -s")
-    output.add_argument("--json", action="store_true", help="print the results as JSON")
-    output.add_argument("-q", "--quiet", action="store_true", help="draw no progress bar")
+
+    add = parser.add_argument_group(
+        "output", f"The model with the least loss is saved, or that of each rank if the name holds {_EACH_RANK}."
+    ).add_argument
+    formats = "save the model as .npz, labelled .csv or .ktensor text; repeatable"
+    add("-o", "--output", action="append", default=[], metavar="FILE", help=formats)
+    add("-s", "--stem", metavar="S", help="write S.mode1.mat, ... and S.lambda.mat, as SPLATT does")
+    add("--nowrite", action="store_true", help="write no results, even with -o, -s or --report")
+    add("--json", action="store_true", help="print the results as JSON")
+    add("-q", "--quiet", action="store_true", help="draw no progress bar")
+    long_runs = parser.add_argument_group("long runs and many models")
+    long_runs.add_argument("--checkpoint", type=Path, metavar="FOLDER", help="keep the run's state in this folder")
+    long_runs.add_argument("--resume", action="store_true", help="go on from the state in --checkpoint")
+    report.add_report(long_runs)
     inputs.add_input(parser)
     planning.add_planning(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tcomp.io.files import check_target, model_files
+    from tcomp.cp.arguments import ranks_and_starts
+    from tcomp.io.files import model_files
 
-    stems = [] if arguments.stem is None else [Path(f"{arguments.stem}.mat")]
-    targets = [] if arguments.nowrite else [*arguments.output, *stems]
-    for target in targets:
-        inputs.refuse_overwriting(arguments.file, target)
-        check_target(target, "model")
-    options = planning.options(arguments) | inputs.given(arguments, "tol", "reg", "seed")
+    ranks = list(dict(ranks_and_starts(chain(*arguments.rank), 1)))
+    targets = _checked_targets(arguments, ranks)
+    _check_checkpoint(arguments)
+    report.check(arguments)
+    options = planning.options(arguments) | inputs.given(arguments, "tol", "reg", "seed", "checkpoint", "absent")
 
     started = time.perf_counter()
-    tensor = inputs.read_tensor(arguments)
+    tensor = _tensor(inputs.read_input(arguments), arguments.file)
+    mask = arguments.mask and _tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
     was_read = time.perf_counter()
-    model = tcomp.cp_als(tensor, arguments.rank, max_iters=arguments.iters, progress=not arguments.quiet, **options)
-    seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read, "iteration": _pace(model)}
+    models = _fit(tensor, ranks, arguments, options | {"mask": mask})
+    seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
-    result = {"file": str(arguments.file), "shape": tensor.shape, "nnz": tensor.nnz, "seconds": seconds}
-    result |= {name: getattr(model, name) for name in ("rank", "fit", "loss", "iterations", "converged", "seed")}
-    result |= {"weights": model.weights.tolist(), "components": _leading_components(model)}
-    written: list[str] = []
+    result = cpd_results.results(arguments.file, tensor, models, seconds)
+    written = result["written"] = []
     try:
-        for target in targets:
-            tcomp.write(target, model)
-            written += map(str, model_files(target, model))
+        for target, rank in targets.items():
+            tcomp.write(target, models.best(rank))
+            written += map(str, model_files(target, models.best(rank)))
+        if suggestion := report.write(arguments, tensor, models, mask, arguments.absent):
+            result["suggestion"] = suggestion
+            written.append(str(arguments.report))
     finally:  # the seed and the fit are worth having even if the disk is full
-        result["written"] = written
         if arguments.json:
             print_json(result)
         else:
-            _print_summary(result, bool(targets))
+            cpd_results.print_summary(result, bool(targets))
 
 
-def _pace(model: tcomp.CPModel) -> float | None:
-    """Seconds an iteration, leaving out the first, which also compiles and packs."""
-    first, last = model.history[0], model.history[-1]
-    return (last.time - first.time) / (model.iterations - 1) if model.iterations > 1 else None
+def _fit(tensor: Any, ranks: list[int], arguments: argparse.Namespace, options: dict[str, Any]) -> CPModels:
+    from tcomp.cp.collection import CPModels
+
+    def modes(name: str) -> list[int] | None:
+        given = getattr(arguments, name)
+        if given and not all(1 <= mode <= tensor.ndim for mode in given):
+            raise OptionError(f"--{name.replace('_', '-')} takes modes from 1 to {tensor.ndim}")
+        return given and [mode - 1 for mode in given]
+
+    order = modes("update_order")
+    if order and sorted(order) != list(range(tensor.ndim)):
+        raise OptionError(f"--update-order must hold each of the modes 1 to {tensor.ndim} once")
+    options = options | {
+        "max_iters": arguments.iters,
+        "init": arguments.init if arguments.init in (None, "random", "svd") else _model(arguments.init),
+        "update_order": order,
+        "nonneg": modes("nonneg_modes") or arguments.nonneg,
+        "line_search": arguments.line_search,
+        "progress": not arguments.quiet,
+    }
+    if len(ranks) == 1 and arguments.starts in (None, 1):
+        model = tcomp.cp_als(tensor, ranks[0], **options)
+        return CPModels([model], model.seed)
+    return tcomp.cp_many(tensor, ranks, _STARTS if arguments.starts is None else arguments.starts, **options)
 
 
-def _leading_components(model: tcomp.CPModel) -> list[list[dict[str, Any]]]:
-    """For each component and mode, the labels of the largest entries, by magnitude."""
-    import numpy as np
+def _checked_targets(arguments: argparse.Namespace, ranks: list[int]) -> dict[Path, int | None]:
+    """The files to write, each with the rank whose best model it gets."""
+    from tcomp.io.files import check_target
 
-    from tcomp.io.labels import label_texts, mode_names
-
-    components = []
-    for component in np.flatnonzero(model.weights)[:_COMPONENTS_SHOWN]:
-        modes = []
-        for mode, name in enumerate(mode_names(model.labels, len(model.factors))):
-            column = model.factors[mode][:, component]
-            size = np.abs(column)
-            strong = np.flatnonzero(size >= _FAINT * size.max())
-            top = strong[np.argsort(-size[strong], kind="stable")[:_LABELS_SHOWN]]
-            modes.append({"mode": name, "labels": label_texts(model.labels, mode, top), "values": column[top].tolist()})
-        components.append(modes)
-    return components
+    names = [*arguments.output, *([] if arguments.stem is None else [f"{arguments.stem}.mat"])]
+    targets = {
+        Path(name.replace(_EACH_RANK, str(rank))): rank
+        for name in ([] if arguments.nowrite else names)
+        for rank in (ranks if _EACH_RANK in name else [None])
+    }
+    for target in targets:
+        for source in filter(None, (arguments.file, arguments.mask)):
+            inputs.refuse_overwriting(source, target)
+        check_target(target, "model")
+    return targets
 
 
-def _print_summary(result: dict[str, Any], writing: bool) -> None:
-    seconds, iterations = result["seconds"], result["iterations"]
-    ending = "converged" if result["converged"] else "stopped at the limit, -i"
-    pace = f" ({1000 * seconds['iteration']:,.1f} ms an iteration)" if seconds["iteration"] else ""
-    print_table(
-        [
-            ("tensor", f"{result['file']}: {format_shape(result['shape'])}, {result['nnz']:,} nonzeros"),
-            ("model", f"rank {result['rank']}, seed {result['seed']}"),
-            ("fit", f"{result['fit']:.6f}"),
-            ("iterations", f"{iterations} ({ending})"),
-            ("time", f"reading {seconds['read']:.2f} s, decomposing {seconds['decompose']:.2f} s{pace}"),
-            ("written", ", ".join(result["written"]) or ("nothing" if writing else "nothing; -o FILE saves the model")),
-        ]
-    )
-    for number, (weight, modes) in enumerate(zip(result["weights"], result["components"], strict=False), 1):
-        print(f"\ncomponent {number} of {result['rank']}, weight {weight:.6g}")
-        entries = [zip(mode["labels"], mode["values"], strict=True) for mode in modes]
-        texts = [", ".join(f"{label[:40]} ({value:.2f})" for label, value in pairs) for pairs in entries]
-        print_table(zip((mode["mode"] for mode in modes), texts, strict=True), indent="  ")
+def _check_checkpoint(arguments: argparse.Namespace) -> None:
+    if arguments.checkpoint is None:
+        if arguments.resume:
+            raise OptionError("--resume needs --checkpoint, to name the folder")
+        return
+    from tcomp.cp.checkpoint import check_folder, has_state
+
+    check_folder(arguments.checkpoint)
+    if has_state(arguments.checkpoint) and not arguments.resume:
+        raise OptionError(f"{arguments.checkpoint} holds an earlier run; add --resume, or choose a new folder")
+    if arguments.resume and not has_state(arguments.checkpoint):
+        warnings.warn(f"{arguments.checkpoint} holds no state yet, so the run starts afresh", stacklevel=1)
+
+
+def _tensor(data: Any, path: Path) -> Any:
+    if isinstance(data, tcomp.CPModel):
+        raise OperandTypeError(f"{path} holds a model, not a tensor")
+    return data
+
+
+def _model(path: str) -> tcomp.CPModel:
+    if not isinstance(model := tcomp.read(path), tcomp.CPModel):
+        raise OperandTypeError(f"--init needs a model, but {path} holds a tensor")
+    return model
+
+
+def _ranks(text: str) -> list[range]:
+    spans = []
+    for part in text.split(","):
+        match = re.fullmatch(r" *([0-9]{1,30})(?::([0-9]{1,30}))? *", part)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise argparse.ArgumentTypeError(f"expected a rank, or several such as 1:10 or 2,4,8, not {text!r}")
+        spans.append(span)
+    return spans

@@ -46,7 +46,7 @@ def cp_als(
     """Fit a CP model of the given rank to a sparse or dense tensor.
 
     `init` is "random", "svd", factor matrices or a model. Iteration stops when the fit changes by less than `tol`.
-    `nonneg` constrains all modes, or those listed. `reg * I` is added to the normal equations, formed from unit columns.
+    `nonneg` constrains all modes, or those listed. `reg * I` is added to the normal equations of unit columns.
     Cells are left out of the fit where a dense `X` holds NaN, where `mask` is false, and with `absent="missing"` where
     a sparse `X` stores nothing. A run that finds its own state in the folder `checkpoint` goes on from there.
     `callback` sees the model after each iteration, and stops the run by returning True.
@@ -85,7 +85,7 @@ def cp_many(
     if len(models) > 1 and not (init is None or isinstance(init, str)):
         raise OptionError("init gives one start, but several models were asked for; use cp_als, or init='svd'")
     job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
-    return CPModels(_fit(job, models, seed, init, checkpoint, progress))
+    return _fit(job, models, seed, init, checkpoint, progress)
 
 
 def _job(
@@ -124,7 +124,7 @@ def _fit(
     init: Any,
     checkpoint: StrPath | None,
     progress: bool,
-) -> list[CPModel]:
+) -> CPModels:
     """Each model is a rank and the number of a start, or None for the start that `seed` itself gives."""
     data, ranks = job.data, [rank for rank, _ in models]
     check_factors_fit(data, max(ranks), sum(ranks), job.options)
@@ -136,7 +136,8 @@ def _fit(
 
     saved = None
     if checkpoint is not None:
-        about = {"method": "als", "tensor or mask": [data.shape, data.scale, data.checksum()], "dtype": data.dtype}
+        about: dict[str, object] = {"method": "als", "dtype": data.dtype}
+        about |= {"tensor or mask": [data.shape, data.scale, data.checksum()]}
         about |= {"choice of ranks and starts": models, "seed": seed, "init": [checksum(*given)] if given else init}
         about |= {name: getattr(job, name) for name in ("max_iters", "tol", "reg", "nonneg", "line_search")}
         saved = Checkpoint(checkpoint, about | {"update_order": job.order})
@@ -160,4 +161,4 @@ def _fit(
     sweeps = job.max_iters if job.tol == 0 else min(job.max_iters, EXPECTED_SWEEPS)
     defaults: Options = {"runs": sweeps * panels_needed(ranks, max(*ranks, _USUAL_WIDTH))}
     with blas_threads(1):
-        return fit_all(replace(job, options=defaults | job.options), runs, start, saved, progress)
+        return CPModels(fit_all(replace(job, options=defaults | job.options), runs, start, saved, progress), seed)

@@ -22,7 +22,7 @@ _COMPACT_AT = 3 / 4  # of the panels
 
 class Batch:
     def __init__(self, job: Job, layout: Layout, plan: Plan | None = None) -> None:
-        self.job, self.layout, self.panels = job, layout, Panels(layout.count, layout.width)
+        self.job, self.layout, self.panels = job, layout, Panels(layout.panels, layout.width)
         self.runs: dict[int, Run] = {}  # in the order of `panels.places`
         self._state = state = Factors(job.data, self.panels)
         updates = [update_for(job, state, mode) for mode in range(len(job.order))]
@@ -63,12 +63,12 @@ class Batch:
 
     def compacted(self) -> Batch:
         """The same models in fewer panels, if enough have left. The same kernels then run over a shorter index."""
-        if self.layout.count == 1 or not self._changed:
+        if self.layout.panels == 1 or not self._changed:
             return self
         count = panels_needed((run.rank for run in self.runs.values()), self.layout.width)
-        if count > _COMPACT_AT * self.layout.count:
+        if count > _COMPACT_AT * self.layout.panels:
             return self
-        smaller = Batch(self.job, self.layout._replace(count=count), self._sweep.plan)
+        smaller = Batch(self.job, self.layout._replace(panels=count), self._sweep.plan)
         for run in sorted(self.runs.values(), key=lambda run: -run.rank):
             place = smaller.panels.find(run.rank)
             assert place

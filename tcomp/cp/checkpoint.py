@@ -1,7 +1,7 @@
 """A folder from which a decomposition that was killed can go on.
 
-Each finished model is an ordinary model file, written once. `state.npz` describes the job, lists those models, and holds
-whatever arrays the method needs for the models still running. It is replaced last, so the folder is always whole.
+Each finished model is an ordinary model file, written once. `state.npz` describes the job, lists those models, and
+holds the arrays that the method needs for the models still running. It is replaced last, so the folder is always whole.
 """
 
 import json
@@ -32,9 +32,10 @@ def has_state(folder: StrPath) -> bool:
     return (as_path(folder) / _STATE).is_file()
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(path: StrPath) -> None:
     """Fail now if no checkpoint could be kept here."""
-    if folder.is_dir() and not has_state(folder) and any(path.suffix != ".part" for path in folder.iterdir()):
+    folder = as_path(path)
+    if folder.is_dir() and not has_state(folder) and any(file.suffix != ".part" for file in folder.iterdir()):
         raise FileAccessError(f"the checkpoint {folder} is a folder that holds other files; choose a new one")
     if folder.exists() and not folder.is_dir():
         raise FileAccessError(f"a checkpoint is a folder, but {folder} is a file; choose another name")
@@ -60,6 +61,8 @@ class Checkpoint:
     def save(self, finished: Mapping[int, CPModel], running: Mapping[str, Array]) -> None:
         """`finished` holds all the finished models, by their number in the job."""
         started = time.monotonic()
+        if finished and not has_state(self.folder):  # or a kill could leave models that no state explains
+            self.save({}, {})
         writers: dict[Path, Writer] = {
             self._model_path(number): partial(write_model, model=model)
             for number, model in finished.items()

@@ -8,10 +8,10 @@ from tcomp.formats.model import CPModel
 
 
 class CPModels(Sequence[CPModel]):
-    """Models of one tensor, by rank and then by start."""
+    """Models of one tensor, by rank and then by start. `seed` is the one that their own seeds came from."""
 
-    def __init__(self, models: Iterable[CPModel]) -> None:
-        self._models = tuple(models)
+    def __init__(self, models: Iterable[CPModel], seed: int | None) -> None:
+        self._models, self.seed = tuple(models), seed
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -30,7 +30,7 @@ class CPModels(Sequence[CPModel]):
     @overload
     def __getitem__(self, place: slice) -> "CPModels": ...
     def __getitem__(self, place: int | slice) -> "CPModel | CPModels":
-        return CPModels(self._models[place]) if isinstance(place, slice) else self._models[place]
+        return CPModels(self._models[place], self.seed) if isinstance(place, slice) else self._models[place]
 
     def __len__(self) -> int:
         return len(self._models)

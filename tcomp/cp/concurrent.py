@@ -24,7 +24,9 @@ def fit_all(job: Job, runs: Sequence[Run], start: Start, saved: Checkpoint | Non
     finished = dict(saved.finished) if saved else {}
     if len(finished) < len(runs):
         resumed = saved and saved.running
-        batch = restored(job, runs, saved) if saved and resumed else Batch(job, choose_layout(job, [r.rank for r in runs]))
+        batch = (
+            restored(job, runs, saved) if saved and resumed else Batch(job, choose_layout(job, [r.rank for r in runs]))
+        )
         queue = _Queue(run for run in runs if run.number not in finished and run.number not in batch.runs)
         alone = len(runs) == 1
         unit, total = ("it", job.max_iters) if alone else ("model", len(runs))

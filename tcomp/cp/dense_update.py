@@ -1,8 +1,8 @@
 """The dense half of an ALS update: multiply the MTTKRP by a small matrix in place, and form the new Gram matrix.
 
 With long modes this takes as long as the MTTKRP itself. So it is one pass over memory, in blocks of rows that stay in
-cache, and only the upper triangle is computed. A block's new rows are kept as strips of a few columns. Both products then
-read contiguous memory at any rank, and a ragged last strip is padded with zeros.
+cache, and only the upper triangle is computed. A block's new rows are kept as strips of a few columns. Both products
+then read contiguous memory at any rank, and a ragged last strip is padded with zeros.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tcomp.formats.arrays import Array
 from tcomp.ir.loops import TASK, ZERO, Clear, Constant, Expr, Module, Prefetch, Store, Type, binary, convert, load
 from tcomp.ir.machine import Target
 
-_BLOCK_ROWS = 48
+_BLOCK_ROWS = 96
 _WIDEST_STRIP = 8
 _TASKS_PER_THREAD = 8
 _WORTH_A_TASK = 100_000  # multiplications

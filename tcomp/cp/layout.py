@@ -22,7 +22,7 @@ _PARTIAL_BYTES = 24 << 20  # what a shared partial contraction should stay withi
 
 
 class Layout(NamedTuple):
-    count: int  # of panels
+    panels: int
     width: int
     stacked: bool  # the program has an index for the panel, whose length can change with no new code
 
@@ -45,7 +45,9 @@ def choose_layout(job: Job, ranks: Sequence[int]) -> Layout:
         # With missing data the work grows with the square of the width, so models gain nothing by sharing it.
         alone = len(ranks) == 1 or data.mask is not None
         return Layout(1, widest if alone else _sparse_width(job, ranks, memory), False)
-    width = widest if data.mask is not None else _whole_vectors(widest if len(ranks) == 1 else max(widest, _DENSE_WIDTH))
+    width = (
+        widest if data.mask is not None else _whole_vectors(widest if len(ranks) == 1 else max(widest, _DENSE_WIDTH))
+    )
     if panel_bytes(data, width) > memory:
         width = widest
     row = width * (1 if data.mask is None else width // 2 + 2) * np.dtype(data.dtype).itemsize

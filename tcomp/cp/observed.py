@@ -96,7 +96,7 @@ def observe(X: Any, mask: Any = None, absent: str = "zero", dtype: DTypeLike | N
         raise OptionError("absent='missing' is for sparse tensors; in a dense one, mark cells with NaN or mask=")
     seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
     if hidden is not None:
-        seen = ~hidden if seen is None else seen & ~hidden
+        seen = np.asarray(~hidden if seen is None else seen & ~hidden)
     return _dense(tensor, seen, np.dtype(wanted).name)
 
 
@@ -157,7 +157,7 @@ def _dense(array: Array, seen: Any, dtype: str) -> Observed:
     seen = ~np.isnan(values) if seen is None else seen & ~np.isnan(values)
     if (infinite := seen & np.isinf(values)).any():
         where = np.unravel_index(infinite.argmax(), values.shape)
-        raise _not_finite(values[where], np.array(where))
+        raise _not_finite(float(values[where]), np.array(where))
     if not seen.any():
         raise _nothing_observed()
     if seen.all():
@@ -176,4 +176,6 @@ def _not_finite(value: float, cell: Array) -> OperandError:
 
 
 def _nothing_observed() -> OperandError:
-    return OperandError("every cell of the tensor is missing, so there is nothing to fit; in mask=, true means observed")
+    return OperandError(
+        "every cell of the tensor is missing, so there is nothing to fit; in mask=, true means observed"
+    )

@@ -1,4 +1,4 @@
-"""A batch as the arrays of a checkpoint. They hold its exact state, so that a resumed run repeats the same arithmetic."""
+"""A batch as the arrays of a checkpoint. They hold its exact state, so a resumed run repeats the same arithmetic."""
 
 import time
 from collections.abc import Sequence
@@ -40,7 +40,11 @@ def restored(job: Job, runs: Sequence[Run], saved: Checkpoint) -> Batch:
             run, place = runs[number], arrays[f"place{number}"]
             free = np.flatnonzero(~batch.panels.used[place[0]])
             # Generated code will trust the place.
-            if place[0] < 0 or len(place) != 1 + run.rank or not np.array_equal(np.intersect1d(free, place[1:]), place[1:]):
+            if (
+                place[0] < 0
+                or len(place) != 1 + run.rank
+                or not np.array_equal(np.intersect1d(free, place[1:]), place[1:])
+            ):
                 raise ValueError(f"model {number} has no place")
             run.history = [Iteration(*step) for step in arrays[f"history{number}"].tolist()]
             run.began = time.perf_counter() - run.history[-1].time

@@ -132,7 +132,7 @@ class _RowSystem:
         code, model = self.code, self.model
         k, unstable = code.variable("k", ZERO), code.variable("unstable", FALSE)
         pivots = code.variable("pivots", model.rank * _PIVOTS_PER_COMPONENT)
-        with code.while_((k < model.rank) & (ZERO < pivots)):
+        with code.while_((k < model.rank) & pivots.differs(0)):
             current = code.let("current", k)
             code.assign(k, k + 1)
             with code.if_(load(model.constants + current) < noise):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
-from tcomp.formats.arrays import Array, aligned_empty
+from tcomp.formats.arrays import Array, aligned_copy, aligned_empty
 from tcomp.formats.checks import numeric_array
 
 
@@ -21,13 +21,11 @@ def model_seed(seed: int, rank: int, start: int) -> int:
 
 
 def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> list[Array]:
-    """Uniform on [0, 1). Each mode has a stream of its own, and every type draws the same numbers."""
-    factors = []
-    for length, stream in zip(shape, np.random.SeedSequence(seed).spawn(len(shape)), strict=True):
-        factors.append(factor := aligned_empty((length, rank), dtype))
-        generator = np.random.default_rng(stream)
-        for start in range(0, length, 4096):
-            factor[start : start + 4096] = generator.random((min(4096, length - start), rank))
+    """Uniform on [0, 1). Every type draws the same numbers."""
+    generator, factors = np.random.default_rng(seed), []
+    for length in shape:
+        drawn = generator.random(out=aligned_empty((length, rank), np.float64))
+        factors.append(drawn if drawn.dtype == dtype else aligned_copy(drawn, dtype))
     return factors
 
 

@@ -2,8 +2,8 @@
 
 A tableau holds y = G x - m as a row for each input and one for the constant. A pivot exchanges an input x_k with its
 output y_k, and a second pivot undoes the first. After all of them the rows hold the inverse of G, and the constant row
-holds the solution. For x >= 0, the constant row holds x_k where k was pivoted and the gradient elsewhere, so the optimum
-is where none of it is negative. Pivoting on the first negative entry gets there (Murty's rule).
+holds the solution. For x >= 0, the constant row holds x_k where k was pivoted and the gradient elsewhere, so the
+optimum is where none of it is negative. Pivoting on the first negative entry gets there (Murty's rule).
 """
 
 from collections.abc import Callable, Iterator

@@ -140,5 +140,5 @@ def _inverse(normal: Array, precision: float) -> Array:
         pass
     values, vectors = np.linalg.eigh(normal)
     kept = values > smallest * max(values[-1], 0)
-    found = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
-    return found
+    pseudo_inverse: Array = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
+    return pseudo_inverse

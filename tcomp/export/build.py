@@ -8,7 +8,7 @@ from tcomp.codegen.emit import emit, link
 from tcomp.codegen.lower import lower
 from tcomp.errors import PlanError
 from tcomp.export import describe, schema
-from tcomp.export.general import generalised, length_limits
+from tcomp.export.general import generalised, length_limits, with_fast_path
 from tcomp.export.lengths import find_lengths
 from tcomp.formats.storage import loadable
 from tcomp.ir.algebra import Statement
@@ -59,7 +59,7 @@ def build(
         kernel = generalised(instruction, lengths.axes, pinned, machine.target)
         # The export's name goes into every symbol, so that one C program can link several.
         launch = replace(instruction, kernel=replace(kernel, name=f"{name}_{kernel.name}"))
-        module = lower(launch.kernel)
+        module = with_fast_path(lower(launch.kernel), dict(instruction.kernel.pinned))
         artifacts.append(emit(module, machine.target))
         steps.append(describe.kernel(launch, module, artifacts[-1], lengths.axes, machine.threads))
         types[launch.value.name] = launch.value.type

@@ -1,7 +1,8 @@
 """A kernel scheduled for one sample becomes one for any tensor: all that it assumed of the lengths is undone here."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tcomp.export.lengths import Axes, length_names
 from tcomp.formats.arrays import index_type
 from tcomp.ir.instructions import Launch
 from tcomp.ir.levels import Format, Level
+from tcomp.ir.loops import INDEX, Constant, Expr, Function, If, Let, Module
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import Kernel, Lanes, Operand
 
@@ -40,6 +42,25 @@ def generalised(launch: Launch, axes: Axes, pinned: Collection[str], target: Tar
         pinned=tuple(fixed.items()),
         workspace_depth=max(kernel.workspace_depth, _WORKSPACE_DEPTH if set(result.scattered) - set(fixed) else 0),
     )
+
+
+def with_fast_path(module: Module, usual: Mapping[str, int]) -> Module:
+    """A second copy of the computing loops, in which the lengths that the JIT would fix are constants again."""
+    constants = [
+        Let(variable, Constant(INDEX, usual[parameter.owner]))
+        for parameter, variable in module.parameters
+        if parameter.role == "length" and parameter.owner in usual
+    ]
+    if not constants:
+        return module
+    as_usual = reduce(Expr.__and__, (let.variable.equals(let.value) for let in constants))
+    otherwise = reduce(Expr.__or__, (let.variable.differs(let.value) for let in constants))
+
+    def versioned(function: Function) -> Function:
+        return replace(function, body=(If(otherwise, function.body), If(as_usual, (*constants, *function.body))))
+
+    functions = (versioned(found) if found.phase == "compute" else found for found in module.functions)
+    return replace(module, functions=tuple(functions))
 
 
 def length_limits(launch: Launch, axes: Axes) -> Iterator[tuple[str, int]]:

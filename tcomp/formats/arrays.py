@@ -15,7 +15,8 @@ _NO_BYTES = ctypes.c_char * 0
 
 def address(array: Array) -> int:
     """Each launch asks this of every array, and the buffer protocol, where it applies, takes a third of the time."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(array)) if array.flags.carray else array.ctypes.data
+    buffer: Any = array
+    return ctypes.addressof(_NO_BYTES.from_buffer(buffer)) if array.flags.carray else array.ctypes.data
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

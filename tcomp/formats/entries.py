@@ -55,7 +55,8 @@ class Entries:
             return self
         block_shape = self.values.shape[1:]
         columns = {axis: np.repeat(column, math.prod(block_shape)) for axis, column in self.columns.items()}
-        for axis, within in zip(self.type.block, np.indices(block_shape, sparse=True), strict=True):
+        grids: tuple[Array, ...] = np.indices(block_shape, sparse=True)
+        for axis, within in zip(self.type.block, grids, strict=True):
             narrow = within.astype(coordinate_type(self.shape[axis]))
             columns[axis] = np.broadcast_to(narrow, self.values.shape).ravel()
         return Entries.gather(self.shape, dict(sorted(columns.items())), self.values.ravel())

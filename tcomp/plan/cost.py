@@ -196,7 +196,7 @@ class _Counter:
     def level(self, operand: Operand, depth: int, fanout: float, at: _Point, inside: _Point) -> None:
         format, level, sizes = operand.format, operand.levels[depth], self.sizes[operand.name]
         assert format
-        width = np.dtype(level.width).itemsize
+        width: float = np.dtype(level.width).itemsize
         if level.kind == Kind.COMPRESSED and depth:
             surprise = min(1.0, 1.2 * (1 - 1 / max(fanout, 1)) ** 0.75)
             if format.by_length and depth == format.runs[-1].start:

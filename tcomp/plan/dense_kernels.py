@@ -35,17 +35,21 @@ def dense_step(setting: Setting, contraction: Contraction) -> Step | None:
     """None leaves the product to BLAS."""
     if (core := core_of(setting, contraction)) is None:
         return None
-    graph, cache = setting.graph, setting.machine.caches[1]
+    graph, (_, cache, last_cache) = setting.graph, setting.machine.caches
     lengths, lane = graph.lengths(contraction.factors), contraction.indices[-1]
     others = [access for access in accesses(*contraction.factors) if access is not core]
-    if not others or (lane not in core.indices and len(others) == 1 and graph.type_of(others[0]).block_bytes > cache):
-        return None  # a plain sum, or a GEMM that needs the cache blocking of BLAS
     in_cache = graph.type_of(core).block_bytes <= cache
+    is_gemm = lane not in core.indices and len(others) == 1
+    if not others or (is_gemm and not in_cache and graph.type_of(others[0]).block_bytes > last_cache / 2):
+        return None  # a plain sum, or a GEMM that needs the cache blocking of BLAS
     columns = [index for index in contraction.indices if index not in core.indices and index != lane]
     rows = [index for index in core.indices if index in contraction.indices and index != lane]
     summed = [index for index in core.indices if index in contraction.summed]
     if lane in core.indices or not rows:  # nothing is read twice, so stream through the tensor
-        return Step(loops=(*(index for index in core.indices if index != lane), *columns, lane), lane=lane)
+        stored = [index for index in core.indices if index != lane]
+        if graph.type_of(core).block_bytes <= last_cache / 2:  # any order reads it fast, so keep the sums in registers
+            stored = [*(index for index in contraction.indices if index in rows), *summed]
+        return Step(loops=(*stored, *columns, lane), lane=lane)
 
     jam = max(reversed(rows), key=lambda index: min(lengths[index], _TILE_ROWS))
     inner = max(reversed(summed), key=lambda index: lengths[index] if lengths[index] <= _LONGEST_RUN else 0)

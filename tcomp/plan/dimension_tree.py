@@ -17,6 +17,7 @@ _Part = frozenset[_Factor]
 _Chains = tuple[tuple[_Part, ...], ...]  # for each product, the parts that lead to it, smallest first
 
 _PER_MULTIPLICATION, _PER_ELEMENT_MOVED = 1 / 8, 1.5  # cycles
+_PAGE_ELEMENTS, _FAR_APART = 512, 1.3  # a sum whose terms lie on different pages takes that much longer
 _MEMORY_SHARE = 1 / 4  # for one intermediate
 _LONGEST_FAMILY = 32
 
@@ -73,7 +74,10 @@ def _cheapest_tree(products: Sequence[_Product], most_elements: float) -> _Chain
     def cycles(product: _Product, done: _Part, goal: _Part) -> float:
         read, written = product.kept(done), product.kept(goal)
         moved = _volume(read) + _volume(written)
-        return _volume(read | _roles(goal - done)) * _PER_MULTIPLICATION + moved * _PER_ELEMENT_MOVED
+        fastest_summed = max((place for place, _ in read - written), default=0)
+        stride = _volume({role for role in read if fastest_summed < role[0] < len(product.core[1])})
+        each = _PER_MULTIPLICATION * (_FAR_APART if stride > _PAGE_ELEMENTS else 1)
+        return _volume(read | _roles(goal - done)) * each + moved * _PER_ELEMENT_MOVED
 
     @cache
     def common(start: int, stop: int) -> _Part:

@@ -26,8 +26,8 @@ def choose_splits(setting: Setting) -> tuple[Setting, tuple[Split, ...]]:
     setting = with_graph(setting, apply_splits(setting.graph, splits)) if splits else setting
     graph = setting.graph
     users: Counter[Hashable] = Counter()
-    for whole in graph.contractions:
-        users.update({identity(part).key for _, part in _parts(graph, whole)})
+    for contraction in graph.contractions:
+        users.update({identity(part).key for _, part in _parts(graph, contraction)})
     pending = [contraction.name for contraction in graph.contractions]
     while pending:
         whole = setting.graph.values[pending[0]]

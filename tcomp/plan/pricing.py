@@ -76,7 +76,7 @@ class StepPricing:
         if reads is not None:
             shared += self._memo_cycles(reads) - self.work.cycles(self.schedule.partials[reads].node.index)
         memory = sum(map(self.memo_bytes, saves))
-        serial, threads = _CALL + self._transposing, self.threads
+        serial, threads = _CALL + self._transposing, float(self.threads)
         if self.type.sparse:
             return self._sparse_cost(serial)
         if conflict == "owned":

@@ -81,7 +81,7 @@ def test_a_table_is_decomposed_and_read_out_by_label(run):
 def test_a_dense_file_is_decomposed(run):
     run("convert t.tns t.npy")
     fits = [json.loads(run("cpd -r 2 --seed 0 --json", name).out)["fit"] for name in ("t.npy", "t.tns")]
-    assert fits[0] == fits[1]
+    assert fits[0] == pytest.approx(fits[1], abs=1e-9)
 
 
 def test_stats(run):

@@ -25,7 +25,10 @@ def test_empty_slices_and_idle_threads(threads):
 @pytest.mark.parametrize("nonneg", [False, True])
 def test_singular_gram_matrices(kind, nonneg):
     tensor = kind(np.ones((2, 2, 2)))
-    for model in [*(tcomp.cp_als(tensor, 2, seed=seed, nonneg=nonneg) for seed in range(20)), *tcomp.cp_many(tensor, 2)]:
+    for model in [
+        *(tcomp.cp_als(tensor, 2, seed=seed, nonneg=nonneg) for seed in range(20)),
+        *tcomp.cp_many(tensor, 2),
+    ]:
         assert model.fit == pytest.approx(1, abs=FIT_FLOOR)
         np.testing.assert_allclose(model.todense(), 1, atol=1e-9)
 

@@ -1,0 +1,109 @@
+"""What `tcomp cpd` prints."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tcomp.cli.printing import print_table
+from tcomp.ir.units import format_shape
+
+if TYPE_CHECKING:
+    from tcomp.cp.collection import CPModels
+    from tcomp.formats.model import CPModel
+
+_COMPONENTS_SHOWN = 5
+_LABELS_SHOWN = 4
+_FAINT = 0.1  # a label is not shown below this share of its column's largest entry
+
+
+def results(file: Path, tensor: Any, models: CPModels, seconds: dict[str, float]) -> dict[str, Any]:
+    """The keys that describe a model are those of the best one."""
+    from tcomp.analysis.components import degeneracy
+
+    best, alone = models.best(), len(models) == 1
+    result = {"file": str(file), "shape": tensor.shape, "nnz": getattr(tensor, "nnz", None)}
+    result |= {"seconds": seconds | {"iteration": _pace(best) if alone else None}}
+    result |= _record(best) | {"loss": best.loss, "weights": best.weights.tolist()}
+    result |= {"components": _leading_components(best)}
+    if not alone:
+        result |= {"run_seed": models.seed, "models": [_record(model) for model in models]}
+    if len(models.ranks) == 1 and (fault := degeneracy(best)):
+        warnings.warn(f"{fault}; try a lower rank, --nonneg or --reg", stacklevel=1)
+    return result
+
+
+def _record(model: CPModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in ("rank", "fit", "iterations", "converged", "seed")}
+
+
+def _pace(model: CPModel) -> float | None:
+    """Seconds an iteration, leaving out the first, which also compiles and packs."""
+    first, last = model.history[0], model.history[-1]
+    return (last.time - first.time) / (model.iterations - 1) if model.iterations > 1 else None
+
+
+def _leading_components(model: CPModel) -> list[list[dict[str, Any]]]:
+    """For each component and mode, the labels of the largest entries, by magnitude."""
+    import numpy as np
+
+    from tcomp.io.labels import label_texts, mode_names
+
+    components = []
+    for component in np.flatnonzero(model.weights)[:_COMPONENTS_SHOWN]:
+        modes = []
+        for mode, name in enumerate(mode_names(model.labels, len(model.factors))):
+            column = model.factors[mode][:, component]
+            size = np.abs(column)
+            strong = np.flatnonzero(size >= _FAINT * size.max())
+            top = strong[np.argsort(-size[strong], kind="stable")[:_LABELS_SHOWN]]
+            modes.append({"mode": name, "labels": label_texts(model.labels, mode, top), "values": column[top].tolist()})
+        components.append(modes)
+    return components
+
+
+def print_summary(result: dict[str, Any], writing: bool) -> None:
+    seconds, models = result["seconds"], result.get("models", [])
+    stored = "dense" if result["nnz"] is None else f"{result['nnz']:,} nonzeros"
+    ending = "converged" if result["converged"] else "stopped at the limit, -i"
+    pace = f" ({1000 * seconds['iteration']:,.1f} ms an iteration)" if seconds["iteration"] else ""
+    start = "from --init" if result["seed"] is None else f"seed {result['seed']}"
+    rows = [("tensor", f"{result['file']}: {format_shape(result['shape'])}, {stored}")]
+    if models:
+        rows += [("models", f"{len(models)}, from seed {result['run_seed']}")]
+    rows += [
+        ("best model" if models else "model", f"rank {result['rank']}, {start}"),
+        ("fit", f"{result['fit']:.6f}"),
+        ("iterations", f"{result['iterations']} ({ending})"),
+        ("time", f"reading {seconds['read']:.2f} s, decomposing {seconds['decompose']:.2f} s{pace}"),
+        ("written", ", ".join(result["written"]) or ("nothing" if writing else "nothing; -o FILE saves the model")),
+    ]
+    print_table(rows)
+    if models:
+        _print_ranks(models)
+    if suggestion := result.get("suggestion"):
+        print(f"\nsuggested rank {suggestion['rank']}: {suggestion['reason']}")
+    if all(model["rank"] == result["rank"] for model in models):
+        _print_components(result)
+
+
+def _print_ranks(models: list[dict[str, Any]]) -> None:
+    by_rank: dict[int, list[dict[str, Any]]] = {}
+    for model in models:
+        by_rank.setdefault(model["rank"], []).append(model)
+    rows: list[tuple[object, ...]] = [("rank", "best fit", "worst fit", "converged", "seed of the best")]
+    for rank, rivals in by_rank.items():
+        best, worst = (pick(rivals, key=lambda model: model["fit"]) for pick in (max, min))
+        converged = f"{sum(model['converged'] for model in rivals)} of {len(rivals)}"
+        rows.append((rank, f"{best['fit']:.6f}", f"{worst['fit']:.6f}", converged, best["seed"]))
+    print()
+    print_table(rows)
+
+
+def _print_components(result: dict[str, Any]) -> None:
+    for number, (weight, modes) in enumerate(zip(result["weights"], result["components"], strict=False), 1):
+        print(f"\ncomponent {number} of {result['rank']}, weight {weight:.6g}")
+        entries = [zip(mode["labels"], mode["values"], strict=True) for mode in modes]
+        texts = [", ".join(f"{label[:40]} ({value:.2f})" for label, value in pairs) for pairs in entries]
+        print_table(zip((mode["mode"] for mode in modes), texts, strict=True), indent="  ")

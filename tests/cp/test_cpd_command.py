@@ -1,0 +1,115 @@
+"""The flags of `tcomp cpd` for many models, constraints, missing data and checkpoints."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from naive_als import ARRAY, SEEN, SPARSE, assert_same_model
+
+import tcomp
+from tcomp.cli import main
+
+
+@pytest.fixture
+def cpd(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tcomp.write("t.tns", SPARSE)
+    tcomp.write("seen.tns", tcomp.SparseTensor.from_dense(SEEN))
+    np.save("t.npy", ARRAY)
+    np.save("holes.npy", np.where(SEEN, ARRAY, np.nan))
+
+    def run(arguments, status=0):
+        try:
+            found = main(["cpd", *arguments.split()])
+        except SystemExit as exit:
+            found = exit.code
+        captured = capsys.readouterr()
+        assert found == status, captured.err
+        return captured
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "X", "settings"),
+    [
+        ("t.npy --nonneg", ARRAY, {"nonneg": True}),
+        ("t.npy --nonneg-modes 1,3 --update-order 3,1,2", ARRAY, {"nonneg": [0, 2], "update_order": (2, 0, 1)}),
+        ("t.npy --line-search --init svd", ARRAY, {"line_search": True, "init": "svd"}),
+        ("holes.npy", ARRAY, {"mask": SEEN}),
+        ("t.npy --mask seen.tns", ARRAY, {"mask": SEEN}),
+        ("t.tns --absent missing --reg 0.01", SPARSE, {"absent": "missing", "reg": 0.01}),
+    ],
+)
+def test_flags_reach_the_library(cpd, flags, X, settings):
+    cpd(f"{flags} -r 3 -i 5 --seed 2 -o m.npz")
+    assert_same_model(tcomp.read("m.npz"), tcomp.cp_als(X, 3, max_iters=5, seed=2, **settings))
+
+
+def test_a_saved_model_as_the_start(cpd):
+    cpd("t.npy -r 3 -i 2 --seed 2 -o m.npz")
+    out = cpd("t.npy -r 3 -i 2 --init m.npz").out
+    assert "from --init" in out and f"{tcomp.cp_als(ARRAY, 3, max_iters=4, seed=2).fit:.6f}" in out
+
+
+def test_many_models(cpd):
+    result = json.loads(cpd("t.npy -r 1:2,4 --starts 3 -i 5 --json -o best.npz -o rank{rank}.npz").out)
+    models = tcomp.cp_many(ARRAY, [1, 2, 4], 3, max_iters=5, seed=result["run_seed"])
+    assert [(found["rank"], found["seed"], found["fit"]) for found in result["models"]] == [
+        (model.rank, model.seed, model.fit) for model in models
+    ]
+    assert (result["rank"], result["fit"], result["iterations"]) == (4, models.best().fit, 5)
+    assert result["written"] == ["best.npz", "rank1.npz", "rank2.npz", "rank4.npz"]
+    assert [tcomp.read(name).seed for name in result["written"]] == [models.best(rank).seed for rank in (4, 1, 2, 4)]
+
+
+def test_the_summary_has_a_row_for_each_rank(cpd):
+    out, err = cpd("t.npy -r 2:3 -i 2 --seed 1")
+    best = tcomp.cp_many(ARRAY, [2, 3], max_iters=2, seed=1).best(3)
+    words = out.splitlines()[-1].split()
+    assert (words[:2], words[3:]) == (["3", f"{best.fit:.6f}"], ["0", "of", "10", str(best.seed)])
+    assert "20, from seed 1" in out and "ALS" in err
+
+
+def test_a_report(cpd):
+    pytest.importorskip("matplotlib")
+    result = json.loads(cpd("holes.npy -r 1:2 --starts 2 -i 5 --seed 0 --report r.html --json").out)
+    assert result["written"] == ["r.html"] and result["suggestion"]["rank"] in (1, 2) and os.path.getsize("r.html")
+
+
+def test_a_degenerate_model_gets_a_note(cpd):
+    np.save("ones.npy", np.ones((2, 2, 2)))
+    assert "repeat each other" in cpd("ones.npy -r 2 --seed 0 -q").err
+
+
+def test_checkpoint_and_resume(cpd):
+    command = "t.npy -r 2:3 --starts 2 -i 5 --json -q --checkpoint run"
+    first, note = cpd(f"{command} --resume")
+    assert "starts afresh" in note
+    assert "add --resume" in cpd(command, 1).err
+    assert json.loads(cpd(f"{command} --resume").out)["models"] == json.loads(first)["models"]
+    assert "another reg" in cpd(f"{command} --resume --reg 1", 1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("t.tns -r 5:2", 2, "such as 1:10"),
+        ("absent.tns -r 0:2", 1, "at least 1"),
+        ("absent.tns -r 1:3,2", 1, "twice"),
+        ("absent.tns -r 1:999999999999999999999", 1, "limit of"),
+        ("t.tns --starts 0", 1, "starts"),
+        ("t.tns --nonneg-modes 0", 1, "from 1 to 3"),
+        ("t.tns --update-order 1,2", 1, "1 to 3 once"),
+        ("t.tns --init t.tns", 1, "needs a model"),
+        ("t.tns --mask t.tns", 1, "cannot weight"),
+        ("t.tns --mask seen.tns -o seen.tns", 1, "is the input file"),
+        ("absent.tns --resume", 1, "needs --checkpoint"),
+        ("absent.tns --checkpoint t.tns", 1, "is a file"),
+        ("absent.tns -r 1:2 -o {rank}/m.npz", 1, "cannot write 1"),
+        ("absent.tns --report r.txt", 1, ".html"),
+    ],
+)
+def test_mistakes(cpd, flags, status, message):
+    assert message in cpd(flags, status).err
