@@ -13,7 +13,8 @@ from tcomp.analysis.residuals import error_norm
 from tcomp.errors import LimitError
 from tcomp.formats.model import CPModel
 
-_STUCK = 0.01  # in fit, behind the best start
+_LIKE_ERROR = 1.01  # times the best start's residual norm
+_UNSETTLED = 1e-4  # of fit, which the solver's tolerance can leave
 
 
 @dataclass(frozen=True)
@@ -61,5 +62,6 @@ def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) 
 def _stability(best: CPModel, others: Sequence[CPModel], matches: Sequence[float]) -> float | None:
     """Different components at a like fit tell against a rank. A start that is stuck at a poor fit tells nothing."""
     better_half = others[: (len(others) + 1) // 2]
-    close = sum((best.fit or 0) - (other.fit or 0) < _STUCK for other in better_half)
+    bound = _LIKE_ERROR * (1 - (best.fit or 0)) + _UNSETTLED
+    close = sum(1 - (other.fit or 0) < bound for other in better_half)
     return statistics.median(matches[:close]) if close else None

@@ -146,7 +146,7 @@ def test_stability_is_the_median_match_in_the_better_half_of_the_starts():
     matches = [plain_match(MODEL, other) for other in others]
     assert stability(6e-4, 5e-4, 4e-4, 3e-4, 2e-4, 1e-4) == pytest.approx(np.median(matches[3:]))
     assert stability(1e-4, 0.1, 0.2, 0.3) == pytest.approx(matches[0])  # the stuck ones have no say
-    assert stability(0.1) is None
+    assert stability(0.003) is None  # little in fit, but 3% of the residual
     assert stability() is None
 
 
