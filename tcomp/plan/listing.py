@@ -19,6 +19,7 @@ from tcomp.plan.pricing import Cost, StepPricing, copy_cost, dense_product_cost
 from tcomp.plan.schedule import Schedule
 from tcomp.plan.setting import Setting
 from tcomp.plan.sharing import apply_splits
+from tcomp.plan.task_counts import fit_tasks, task_bytes
 
 _WORTH_THREADS = 40_000  # cycles of work
 _WORTH_BLAS_THREADS = 270_000
@@ -45,24 +46,23 @@ def realise(setting: Setting, plan: Plan) -> Realised:
     needed = [contraction.name for contraction in graph.contractions if not graph.is_dense_product(contraction)]
     if not set(needed) <= set(plan.steps) <= {contraction.name for contraction in graph.contractions}:
         raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
-    instructions: list[Instruction] = []
+    instructions: dict[str, Instruction] = {}
     forecasts: dict[str, Forecast] = {}
     copies: dict[tuple[str, Layout], float] = {}
     memos: dict[Hashable, dict[Hashable, str]] = {}
     memory: float = check_results_fit(setting)
     for name, value in graph.values.items():
         if isinstance(value, Update):
-            instructions.append(value)
+            instructions[name] = value
         elif isinstance(value, Contraction) and name not in plan.steps:
             cost = dense_product_cost(setting, value)
-            instructions.append(DenseProduct(value, threads if cost.time > _WORTH_BLAS_THREADS else None))
+            instructions[name] = DenseProduct(value, threads if cost.time > _WORTH_BLAS_THREADS else None)
             forecasts[name] = Forecast(cost, 0.0)
         elif isinstance(value, Contraction):
             step = plan.steps[name]
-            launch, forecasts[name] = _launch(
+            instructions[name], forecasts[name] = _launch(
                 setting, value, step, memos.setdefault((step.balance, step.tasks_per_thread), {})
             )
-            instructions.append(launch)
             memory += 0 if value.type.sparse else forecasts[name].cost.memory
             for access, layout in zip(graph.sparse_accesses(*value.factors), step.layouts, strict=True):
                 copies[access.tensor, layout] = copy_cost(setting, access.tensor, layout).memory
@@ -70,7 +70,11 @@ def realise(setting: Setting, plan: Plan) -> Realised:
     memory += sum(size for (source, _), size in copies.items() if not isinstance(graph.values[source], Contraction))
     if memory > setting.machine.memory * (1 + 1e-9):
         raise too_large(setting, "the plan's copies and buffers", memory)
-    listing = Listing(tuple(instructions), graph.outputs, int(setting.machine.memory - memory))
+    launches = [instruction for instruction in instructions.values() if isinstance(instruction, Launch)]
+    for launch in fit_tasks(launches, threads, (setting.machine.memory - memory) / 2):  # half is for sparse results
+        instructions[launch.value.name] = launch
+        memory = min(memory + launch.tasks * task_bytes(launch), setting.machine.memory)
+    listing = Listing(tuple(instructions.values()), graph.outputs, int(setting.machine.memory - memory))
     return Realised(graph, listing, forecasts, copies, memory)
 
 
@@ -87,6 +91,8 @@ def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashab
     kernel = replace(kernel, uncached=_uncached(pricing, kernel))
     threads = setting.machine.threads
     tasks = threads * step.tasks_per_thread if kernel.tasks.loop or kernel.tasks.operand else 1
+    if kernel.tasks.conflict == "private":  # the price has a copy for each thread, but each task needs one
+        cost = cost.plus(Cost(0.0, (tasks - threads) * value.type.block_bytes))
     used = threads if tasks > 1 and pricing.cycles > _WORTH_THREADS else 1
 
     work = pricing.work

@@ -4,7 +4,7 @@ from itertools import chain, combinations, permutations
 
 import numpy as np
 import pytest
-from small_tensors import SWEEP, A, assert_sweep, integers, peak_bytes, scattered, sweep_operands
+from small_tensors import SWEEP, A, assert_equal, assert_sweep, integers, peak_bytes, scattered, sweep_operands
 
 import tcomp
 from tcomp import Layout, Plan, Step
@@ -180,6 +180,46 @@ def test_many_threads_do_not_multiply_a_long_result():
     program = tcomp.compile(SWEEP, operands, threads=64, copies="one", memory_limit=10**8)
     assert peak_bytes(program) < 10**8 + 3 * operands["A"].nbytes  # `solve` makes arrays too
     assert_sweep(program(), operands)
+
+
+@pytest.mark.parametrize(
+    ("formats", "step"),
+    [
+        ("dense", Step((Layout((0, 1, 2)),), tasks_per_thread=16)),
+        ("csf", Step((Layout((0, 2, 1)),), tasks_per_thread=16, workspace=True)),
+    ],
+    ids=["boundary rows", "workspaces"],
+)
+def test_tasks_are_fewer_where_their_buffers_are_large(formats, step):
+    tensor, x = scattered((3, 100_000, 4), 200), integers(4)
+    options = {"formats": {"M": formats}, "plan": Plan({"M": step}), "threads": 8, "memory_limit": 10**7}
+    program = tcomp.compile("M(i,j) = T(i,j,k) * x(k)", {"T": tensor, "x": x}, **options)
+    assert peak_bytes(program) < 2 * 10**7  # large arrays are padded to whole huge pages
+    assert_equal(program()["M"], tensor.todense() @ x)
+
+
+def test_steps_that_share_a_memo_lose_tasks_together():
+    tensor, x, csf = scattered((3, 100_000, 4), 200), integers(4), (Layout((0, 1, 2)),)
+    plan = Plan({"M": Step(csf, saves=(1,)), "y": Step(csf, reads=1)})
+    source = "M(i,j) = T(i,j,k) * x(k); y(i) = T(i,j,k) * x(k)"
+    program = tcomp.compile(
+        source, {"T": tensor, "x": x}, formats={"M": "dense"}, plan=plan, threads=64, memory_limit=10**7
+    )
+    assert "64 tasks" not in program.explain()
+    assert_equal(program()["y"], (tensor.todense() @ x).sum(axis=1))
+
+
+def test_a_private_copy_for_every_task_counts_against_the_limit():
+    plan = Plan({"y": Step((Layout((0, 1)),), conflict="private", tasks_per_thread=16)})
+    with pytest.raises(MemoryLimitError):
+        tcomp.compile(
+            "y(j) = A(i,j)",
+            {"A": scattered((3, 10**5), 9)},
+            formats={"y": "dense"},
+            plan=plan,
+            threads=2,
+            memory_limit=10**7,
+        )
 
 
 @pytest.mark.parametrize("threads", [1, 64])

@@ -1,0 +1,55 @@
+"""How many tasks each kernel gets. Every task has buffers of its own, so large buffers mean fewer tasks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tcomp.ir.instructions import Launch
+from tcomp.ir.nest import Assemble, Loop, Nest, Where
+
+_AMPLE = 16 << 20  # bytes a thread, past which it gets no more than one task
+_NEGLIGIBLE = 1 << 20  # bytes a kernel, which no memory_limit denies it
+
+
+def fit_tasks(launches: Sequence[Launch], threads: int, memory: float) -> list[Launch]:
+    """The launches, with no more tasks than have their buffers within `memory`, but one at least."""
+    room = max(memory / max(len(launches), 1), _NEGLIGIBLE)
+
+    def fitting(launch: Launch) -> int:
+        each = max(task_bytes(launch), 1)
+        return max(1, min(launch.tasks, threads * max(_AMPLE // each, 1), int(room // each)))
+
+    # A memo has rows for each task, so all who touch one must still divide the tensor alike.
+    cut = [fitting(launch) for launch in launches if _memoizes(launch) and fitting(launch) < launch.tasks]
+    return [
+        replace(launch, tasks=min([launch.tasks, *cut]) if _memoizes(launch) else fitting(launch))
+        for launch in launches
+    ]
+
+
+def task_bytes(launch: Launch) -> int:
+    """One task's boundary row, workspace and scratch. Private copies are part of a step's price instead."""
+    kernel, result = launch.kernel, launch.kernel.result
+    blocks = list(_scratch(kernel.body, kernel.lanes.index if kernel.lanes else None))
+    blocks += [result.block[1:]] if kernel.tasks.conflict == "boundary" else []
+    blocks += [result.scattered + result.block] if result.scattered else []
+    return np.dtype(kernel.dtype).itemsize * sum(
+        math.prod(launch.lengths[index] for index in block) for block in blocks
+    )
+
+
+def _memoizes(launch: Launch) -> bool:
+    return any(operand.memo for operand in (*launch.kernel.operands, *launch.kernel.saves))
+
+
+def _scratch(nest: Nest, lane: str | None) -> Iterator[tuple[str, ...]]:
+    match nest:
+        case Loop(_, body) | Assemble(body):
+            yield from _scratch(body, lane)
+        case Where(temporary, block, producer, consumer):
+            if block:
+                yield tuple(index for index in temporary.indices if index in (*block, lane))
+            yield from _scratch(producer, lane)
+            yield from _scratch(consumer, lane)
