@@ -18,7 +18,7 @@ class Element:
         self.slots = 2 if self.kind == "c" else 1
         self.floating = self.kind in "fc"
         self.slot_bytes = self.bytes // self.slots
-        self.slot = _FLOATS.get(self.slot_bytes, "half") if self.floating else f"i{8 * self.bytes}"
+        self.slot = _FLOATS[self.slot_bytes] if self.floating else f"i{8 * self.bytes}"
         self.register = "i1" if self.kind == "b" else self.slot
         self.stored = f"[2 x {self.slot}]" if self.kind == "c" else self.slot
 

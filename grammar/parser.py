@@ -27,35 +27,35 @@ _TERMINALS = {
 }
 
 
-class _BracketError(Exception):
+class _TokenError(Exception):
     def __init__(self, token: Token, error: type[Exception], message: str) -> None:
         self.token, self.error, self.message = token, error, message
 
 
-class _Brackets(PostLex):
-    """Pairs brackets, limits their depth, and lets a statement run over several lines inside them."""
+class _Tokens(PostLex):
+    """Pairs brackets, limits their depth and the length of names, and lets a line go on inside brackets."""
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[Token] = []
         for token in stream:
+            if token.type == "NAME" and len(token) > limits.MAX_NAME_CHARACTERS:
+                raise _TokenError(token, LimitError, f"a name may have at most {limits.MAX_NAME_CHARACTERS} characters")
             if token.type == "_OPEN":
                 opened.append(token)
                 if len(opened) > limits.MAX_NESTING:
-                    raise _BracketError(
-                        token, LimitError, f"brackets nest deeper than the limit of {limits.MAX_NESTING}"
-                    )
+                    raise _TokenError(token, LimitError, f"brackets nest deeper than the limit of {limits.MAX_NESTING}")
             elif token.type == "_CLOSE" and (not opened or opened.pop() + token not in ("()", "[]")):
-                raise _BracketError(token, ParseError, f"'{token}' has no opening bracket of its kind")
+                raise _TokenError(token, ParseError, f"'{token}' has no opening bracket of its kind")
             if not (opened and token.isspace()):
                 yield token
         if opened:
-            raise _BracketError(opened[-1], ParseError, f"'{opened[-1]}' is never closed")
+            raise _TokenError(opened[-1], ParseError, f"'{opened[-1]}' is never closed")
 
 
 @cache
 def _parser() -> Lark:
     grammar = resources.files("tcomp.grammar").joinpath("tcomp.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Brackets(), propagate_positions=True)
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Tokens(), propagate_positions=True)
 
 
 @lru_cache(maxsize=256)
@@ -65,7 +65,7 @@ def parse(source: str) -> tuple[Statement, ...]:
     reader = _Reader(source)
     try:
         trees = _parser().parse(source).children
-    except _BracketError as found:
+    except _TokenError as found:
         raise found.error(reader.span(found.token).point(found.message)) from None
     except UnexpectedCharacters as found:
         at = found.pos_in_stream or 0

@@ -8,7 +8,6 @@ import atexit
 import ctypes
 import os
 import threading
-from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -28,7 +27,6 @@ _RELAX = {
     "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
     "arm64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
 }
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 @cache
@@ -99,23 +97,3 @@ def run(function: int, arguments: int, tasks: int, threads: int) -> None:
         team.run(function, arguments, tasks, min(threads, tasks, host.cores()) if threads > 1 else 1)
     finally:
         _idle.append(team)
-
-
-def run_python(function: Callable[[int], None], tasks: int, threads: int) -> None:
-    """The same for Python code that spends its time in NumPy, where the GIL is released."""
-    outcomes: list[BaseException | None] = []
-
-    def task(_: object, number: int) -> None:
-        try:
-            function(number)
-            outcomes.append(None)
-        except BaseException as error:  # it cannot unwind through native frames
-            outcomes.append(error)
-
-    callback = _Task(task)
-    run(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0, tasks, threads)
-    for outcome in outcomes:
-        if outcome:
-            raise outcome
-    if len(outcomes) < tasks:  # an interrupt that came before the `try`, which ctypes swallows
-        raise KeyboardInterrupt

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Resolved
@@ -10,6 +10,7 @@ from tcomp.codegen.emit import emit, link
 from tcomp.codegen.lower import lower
 from tcomp.formats.arrays import aligned_empty
 from tcomp.formats.storage import Storage
+from tcomp.ir.caching import cached_property
 from tcomp.ir.instructions import Launch
 from tcomp.ir.machine import Machine, Target
 from tcomp.ir.nest import Artifact, Kernel

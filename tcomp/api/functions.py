@@ -1,10 +1,12 @@
 """`compile`, `load_program`, `evaluate`, `einsum` and `mttkrp`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import lru_cache
 from numbers import Integral
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
 
 from tcomp.api.operands import Source, as_datum, bind, shape_of
 from tcomp.api.options import Options, Resolved, resolve
@@ -82,6 +84,8 @@ def mttkrp(
     """
     data = {"T": as_datum("T", tensor)}
     order = len(shape_of(data["T"]))
+    if not isinstance(factors, Sized):
+        raise OperandTypeError(f"factors must be a list of matrices, not {type(factors).__name__}")
     if len(factors) != order or order < 2:
         raise ShapeError(
             f"mttkrp needs an order of 2 or more and a factor for each mode, not {order} and {len(factors)}"
@@ -118,12 +122,16 @@ def _from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
     """NumPy's other spelling: `einsum(A, [0, 1], B, [1, 2], [0, 2])`."""
     letters = sorted(ascii_letters)
 
+    def is_subscript(item: Any) -> bool:
+        return item is ... or (isinstance(item, Integral) and item in range(len(letters)))
+
     def spelled(sublist: Any) -> str:
-        if not isinstance(sublist, list | tuple) or any(item is not ... and item not in range(52) for item in sublist):
+        items = sublist.tolist() if isinstance(sublist, np.ndarray) else sublist
+        if not isinstance(items, list | tuple | range) or not all(map(is_subscript, items)):
             raise ParseError(
                 "einsum takes a string of subscripts first, or a list of integers below 52 after each operand"
             )
-        return "".join("..." if item is ... else letters[item] for item in sublist)
+        return "".join("..." if item is ... else letters[item] for item in items)
 
     result = f"->{spelled(arguments.pop())}" if len(arguments) % 2 else ""
     return ",".join(map(spelled, arguments[1::2])) + result, tuple(arguments[::2])

@@ -52,7 +52,8 @@ class Bound:
     @property
     def signature(self) -> Hashable:
         """Equal for operands that one compiled program serves."""
-        return *((name, _signature(datum)) for name, datum in self.data.items()), *self.functions
+        data = ((name, _signature(datum)) for name, datum in self.data.items())
+        return *data, *self.functions, *self.formats.items()
 
     @property
     def types(self) -> dict[str, TensorType]:
@@ -77,10 +78,9 @@ def bind(source: Source, operands: Mapping[str, object], options: Resolved) -> B
     """A missing operand is left out here; building the graph reports it, at its place in the source."""
     bound = Bound()
     converted: dict[int, Datum] = {}
-    for name in (*source.inputs, *source.functions):
-        if name not in operands:
-            continue
-        operand = operands[name]
+    # Held all at once, since a mapping may make its values on demand, and an id is unique only among the living.
+    used = {name: operands[name] for name in (*source.inputs, *source.functions) if name in operands}
+    for name, operand in used.items():
         if callable(operand):
             bound.functions[name] = operand
         elif name in source.inputs:
@@ -137,7 +137,10 @@ def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) ->
             raise OperandTypeError(f"{name} is {kind}, but out holds {target.__class__.__name__}{advice}")
         if target.shape != type.shape:
             raise ShapeError(f"{name} has shape {type.shape}, but its array in out has shape {target.shape}")
-        if not target.flags.writeable or not np.can_cast(type.dtype, target.dtype, "same_kind"):
+        if isinstance(target, np.ma.MaskedArray):
+            raise OperandTypeError(f"the array for {name} in out is masked, and its mask would hide the result")
+        holds = target.dtype.kind in "iufc" and np.can_cast(type.dtype, target.dtype, "same_kind")
+        if not (target.flags.writeable and holds):
             raise OperandTypeError(f"the array for {name} in out must be writable and able to hold {type.dtype}")
         arrays[name] = target
     return arrays

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypedDict
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tcomp.errors import LimitError, OperandTypeError, OptionError, UnsupportedError
+from tcomp.formats.checks import number_type
 from tcomp.ir.limits import MAX_THREADS
 from tcomp.ir.machine import Machine
 from tcomp.ir.plan import Plan
@@ -100,13 +100,11 @@ def _one_of(name: str, value: object, allowed: Collection[str]) -> str:
 
 
 def _dtype(dtype: DTypeLike | None) -> str | None:
-    try:
-        found = None if dtype is None else np.dtype(dtype)
-    except TypeError:
-        found = np.dtype(object)
-    if found is not None and found.kind not in "iufc":
+    if dtype is None:
+        return None
+    if (found := number_type(dtype)) is None or found.kind == "b":
         raise OptionError(f"dtype must be an integer, float or complex type, not {dtype!r}")
-    return None if found is None else found.name
+    return found.name
 
 
 def _formats(formats: object) -> str | tuple[tuple[str | int, str], ...]:

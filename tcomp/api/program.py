@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from tcomp.api.declared import Declared, stand_in
@@ -93,7 +94,9 @@ class BoundProgram(ABC, Generic[_Code]):
         given = {} if operands is None else checked_operands(operands)
         known = (*self._operands, *self._compiled.result_types)
         if unknown := [name for name in given if name not in known]:
-            raise OperandError(f"the program has no operand {unknown[0]!r}; it has {', '.join(self._operands)}")
+            raise OperandError(
+                f"the program has no operand {unknown[0]!r}; it has {', '.join(map(str, self._operands))}"
+            )
         if out is not None and not isinstance(out, Mapping):
             raise OperandTypeError("out must be a dict from result names to arrays, such as an earlier call returned")
         merged = {**self._operands, **given}
@@ -125,12 +128,18 @@ class Program(BoundProgram[Compiled]):
             raise OptionError(f'select="measure" runs the program, but {self._declared[0]} is only declared')
         return super()._bind({name: stand_in(operand) for name, operand in operands.items()})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise OperandTypeError(
+            "a Program holds machine code and cannot be pickled; pass on its plan, and compile again"
+        )
+
     def _compile(self, bound: Bound) -> Compiled:
         return compiled_for(self._source, bound, self._options)
 
     @property
     def plan(self) -> Plan:
-        return self._compiled.plan
+        """A copy, since programs with like operands share the one in use."""
+        return replace(self._compiled.plan)
 
     def explain(self) -> str:
         """The plan, its predicted traffic and memory, and the runners-up."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tcomp.errors import CoordinateError, LimitError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, coordinate_type, read_only
@@ -24,6 +24,15 @@ def numeric_array(source: ArrayLike, what: str) -> Array:
         found = f"an array of {array.dtype}" if array.ndim else type(source).__name__
         raise OperandTypeError(f"{what} must hold numbers, but it is {found}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def number_type(dtype: DTypeLike) -> np.dtype[Any] | None:
+    """None if `dtype` does not name a type of numbers."""
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    return found if found.kind in "biufc" else None
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -64,7 +64,6 @@ def _check(layout: Layout, tensor: TensorType) -> None:
         if not holds:
             raise PlanError(f"layout {layout} is not valid: {what}")
 
-    require(layout.kind in ("csf", "coo", "hicoo", "csr"), "its kind must be csf, coo, hicoo or csr")
     require(tuple(sorted(layout.order)) == tensor.sparse, f"its order must hold each of the axes {tensor.sparse} once")
     require(0 <= layout.singletons < len(layout.order), "the root cannot be a singleton")
     require(layout.kind == "csf" or layout == Layout(layout.order, layout.kind), "only csf takes further settings")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -14,11 +14,18 @@ from tcomp.formats.entries import Entries
 from tcomp.formats.layouts import format_of
 from tcomp.formats.packing import Packed, pack
 from tcomp.formats.statistics import Measured, Statistics
+from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Format
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import TensorType
 
 _NARROW_FROM = 1 << 16  # smaller tensors stay in cache, and would only multiply the kernels to compile
+_STAND_INS = {
+    "bool": "uint8",
+    "float16": "float32",
+    np.dtype(np.longdouble).name: "float64",
+    np.dtype(np.clongdouble).name: "complex128",
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ class Storage:
 def _narrowest(values: Array) -> str | None:
     """The smallest type that holds every value exactly, or None if all are 1."""
     if values.dtype.kind == "c":
-        return values.dtype.name
+        return loadable(values.dtype.name)
     if (values == 1).all():
         return None
     for candidate in ("uint8", "uint16", "float32"):
@@ -101,5 +108,5 @@ def _narrowest(values: Array) -> str | None:
 
 
 def loadable(dtype: str) -> str:
-    """The type itself, or one that kernels can load and that holds its values."""
-    return {"bool": "uint8", "float16": "float32"}.get(dtype, dtype)
+    """The type itself, or one that kernels can load and that holds as much of its values as any kernel can use."""
+    return _STAND_INS.get(dtype, dtype)

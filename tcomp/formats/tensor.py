@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, read_only
-from tcomp.formats.checks import checked_entries, checked_labels, numeric_array
+from tcomp.formats.checks import checked_entries, checked_labels, number_type, numeric_array
 from tcomp.formats.entries import Entries
 from tcomp.formats.foreign import copy_of
 from tcomp.formats.slicing import select
 from tcomp.formats.storage import Storage
+from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_bytes, format_shape
 
 Labels = tuple[Array | None, ...]
@@ -138,14 +138,17 @@ class SparseTensor:
         return self._of(self._storage.entries(), checked_labels(labels, self.shape))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
-        return self if np.dtype(dtype) == self.dtype else self.with_values(self.values.astype(dtype))
+        if (wanted := number_type(dtype)) is None:
+            raise OperandTypeError(f"dtype must be a type of numbers, not {dtype!r}")
+        return self if wanted == self.dtype else self.with_values(self.values.astype(wanted))
 
     def transpose(self, axes: Sequence[int] | None = None) -> SparseTensor:
         """The tensor with its axes in another order, by default reversed."""
         given = np.arange(self.ndim)[::-1] if axes is None else numeric_array(axes, "axes")
-        order = given.tolist()
-        if given.ndim != 1 or given.dtype.kind not in "iu" or sorted(order) != list(range(self.ndim)):
-            raise ShapeError(f"axes must hold each of 0 to {self.ndim - 1} once, not {order}")
+        integers = given.tolist() if given.ndim == 1 and given.dtype.kind in "iu" else []
+        order = [axis + self.ndim if axis < 0 else axis for axis in integers]
+        if sorted(order) != list(range(self.ndim)):
+            raise ShapeError(f"axes must hold each of 0 to {self.ndim - 1} once, not {given.tolist()}")
         columns = {order.index(axis): column for axis, column in self._entries.columns.items()}
         labels = self._labels and tuple(self._labels[axis] for axis in order)
         return self._of(Entries(tuple(self.shape[axis] for axis in order), columns, self._entries.values), labels)
@@ -158,7 +161,10 @@ class SparseTensor:
             return sparse.coo_array((self.values.copy(), tuple(self.coords.copy())), self.shape)
         rows, columns = self._entries.columns.values()
         width = np.int32 if max(self.nnz, *self.shape) < 2**31 else np.int64
-        starts = np.append(np.searchsorted(rows, np.arange(self.shape[0], dtype=rows.dtype)), self.nnz)
+        try:
+            starts = np.append(np.searchsorted(rows, np.arange(self.shape[0], dtype=rows.dtype)), self.nnz)
+        except (MemoryError, ValueError):
+            raise MemoryLimitError(f"CSR has a pointer for each of the {self.shape[0]} rows; slice it first") from None
         return sparse.csr_array((self.values.copy(), columns.astype(width), starts.astype(width)), self.shape)
 
     def to_pydata(self) -> Any:

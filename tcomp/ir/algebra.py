@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+
+from tcomp.ir.caching import cached_property
 
 
 @dataclass(frozen=True)

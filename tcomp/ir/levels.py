@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from typing import NamedTuple
+
+from tcomp.ir.caching import cached_property
 
 
 class Kind(StrEnum):

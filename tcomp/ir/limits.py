@@ -6,6 +6,7 @@ MAX_INDICES = 32  # in one statement
 MAX_NESTING = 32
 MAX_STATEMENTS = 256
 MAX_SOURCE_CHARACTERS = 100_000
+MAX_NAME_CHARACTERS = 100  # LLVM cuts its names short, and a character may take seven there
 MAX_LENGTH = 2**63 - 1  # of one axis; a shape's product may be larger
 MAX_THREADS = 1024
 MAX_TASKS_PER_THREAD = 16

@@ -116,7 +116,7 @@ def binary(operator: Operator, left: Expr, right: Expr | int) -> Expr:
                 return other if one == neutral else one
     if right == (ONE if operator == "*" else ZERO) and operator in ("+", "-", "*", "<<", ">>"):
         return left
-    if left == ZERO and operator in ("+", "*"):
+    if left == ZERO and (operator == "+" or (operator == "*" and not right.type.lanes)):  # lanes may yet be summed
         return right if operator == "+" else ZERO
     if left == ONE and operator == "*":
         return right

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from tcomp.ir.algebra import Access, Expression
+from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Format, Level
 from tcomp.ir.plan import Balance, Conflict
 

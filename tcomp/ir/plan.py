@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from tcomp.errors import PlanError
+from tcomp.errors import OperandTypeError, PlanError
 from tcomp.ir.plain_data import conform
 
 _FORMAT, _VERSION = "tcomp plan", 1
@@ -81,6 +81,10 @@ class Plan:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Plan:
+        if not isinstance(text, str | bytes):
+            raise OperandTypeError(
+                f"from_json takes the text of a plan, not {type(text).__name__}; read the file first"
+            )
         try:
             data = json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -91,6 +95,8 @@ class Plan:
             raise PlanError(
                 f"the plan has format version {data.get('version')!r}, but this tcomp reads only {_VERSION}"
             )
+        if unknown := data.keys() - {"format", "version", "steps", "splits"}:
+            raise PlanError(f"the plan has an unknown field: {min(unknown)!r}")
         return cls(data.get("steps", {}), data.get("splits", ()))
 
 

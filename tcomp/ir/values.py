@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tcomp.ir.algebra import Access, Expression, free_indices, product
+from tcomp.ir.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import networkx as nx
 
 from tcomp.ir.algebra import Access, Addition, Expression, accesses, children
+from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
 from tcomp.ir.values import Contraction, Input, TensorType, Update, Value
 

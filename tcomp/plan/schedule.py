@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from tcomp.errors import PlanError
 from tcomp.formats.arrays import bits_for, coordinate_type
 from tcomp.ir.algebra import Access, Expression, Sum, accesses, distinct, free_indices, map_accesses, walk
+from tcomp.ir.caching import cached_property
 from tcomp.ir.nest import RESULT, Kernel, Lanes, Nest, Operand, Result, Tasks, digit_loop, index_of
-from tcomp.ir.plan import Balance, Conflict, Layout, Step
+from tcomp.ir.plan import Conflict, Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.canonical import canonical
 from tcomp.plan.lanes import LONGEST_PINNED, choose_lanes, register_tile
@@ -163,7 +163,6 @@ class Schedule:
         conflict = step.conflict or self.conflicts[0]
         self._require(conflict in self.conflicts, f"its conflict policy must be one of {', '.join(self.conflicts)}")
         self._require(conflict != "atomic" or not self.setting.wishes.deterministic, "atomics need deterministic=False")
-        self._require(step.balance in get_args(Balance), f"balance must be one of {', '.join(get_args(Balance))}")
         if conflict == "owned":
             return Tasks(conflict, loop=self.owned_loop)
         if self.driver:
@@ -210,6 +209,7 @@ class Schedule:
         tasks, expression, operands = self._tasks(step), self.expression, dict(self.operands)
         levels = [*step.saves, *([] if step.reads is None else [step.reads])]
         self._require(set(levels) <= set(self.partials), f"it has partial sums only at levels {list(self.partials)}")
+        self._require(set(step.prefetch) <= set(self.lengths), f"prefetch may name only {', '.join(self.lengths)}")
         self._require(not levels or tasks.operand is not None, 'memoization does not go with conflict="owned"')
         self._require(step.reads is None or all(level < step.reads for level in step.saves), "it saves what it skips")
 

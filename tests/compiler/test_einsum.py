@@ -64,6 +64,9 @@ def test_the_limit_on_operands():
 def test_sublists():
     assert_equal(tcomp.einsum(A, [30, 1]), np.einsum(DENSE, [30, 1]))
     assert_equal(tcomp.einsum(A, [..., 1], DENSE[0], [1], [...]), DENSE @ DENSE[0])
+    assert_equal(tcomp.einsum(A, np.arange(2), range(1)), DENSE.sum(axis=1))
+    with pytest.raises(ParseError):
+        tcomp.einsum(A, [0, 1.0])
 
 
 @pytest.mark.parametrize("subscripts", ["ij,jk", "i1", "ij->i->j", "ij->i,j", "i..j", "ij->k", "ij->ii", "ij-j", "i"])

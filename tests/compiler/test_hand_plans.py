@@ -28,6 +28,12 @@ def test_round_trip():
     assert tcomp.compile(SWEEP, OPERANDS, plan=plan).plan == plan
 
 
+def test_editing_a_plan_leaves_its_program_alone():
+    program = tcomp.compile("y = A(i,j)", {"A": A})
+    program.plan.steps.clear()
+    assert "y" in program.plan.steps
+
+
 def test_split_contracts_some_factors_first():
     """The intermediate is sparse, so that the rows that are absent from A stay absent."""
     plan = Plan({"y.1": Step((ROWS,)), "y": Step((Layout((0,)), ROWS), loops=("i", "j"))}, (Split("y", (1, 2)),))
@@ -53,8 +59,9 @@ def edited(**changes):
         (edited(steps={"y": {"layouts": [{}]}}), "order"),
         (edited(steps={"y": {"saves": [1.5]}}), r"saves\[0\] must be int"),
         (edited(steps={"y": {"conflict": "locks"}}), "must be one of"),
+        (edited(step={}), "unknown field"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_damaged_json(text, says):
     with pytest.raises(PlanError, match=says):
@@ -76,6 +83,7 @@ def test_damaged_json(text, says):
         (Step((ROWS,), saves=(1,)), "partial sums only"),
         (Step((ROWS,), reads=0), "no earlier step"),
         (Step((ROWS,), tasks_per_thread=0), "tasks per thread"),
+        (Step((ROWS,), prefetch=("k",)), "prefetch may name only i, j"),
         (Step((ROWS,), lane="j"), "dense index"),
         (Step((ROWS,), jam="i"), "dense product"),
     ],

@@ -78,6 +78,15 @@ def test_integers_wrap_as_in_numpy():
     assert_equal(tcomp.evaluate(SPMV, {"A": A.astype(np.int32), "x": x}), DENSE.astype(np.int32) @ x)
 
 
+def test_an_integer_zero_does_not_shorten_a_sum():
+    assert tcomp.evaluate("y = sum(r, 0 * x(r) + 1)", {"x": np.arange(8)}) == 8
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [(np.longdouble, "float64"), (np.clongdouble, "complex128")])
+def test_long_doubles_are_rounded_to_dtype(stored, dtype):
+    assert tcomp.einsum("ij->", A.astype(stored), dtype=dtype) == DENSE.sum()
+
+
 def test_dtype_option():
     assert_equal(tcomp.evaluate(SPMV, {"A": A, "x": np.ones(3)}, dtype="float32"), np.float32([9, 3, 9]))
     with pytest.raises(OperandTypeError, match="would lose"):

@@ -112,8 +112,9 @@ def indices(count, prefix="i"):
         (limits.MAX_NESTING, lambda n: "y = " + "(" * n + "1" + ")" * n),
         (limits.MAX_STATEMENTS, lambda n: "y = 1;" * n),
         (limits.MAX_SOURCE_CHARACTERS, lambda n: "y = 1".ljust(n)),
+        (limits.MAX_NAME_CHARACTERS, lambda n: "y" * n + " = 1"),
     ],
-    ids=["order", "operands", "indices", "nesting", "statements", "characters"],
+    ids=["order", "operands", "indices", "nesting", "statements", "characters", "name"],
 )
 def test_limits_are_exact(limit, source):
     assert parse(source(limit))

@@ -1,6 +1,8 @@
 """What goes in and what comes out: other libraries' tensors, `out=`, options and `memory_limit`."""
 
 import gc
+import pickle
+import shelve
 import weakref
 
 import numpy as np
@@ -114,6 +116,23 @@ def test_other_operands_for_one_call():
         program({"z": X})
 
 
+def test_a_mapping_that_makes_its_values_on_demand():
+    shelf = shelve.Shelf({})
+    shelf.update(a=[2.0], b=[3.0], c=[5.0], d=[7.0])
+    assert tcomp.evaluate("y = a(i) * b(i) * c(i) * d(i)", shelf) == 210
+
+
+def test_formats_by_position_follow_the_order_of_the_operands():
+    for first, second in ("AB", "BA"):
+        program = tcomp.compile("y = A(i,j); z = B(i,j)", {first: A, second: A}, formats={0: "hicoo"})
+        assert f"{first} as hicoo" in program.explain()
+
+
+def test_a_program_refuses_to_be_pickled():
+    with pytest.raises(errors.OperandTypeError, match="its plan"):
+        pickle.dumps(tcomp.compile(SPMV, {"A": A, "x": X}))
+
+
 def test_repeated_calls_compile_nothing_and_keep_no_operand_alive():
     spmv(A)
     compiled, x, tensor = machine_code.cache_info(), X.copy(), A.with_values(A.values)
@@ -158,7 +177,11 @@ def test_out_makes_an_einsum_dense_and_may_be_of_another_type():
     assert_equal(tcomp.einsum("ij->ji", A, out=np.ones((3, 3), np.float32)), DENSE.T.astype(np.float32))
 
 
-@pytest.mark.parametrize("out", [np.zeros(4), np.zeros(3, int), np.broadcast_to(0.0, 3), [0, 0, 0]], ids=repr)
+@pytest.mark.parametrize(
+    "out",
+    [np.zeros(4), np.zeros(3, int), np.zeros(3, "U40"), np.broadcast_to(0.0, 3), np.ma.zeros(3), [0, 0, 0]],
+    ids=repr,
+)
 def test_out_that_cannot_hold_the_result(out):
     with pytest.raises((errors.ShapeError, errors.OperandTypeError), match="out"):
         spmv(A, out=out)
@@ -173,6 +196,7 @@ def test_out_that_cannot_hold_the_result(out):
         {"memory_limit": -1},
         {"memory_limit": float("nan")},
         {"dtype": str},
+        {"dtype": "f8,,"},
         {"formats": "ell"},
         {"formats": {"B": "csf"}},
         {"formats": {"x": "csf"}},
@@ -190,9 +214,9 @@ def test_bad_options_are_named(option):
         spmv(A, **option)
 
 
-@pytest.mark.parametrize(("factors", "mode"), [([DENSE], 0), ([DENSE, DENSE], 2), ([DENSE, DENSE[:2]], 0)])
+@pytest.mark.parametrize(("factors", "mode"), [([DENSE], 0), ([DENSE, DENSE], 2), ([DENSE, DENSE[:2]], 0), (None, 0)])
 def test_mttkrp_checks_its_arguments(factors, mode):
-    with pytest.raises((errors.ShapeError, errors.OptionError)):
+    with pytest.raises((errors.ShapeError, errors.OptionError, errors.OperandTypeError)):
         tcomp.mttkrp(A, factors, mode)
 
 

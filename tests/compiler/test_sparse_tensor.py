@@ -87,7 +87,7 @@ def test_methods():
     dense = T.todense()
     assert_equal(SparseTensor.from_dense(dense), dense)
     assert_equal(T.transpose(), dense.T)
-    assert_equal(T.transpose([1, 2, 0]), dense.transpose(1, 2, 0))
+    assert_equal(T.transpose([1, -1, 0]), dense.transpose(1, 2, 0))
     assert_equal(T.astype(np.int32), dense.astype(np.int32))
     assert_equal(T.with_values(np.log1p(T.values)), np.log1p(dense))
     assert_equal(copy.deepcopy(T), dense)
@@ -100,7 +100,9 @@ def test_norm_neither_overflows_nor_underflows(scale):
     assert SparseTensor([[0, 1]], [3 * scale, 4 * scale]).norm() == pytest.approx(5 * float(abs(scale)), 1e-6, 0)
 
 
-@pytest.mark.parametrize("method", [A.transpose, A.with_labels, A.with_values], ids=lambda method: method.__name__)
+@pytest.mark.parametrize(
+    "method", [A.astype, A.transpose, A.with_labels, A.with_values], ids=lambda method: method.__name__
+)
 @pytest.mark.parametrize("argument", [1, [0.0, 1.0], [0, 0], [[[0], [1, 2], 3], None]], ids=str)
 def test_bad_arguments_of_methods(method, argument):
     with pytest.raises(tcomp.TcompError):

@@ -1,5 +1,6 @@
 """The pool: repeatable bits, concurrent callers and `fork`."""
 
+import ctypes
 import multiprocessing
 import os
 import threading
@@ -12,6 +13,7 @@ from small_tensors import SWEEP, assert_equal, assert_sweep, mttkrp_by_entries, 
 
 import tcomp
 from tcomp import Layout, Plan, Step
+from tcomp.api import driver
 from tcomp.runtime import host, pool
 
 TENSOR = scattered((2, 200, 300), 30_000)
@@ -22,6 +24,11 @@ PLAN = Plan({"MA": Step(CSF, saves=(1,)), "MB": Step(CSF, reads=1), "MC": Step(C
 
 def sweep(threads=4):
     return tcomp.compile(SWEEP, OPERANDS, plan=PLAN, threads=threads)
+
+
+def run_in_pool(function, tasks, threads):
+    phase = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(lambda _, task: function(task))
+    pool.run(ctypes.cast(phase, ctypes.c_void_p).value, 0, tasks, threads)
 
 
 @pytest.mark.parametrize("threads", [2, 64])
@@ -56,7 +63,7 @@ def test_concurrent_callers_that_all_plan_pack_and_compile():
 
 def test_workers_never_outnumber_the_cores():
     workers = set()
-    pool.run_python(lambda task: workers.add(threading.get_ident()), 1000, 64)
+    run_in_pool(lambda task: workers.add(threading.get_ident()), 1000, 64)
     assert 1 <= len(workers) <= host.cores()
 
 
@@ -88,12 +95,34 @@ def test_a_forked_child_runs_and_compiles():
     assert_sweep(program(), OPERANDS)
 
 
-def test_every_task_runs_once_and_errors_come_back():
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(monkeypatch):
+    compiling, forked, machine_code = threading.Event(), threading.Event(), driver.machine_code
+
+    def pausing(*arguments):
+        if not compiling.is_set():
+            compiling.set()
+            forked.wait()
+        return machine_code(*arguments)
+
+    monkeypatch.setattr(driver, "machine_code", pausing)
+    other = threading.Thread(target=sweep(threads=5))
+    child = multiprocessing.get_context("fork").Process(target=sweep(threads=6))
+    other.start()
+    compiling.wait(60)
+    child.start()
+    forked.set()
+    other.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_every_task_runs_once():
     ran = []
-    pool.run_python(ran.append, 200, 4)
+    run_in_pool(ran.append, 200, 4)
     assert sorted(ran) == list(range(200))
-    with pytest.raises(ZeroDivisionError):
-        pool.run_python(lambda task: 1 / (task - 3), 8, 4)
 
 
 @pytest.mark.parametrize(("setting", "cap"), [("1", 1), ("1,4", 1), ("9999", 9999), ("", 9999), ("many", 9999)])
