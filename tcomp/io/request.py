@@ -58,7 +58,7 @@ def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
     try:
         if dtype is None or np.dtype(dtype).kind in "biufc":
             return None if dtype is None else np.dtype(dtype).newbyteorder("=")
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         pass
     raise OptionError(f"dtype must be a number type such as 'float32', not {dtype!r}")
 

@@ -153,6 +153,8 @@ class TextFile:
 
     def dense(self, shape: tuple[int, ...], announced: int) -> Array:
         """The rest of the file as an array whose first index runs fastest."""
+        if 0 in shape and math.prod(filter(None, shape)) > _MOST_NUMBERS:
+            raise self.error(announced, "no array can have these lengths")
         return self.numbers(self.blocks(), math.prod(shape), announced).reshape(shape, order="F")
 
     def _read(self, read: Callable[[], str]) -> str:

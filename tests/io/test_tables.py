@@ -75,6 +75,7 @@ def column(file):
         GERMAN.replace("1250", "1\u00a0250"),
         *map(with_dates, ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"]),
         *map(with_dates, ["%Y-%m-%dT00:00:00Z", "%Y-%m-%d 02:00+02:00", "%m/%d/%Y 12:00 AM"]),
+        with_dates("%A, %B %d, %Y"),
         CLEAN.replace("2024-01-15", "15/01/2024"),
     ],
 )
@@ -107,6 +108,26 @@ def test_a_frame_keeps_its_own_types():
         assert entries(tcomp.from_table(frame.set_index("size"), "size", "x")) == {("small",): 1.5, ("large",): 0.5}
 
 
+def test_every_object_in_a_frame_counts_towards_its_columns_type():
+    values = np.ones(10_002, object)
+    values[5001] = 1.25
+    frame = pytest.importorskip("pandas").DataFrame({"a": 0, "n": values, "unread": 1j})
+    assert tcomp.from_table(frame, "a", "n").values.tolist() == [10_002.25]
+
+
+def test_missing_applies_to_typed_columns():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": pandas.Categorical(["x", "", "x", "x"]), "b": [1, 1, -9, 1], "n": [-9, 2, 3, 4.5]})
+    with pytest.warns(UserWarning, match="dropped 3 of 4 rows"):
+        assert entries(tcomp.from_table(frame, ["a", "b"], "n", missing=-9)) == {("x", 1): 4.5}
+
+
+@pytest.mark.parametrize("options", [{"modes": None}, {"modes": "a", "labels": 3}, {"modes": "a", "delimiter": 9}])
+def test_bad_options(column, options):
+    with pytest.raises(tcomp.TcompError, match=f"{[*options][-1]}.* must"):
+        tcomp.from_table(column("x"), **options)
+
+
 def test_bins_and_periods_keep_their_order():
     pandas = pytest.importorskip("pandas")
     bins, months = pandas.cut([50, 7], [5, 10, 100]), pandas.period_range("2024-09", periods=2, freq="M")
@@ -135,6 +156,9 @@ def test_long_numbers_are_not_rounded(file):
         ["1E5", "2E5"],
         ["Mon", "Fri", "Sunday"],
         ["JAN", "APR", "DEC"],
+        ["Dec-23", "Jan-24", "Feb-24"],
+        ["December 2023", "January 2024", "February 2024"],
+        ["12/2023", "01/2024"],
         ["Ann", "April", "June", "Mark", "May"],
         ["7:00", "10:00", "1:00 PM"],
         ["#1", "'a", "a'); DROP TABLE cells; --"],
@@ -151,6 +175,11 @@ def test_labels_stay_as_typed_and_in_natural_order(column, labels):
 
 def test_labels_that_look_alike_are_one(column):
     assert entries(tcomp.from_table(column("Elm St", "Elm\u00a0St", " Elm St"), "a")) == {("Elm St",): 3}
+
+
+def test_labels_that_differ_only_in_case_are_reported(column):
+    with pytest.warns(UserWarning, match="such as 'ELM' and 'Elm'"):
+        assert tcomp.from_table(column("Elm", "Oak", "ELM"), "a").shape == (3,)
 
 
 def test_an_ambiguous_date_asks_for_its_format(column):

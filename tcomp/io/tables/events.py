@@ -1,6 +1,7 @@
 """`from_table`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -44,7 +45,10 @@ def from_table(
         raise LimitError(f"modes names {len(names)} columns; the limit is {MAX_ORDER}")
     if decimal not in (None, ".", ","):
         raise OptionError(f"decimal must be '.' or ',', not {decimal!r}")
-    given = [None if item is None else np.array(item) for item in ([None] * len(names) if labels is None else labels)]
+    if not all(isinstance(option, str | None) for option in (delimiter, encoding, date_format)):
+        raise OptionError("delimiter, encoding and date_format must be strings")
+    lists = [None] * len(names) if labels is None else _listed(labels)
+    given = [None if item is None else np.array(item) for item in lists]
     if len(given) != len(names) or any(item is not None and item.ndim != 1 for item in given):
         raise ShapeError(f"labels must have a list, or None, for each of the {counted(len(names), 'mode')}")
     value_type = checked_dtype(dtype)
@@ -65,8 +69,10 @@ def from_table(
     return SparseTensor._of(entries, named(found, names))
 
 
-def _listed(items: Sequence[str]) -> Sequence[str]:
-    return [items] if isinstance(items, str) else items
+def _listed(items: object) -> list[Any]:
+    if isinstance(items, Iterable) and not isinstance(items, str):
+        return list(items)
+    return [] if items is None else [items]
 
 
 def _values(table: Table, column: Column) -> Array:

@@ -50,9 +50,12 @@ def _text_labels(table: Table, column: Column) -> tuple[Array, Array]:
             return np.unique(_each_word(table, number), return_inverse=True)
     if datelike and not date and not number:
         _notify_if_nearly_dates(table, column)
+    if untyped:
+        _notify_if_only_case_differs(table, column)
     keys = [number or spellings.number(cell, "."), date or spellings.iso_date(cell), spellings.clock(cell), cell]
-    if spellings.misfit(table, column, "words", spellings.calendar_name(cell)) is None:
-        keys = [spellings.calendar_name(cell), cell]
+    for place_in_calendar in (spellings.calendar_name(cell), spellings.month(cell)):
+        if spellings.misfit(table, column, "words", place_in_calendar) is None:
+            keys = [place_in_calendar, cell]
     labels, words = table.arrays(f"SELECT {cell}, word FROM words ORDER BY {', '.join(keys)}")
     return labels, np.argsort(words)
 
@@ -66,6 +69,14 @@ def _notify_if_nearly_dates(table: Table, column: Column) -> None:
         notify(
             f"{table.name}: column {column.name!r} is taken as text, since {quoted(odd)} is not a date like the rest"
         )
+
+
+def _notify_if_only_case_differs(table: Table, column: Column) -> None:
+    cell = column.sql
+    pairs = f"SELECT min({cell}), max({cell}) FROM words GROUP BY lower({cell}) HAVING count(*) > 1 ORDER BY 1 LIMIT 1"
+    if pair := table.one(pairs):
+        example = " and ".join(map(quoted, pair))
+        notify(f"{table.name}: column {column.name!r} keeps apart labels that differ only in case, such as {example}")
 
 
 def _coarsened(labels: Array) -> Array:

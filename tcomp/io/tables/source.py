@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,14 +110,17 @@ def _load_frame(table: Table, frame: object, names: Sequence[str]) -> list[Colum
     if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
         raise OperandTypeError(f"expected a path, or a pandas, Polars or Arrow table, not {type(frame).__name__}")
     if hasattr(frame, "reset_index"):
-        frame = _plain_pandas(frame)
+        frame = _plain_pandas(table, frame, names)
+        # From its usual sample of a column of objects, DuckDB may infer integers, and round the rest.
+        table.database.execute(f"SET pandas_analyze_sample = {len(frame) + 1}")
     table.database.register("source", frame)
     return _load_typed(table, names, getattr(frame, "column_names", None) or list(getattr(frame, "columns", ())))
 
 
-def _plain_pandas(frame: Any) -> Any:
-    """With a named index as columns, as after groupby, and periods and bins, which DuckDB lacks, as ordered text."""
+def _plain_pandas(table: Table, frame: Any, names: Sequence[str]) -> Any:
+    """The named columns or index levels alone, with periods and bins, which DuckDB lacks, as ordered text."""
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    frame = frame.take(_places(table, names, frame.columns), axis=1)
     for place, dtype in enumerate(frame.dtypes):
         if getattr(dtype, "categories", frame.iloc[:, place]).dtype.name.startswith(("period", "interval")):
             frame.isetitem(place, frame.iloc[:, place].astype("category").cat.rename_categories(str))
@@ -132,9 +135,7 @@ def _load_parquet(table: Table, path: Path, names: Sequence[str]) -> list[Column
 
 def _load_typed(table: Table, names: Sequence[str], own_header: Sequence[object]) -> list[Column]:
     source = table.database.table("source")
-    header = [str(name) for name in own_header or source.columns]  # DuckDB renames those that differ only in case
-    if (places := _find(table, names, header)) is None:
-        raise _no_such_columns(table, names, header)
+    places = _places(table, names, own_header or source.columns)  # DuckDB renames those that differ only in case
     types = [str(source.types[place]) for place in places]
     return _copy(table, names, places, types, "false", "true", 0)
 
@@ -202,6 +203,13 @@ def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[int
     return [places[0] for places in matches]
 
 
+def _places(table: Table, names: Sequence[str], columns: Iterable[object]) -> list[int]:
+    header = [str(name) for name in columns]
+    if (places := _find(table, names, header)) is None:
+        raise _no_such_columns(table, names, header)
+    return places
+
+
 def _no_such_columns(table: Table, names: Sequence[str], header: Sequence[str], advice: str = "") -> TcompError:
     absent = " or ".join(repr(name) for name in names if _folded(name) not in map(_folded, header))
     present = ", ".join(quoted(cell, 80) for cell in header[:40] if cell)
@@ -231,6 +239,8 @@ def _copy(
             cell = f"{cell}::DOUBLE"
         elif not _KEPT_AS_TYPED.fullmatch(type):
             cell, is_text = _tidied(f"{cell}::VARCHAR", table.dialect.missing), True
+        if not is_text and (table.dialect.missing or type.startswith("ENUM")):
+            cell = _unless_missing(cell, table.dialect.missing)
         columns.append(Column(name, f"cell{len(columns)}", is_text))
         selected.append(f"{cell} AS {columns[-1].sql}")
     table.database.execute(
@@ -245,6 +255,15 @@ def _tidied(cell: str, missing: Sequence[str]) -> str:
     trimmed = f"regexp_replace({cell}, '^[{_PADDING}]+|[{_PADDING}]+$', '', 'g')"
     tidy = f"nfc_normalize(replace({trimmed}, '\u00a0', ' '))"
     return f"CASE WHEN {tidy} NOT IN ({', '.join(map(literal, ('', *missing)))}) THEN {tidy} END"
+
+
+def _unless_missing(cell: str, missing: Sequence[str]) -> str:
+    """A typed cell is compared as it prints, less the ending that a whole number or a whole day can do without."""
+    printed, *absent = (
+        rf"regexp_replace({text}, '(\.0| 00:00:00)$', '')"
+        for text in (f"{cell}::VARCHAR", "''", *map(literal, missing))
+    )
+    return f"CASE WHEN {printed} NOT IN ({', '.join(absent)}) THEN {cell} END"
 
 
 def _drop_incomplete(table: Table, columns: list[Column]) -> None:

@@ -12,7 +12,9 @@ _MINUS = "\u2212"
 _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+    *("%A, %B %d, %Y", "%A, %d %B %Y"),
 )
+_MONTHS = ("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%m/%Y", "%Y-%m")
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 _CALENDAR = (
     *("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday", "january", "february", "march"),
@@ -41,6 +43,10 @@ def iso_date(cell: str) -> str:
 
 def clock(cell: str) -> str:
     return _parsed(cell, *_CLOCKS)
+
+
+def month(cell: str) -> str:
+    return _parsed(cell, *_MONTHS)
 
 
 def calendar_name(cell: str) -> str:
