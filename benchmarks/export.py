@@ -1,14 +1,16 @@
-"""Exported kernels against the JIT, on the MTTKRPs of one ALS sweep, and the time that starting takes.
+"""Exported kernels against the JIT, on the MTTKRPs of one ALS sweep; the time that starting takes; and the cache.
 
-python benchmarks/export.py flights.tns wordnet.tns --rank 32
+python benchmarks/export.py DATA/babynames.tns DATA/wordnet.tns --rank 32
 """
 
 import argparse
 import ctypes
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,6 +36,16 @@ void sweep(void) { %s }
 const double *last_product(void) { return p.out_M%d; }
 void release(void) { tcomp_program_release(&p); }
 """
+_COUNTING_COMPILATIONS = """
+import sys
+from unittest.mock import patch
+import tcomp
+from tcomp.runtime import llvm
+with patch.object(llvm, "object_code", wraps=llvm.object_code) as compiler:
+    tcomp.cp_als(tcomp.read(sys.argv[1]), 16, seed=0, max_iters=2)
+print(compiler.call_count)
+"""
+_FLIGHTS = Path(__file__).parents[1] / "examples/data/flights.tns.gz"
 
 
 def sweep_source(order: int) -> str:
@@ -88,15 +100,26 @@ def compare(tensor: tcomp.SparseTensor, rank: int, threads: int, scratch: Path) 
     return times
 
 
+def print_start_times() -> None:
+    for name, command in {"import tcomp": ["-c", "import tcomp"], "tcomp --help": ["-m", "tcomp", "--help"]}.items():
+        start = partial(subprocess.run, [sys.executable, *command], capture_output=True, check=True)
+        print(f"{name}: {seconds(start, budget=0.5):.3f} s")
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"TCOMP_CACHE_DIR": cache, "TCOMP_NO_CACHE": "0"}
+        for state in ("cold", "warm"):
+            started = time.perf_counter()
+            count = subprocess.check_output([sys.executable, "-c", _COUNTING_COMPILATIONS, _FLIGHTS], env=environment)
+            taken = time.perf_counter() - started
+            print(f"{state} cache: {int(count)} kernels compiled; a process ran two sweeps of flights in {taken:.2f} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--rank", type=int, default=32)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    for name, command in {"import tcomp": ["-c", "import tcomp"], "tcomp --help": ["-m", "tcomp", "--help"]}.items():
-        start = partial(subprocess.run, [sys.executable, *command], capture_output=True, check=True)
-        print(f"{name}: {seconds(start, budget=0.5):.3f} s")
+    print_start_times()
     print("Times are relative to the JIT's, by caller and by what is pinned.")
     for file in arguments.files:
         tensor = tcomp.read(file)
@@ -104,7 +127,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             times = dict(compare(tensor, arguments.rank, arguments.threads, Path(scratch)))
         jit = times.pop("jit")
-        print(f"{file.stem:16} jit {jit * 1e3:7.2f} ms", *(f" {name} {time / jit:.2f}" for name, time in times.items()))
+        print(f"{file.stem:16} jit {jit * 1e3:7.2f} ms", *(f" {name} {own / jit:.2f}" for name, own in times.items()))
 
 
 if __name__ == "__main__":

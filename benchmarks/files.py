@@ -1,6 +1,6 @@
 """Time reading and writing tensor files against a bare `np.loadtxt`.
 
-    python benchmarks/files.py DATA/pydocs-cooc.tns [--repeats 3] [--only NAME ...]
+    python benchmarks/files.py DATA/pydocs-cooc.tns [--repeats 2] [--writes]
 
 Each measurement is a fresh process, so that its peak memory is its own. Imports are not timed, and the file is in the
 system's cache. The sides take turns, and times are medians.
@@ -55,8 +55,8 @@ def check(text: Path, binary: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, help="a .tns file without a header")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--writes", action="store_true", help="time writing too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         binary, absurd = Path(scratch, "copy.tcomp"), Path(scratch, "absurd.tns")
@@ -67,17 +67,18 @@ def main() -> None:
             "read-text": (read, arguments.file),
             "read-binary": (read, binary),
             "refuse-absurd": (refuse, absurd),
-            "write-binary": (convert, binary, Path(scratch, "out.tcomp")),
-            "write-text": (convert, binary, Path(scratch, "out.tns")),
         }
-        runs = {name: [] for name in arguments.only or calls}
+        if arguments.writes:
+            calls["write-binary"] = convert, binary, Path(scratch, "out.tcomp")
+            calls["write-text"] = convert, binary, Path(scratch, "out.tns")
+        runs = {name: [] for name in calls}
         for _ in range(arguments.repeats):
             for name, results in runs.items():
                 results.append(in_fresh_process(measured, *calls[name]))
-    print(f"{'':14}{'seconds':>9}{'CPU s':>9}{'peak MB':>9}")
-    for name, results in runs.items():
-        seconds, cpu, peak = map(statistics.median, zip(*results, strict=True))
-        print(f"{name:14}{seconds:9.3f}{cpu:9.3f}{peak / 1e6:9.0f}")
+    medians = {name: [*map(statistics.median, zip(*results, strict=True))] for name, results in runs.items()}
+    print(f"{'':14}{'seconds':>9}{'CPU s':>9}{'peak MB':>9}{'/ loadtxt':>11}")
+    for name, (seconds, cpu, peak) in medians.items():
+        print(f"{name:14}{seconds:9.3f}{cpu:9.3f}{peak / 1e6:9.0f}{seconds / medians['np.loadtxt'][0]:11.2f}")
 
 
 if __name__ == "__main__":

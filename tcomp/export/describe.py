@@ -1,5 +1,6 @@
 """From the compiler's types to the manifest's. `restore` goes the other way."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from tcomp.export import restore, schema
@@ -64,7 +65,7 @@ def kernel(launch: Launch, module: Module, artifact: Artifact, axes: Axes, threa
             loop=tasks.loop,
             operand=tasks.operand,
             balance=tasks.balance,
-            per_thread=launch.tasks // threads if tasks.loop or tasks.operand else None,
+            per_thread=math.ceil(launch.tasks / threads) if tasks.loop or tasks.operand else None,
         ),
         arguments=tuple(_arguments(kernel, module)),
     )

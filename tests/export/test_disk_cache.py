@@ -1,16 +1,13 @@
 """The disk cache saves compilations, and whatever state it is in, it changes no result."""
 
 import ctypes
-import json
 import os
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
-from small_tensors import scattered
 
-import tcomp
 from tcomp.cli import main
 from tcomp.runtime import cache, host, llvm
 
@@ -24,8 +21,8 @@ def answer(number):
     return ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("answer"))()
 
 
-def python(script, *arguments):
-    return subprocess.run([sys.executable, "-c", script, *arguments], stdout=subprocess.PIPE, check=True).stdout
+def python(script):
+    return subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
 
 
 @pytest.fixture(autouse=True)
@@ -43,13 +40,21 @@ def compiled(monkeypatch):
     return texts
 
 
-def test_a_warm_decomposition_compiles_nothing(tmp_path):
-    tcomp.write(tmp_path / "t.tns", scattered((30, 20, 10), 500))
-    run = "import sys; from tcomp.cli import main; sys.exit(main(sys.argv[1:]))"
-    without_compiler = f"from tcomp.runtime import llvm; del llvm._optimised; {run}"
-    arguments = ["cpd", tmp_path / "t.tns", "-r", "2", "-i", "2", "--seed", "1", "--json"]
-    cold, warm = (json.loads(python(script, *arguments)) for script in (run, without_compiler))
-    assert warm["fit"] == cold["fit"]
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_warm_decomposition_compiles_nothing():
+    """A child fills the cache. Forking it saves importing everything twice."""
+    script = """if True:
+        import os
+        from tcomp import SparseTensor, cp_als
+        from tcomp.runtime import llvm
+
+        if os.fork():
+            os.wait()
+            del llvm._optimised
+        print(cp_als(SparseTensor([[0, 1, 2], [0, 1, 1]], [1.0, 2, 3], (3, 2)), 1, seed=1, max_iters=2).fit)
+    """
+    cold, warm = python(script).split()
+    assert warm == cold
 
 
 def test_the_key_covers_the_code_the_target_and_llvm(compiled, monkeypatch):

@@ -54,6 +54,15 @@ def test_one_export_serves_other_tensors_without_compiling(tmp_path, monkeypatch
     assert loaded.plan == program.plan
 
 
+def test_the_samples_rank_has_a_fast_path_that_other_ranks_avoid(tmp_path):
+    declared = {"A": Declared((90, 80), nnz=500), "X": Declared((80, 13))}
+    tcomp.compile("Y(i,r) = A(i,j) * X(j,r)", declared).export(tmp_path)
+    assert re.search(r"icmp eq i64 %\S+, 13\b", (tmp_path / "program.ll").read_text())
+    loaded = tcomp.load_program(tmp_path, {"A": A, "X": np.ones((3, 1))})
+    for rank in (0, 1, 12, 13, 14, 26):
+        assert_equal(loaded({"X": integers(3, rank)})["Y"], DENSE @ integers(3, rank))
+
+
 @pytest.mark.parametrize("seed", [10, 11, 12, 16, 17, 19])
 def test_random_programs(seed, tmp_path):
     random_exports.check(seed, tmp_path, from_c=False)
