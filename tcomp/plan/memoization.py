@@ -1,8 +1,9 @@
 """For statements that walk one copy in turn: which partial sums to save, and which step reads which."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 
 from tcomp.ir.plan import Conflict, Layout, Step
@@ -40,32 +41,53 @@ class Group:
         }
 
 
-def shared_partials(pricings: Sequence[StepPricing]) -> list[Hashable]:
+def _shared_partials(pricings: Sequence[StepPricing]) -> list[dict[int, int]]:
+    """For each statement, by level, the partial sums that others compute too. Equal ones get one number."""
     uses = Counter(partial.key for pricing in pricings for partial in pricing.schedule.partials.values())
-    return [key for key, count in uses.most_common(_MOST_PARTIALS) if count > 1]
+    numbers = {key: number for number, (key, count) in enumerate(uses.most_common(_MOST_PARTIALS)) if count > 1}
+    return [
+        {level: numbers[partial.key] for level, partial in pricing.schedule.partials.items() if partial.key in numbers}
+        for pricing in pricings
+    ]
 
 
-def memoizing(pricings: Sequence[StepPricing], keys: Collection[Hashable], frugal: bool = False) -> Group:
-    """The first step to compute a chosen partial saves it. Later ones read the highest that they can."""
-    saved: set[Hashable] = set()
-    choices = []
-    for pricing in pricings:
-        partials = {level: partial.key for level, partial in pricing.schedule.partials.items() if partial.key in keys}
-        reads = min((level for level, key in partials.items() if key in saved), default=None)
-        saves = tuple(level for level in partials if reads is None or level < reads)
-        saved.update(partials[level] for level in saves)
-        policies = [policy for policy in pricing.conflicts if policy != "owned" or not partials]
-        priced = [Choice(pricing, policy, saves, reads, pricing.cost(policy, saves, reads)) for policy in policies]
-        choices.append(min(priced, key=lambda choice: choice.cost[::-1] if frugal else choice.cost))
-    return Group(pricings[0].schedule.layouts[0], tuple(choices), Cost().plus(*(choice.cost for choice in choices)))
+def _choice(pricing: StepPricing, saves: tuple[int, ...], reads: int | None, frugal: bool = False) -> Choice:
+    policies = [policy for policy in pricing.conflicts if policy != "owned" or (not saves and reads is None)]
+    priced = [Choice(pricing, policy, saves, reads, pricing.cost(policy, saves, reads)) for policy in policies]
+    return min(priced, key=lambda choice: choice.cost[::-1] if frugal else choice.cost)
+
+
+def _group(choices: Sequence[Choice]) -> Group:
+    return Group(
+        choices[0].pricing.schedule.layouts[0], tuple(choices), Cost().plus(*(choice.cost for choice in choices))
+    )
 
 
 def groups(pricings: Sequence[StepPricing]) -> list[Group]:
     """The fastest way to run the statements, then ever slower ones that each need less memory."""
-    keys = shared_partials(pricings)
-    found = [memoizing(pricings, chosen) for size in range(len(keys) + 1) for chosen in combinations(keys, size)]
+    shared, choose = _shared_partials(pricings), cache(_choice)
+
+    def memoizing(chosen: Collection[int]) -> Group | None:
+        """The first step to compute a chosen partial saves it, and later ones read the highest that they can."""
+        saved: set[int] = set()
+        read, uses = set(), []
+        for pricing, partials in zip(pricings, shared, strict=True):
+            reads = min((level for level, number in partials.items() if number in saved), default=None)
+            saves = tuple(
+                level for level, number in partials.items() if number in chosen and (reads is None or level < reads)
+            )
+            saved.update(partials[level] for level in saves)
+            read.update(() if reads is None else [partials[reads]])
+            uses.append((pricing, saves, reads))
+        # A choice with a partial that nobody reads is no better than the same choice without it.
+        return _group([choose(*use) for use in uses]) if len(read) == len(chosen) else None
+
+    numbers = sorted({number for partials in shared for number in partials.values()})
+    # Each statement but the first reads one partial at most.
+    subsets = (chosen for size in range(len(pricings)) for chosen in combinations(numbers, size))
+    frugal = _group([_choice(pricing, (), None, frugal=True) for pricing in pricings])
     front: list[Group] = []
-    for group in sorted([*found, memoizing(pricings, (), frugal=True)], key=lambda group: group.cost):
+    for group in sorted([*filter(None, map(memoizing, subsets)), frugal], key=lambda group: group.cost):
         if not front or group.cost.memory < front[-1].cost.memory:
             front.append(group)
     return front
