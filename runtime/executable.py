@@ -11,9 +11,8 @@ from tcomp.formats.arrays import Array, read_only
 from tcomp.formats.checks import numeric_array
 from tcomp.formats.storage import Storage
 from tcomp.formats.tensor import SparseTensor
-from tcomp.ir.algebra import accesses
 from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
-from tcomp.ir.values import Update
+from tcomp.ir.values import Update, Value, sources
 from tcomp.runtime.blas import dense_product
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Datum, Launcher
@@ -25,8 +24,9 @@ class Executable:
     def __init__(self, listing: Listing, launchers: Mapping[str, Launcher]) -> None:
         self.listing, self._launchers = listing, launchers
         self._names = {value: name for name, value in listing.outputs.items()}
-        last_use = {source: step for step, found in enumerate(listing.instructions) for source in _sources(found)}
-        self._inputs = last_use.keys() - map(_name, listing.instructions)
+        made = [_value(instruction) for instruction in listing.instructions]
+        last_use = {source: step for step, value in enumerate(made) for source in sources(value)}
+        self._inputs = last_use.keys() - {value.name for value in made}
         self._dying: list[list[str]] = [[] for _ in listing.instructions]
         for source, step in last_use.items():
             if source not in self._names:
@@ -42,7 +42,7 @@ class Executable:
         """Without `functions` it is a rehearsal, for timing: each call gives ones, or an empty sparse tensor."""
         values = {name: operands[name] for name in self._inputs}
         for instruction, dying in zip(self.listing.instructions, self._dying, strict=True):
-            name = _name(instruction)
+            name = _value(instruction).name
             try:
                 if isinstance(instruction, Launch):
                     target = out.get(self._names.get(name, "")) if out else None
@@ -51,12 +51,10 @@ class Executable:
                     values[name] = self._launchers[name](values, frame, direct, memory)
                 elif isinstance(instruction, DenseProduct):
                     values[name] = dense_product(instruction, values)
+            except MemoryLimitError:
+                raise
             except MemoryError as error:
-                raise (
-                    error
-                    if isinstance(error, MemoryLimitError)
-                    else MemoryLimitError(f"no memory is left for {name}: {error}")
-                ) from None
+                raise MemoryLimitError(f"no memory is left for {name}: {error}") from None
             if isinstance(instruction, Update):
                 values[name] = (
                     _stand_in(instruction, frame)
@@ -72,14 +70,8 @@ class Executable:
         return self.listing.memory - sum(storage.entries().nbytes for storage in made)
 
 
-def _name(instruction: Instruction) -> str:
-    return instruction.name if isinstance(instruction, Update) else instruction.value.name
-
-
-def _sources(instruction: Instruction) -> list[str]:
-    if isinstance(instruction, Update):
-        return list(instruction.arguments)
-    return [access.tensor for access in accesses(*instruction.value.factors)]
+def _value(instruction: Instruction) -> Value:
+    return instruction if isinstance(instruction, Update) else instruction.value
 
 
 def _can_write(target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:

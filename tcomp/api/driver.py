@@ -73,8 +73,7 @@ def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled
 
     costs = {candidate.plan: candidate.cost.time for candidate in find_plans(setting)}
     if options.select == "measure":
-        timed = {plan: _time(Compiled(plan, realise(setting, plan), machine, "measure"), bound) for plan in costs}
-        costs = dict(sorted(timed.items(), key=lambda pair: pair[1]))
+        costs = _measure([Compiled(plan, realise(setting, plan), machine, "measure") for plan in costs], bound)
     (best, least), *others = costs.items()
     rivals = [(plan, cost / least if least else 1.0) for plan, cost in others]
     return Compiled(best, realise(setting, best), machine, options.select, rivals)
@@ -84,6 +83,24 @@ def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled
 def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, LoadedCode]:
     artifact = emit(lower(kernel), target)
     return artifact, LoadedCode(object_code(link([artifact], target), target), target)
+
+
+def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:
+    """Each plan's time, the least first. Only one plan's copies are held at once: no more are sure to fit."""
+    earlier = {datum: datum.formats for datum in bound.data.values() if isinstance(datum, Storage)}
+
+    def keep_copies_for(compiled: Compiled) -> None:
+        needed = {operand.format for launch in compiled.launches for operand in launch.kernel.operands}
+        for storage, formats in earlier.items():
+            storage.keep_only(needed | formats)
+
+    times = {}
+    for compiled in rivals:
+        keep_copies_for(compiled)
+        times[compiled] = _time(compiled, bound)
+    ranked = sorted(times, key=times.__getitem__)
+    keep_copies_for(ranked[0])
+    return {compiled.plan: times[compiled] for compiled in ranked}
 
 
 def _time(compiled: Compiled, bound: Bound) -> float:

@@ -24,6 +24,7 @@ from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 
 _CACHED_PROGRAMS = 256
+_CACHED_FRAMES = 8  # programs that keep their buffers; a loop over ever new operands plans at every turn
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does
 _cache: dict[Hashable, Compiled] = {}
 
@@ -47,6 +48,8 @@ def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
         compiled = _cache[key] = compile_program(source, bound, options)
         for stale in list(_cache)[:-_CACHED_PROGRAMS]:
             _cache.pop(stale, None)
+        for older in list(_cache.values())[:-_CACHED_FRAMES]:
+            older.frames.clear()
     return compiled
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from functools import cache
 
@@ -86,6 +86,14 @@ class Storage:
             copy = pack(self.entries(), format)
             self.keep(copy)
         return copy
+
+    @property
+    def formats(self) -> set[Format]:
+        """Those of the copies at hand."""
+        return set(self._copies)
+
+    def keep_only(self, formats: Collection[Format | None]) -> None:
+        self._copies = {format: copy for format, copy in self._copies.items() if format in formats}
 
     def keep(self, copy: Packed) -> None:
         """Hold on to a copy. The oldest go, so that trying many plans does not fill the memory."""

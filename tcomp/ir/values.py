@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tcomp.ir.algebra import Access, Expression, free_indices, product
+from tcomp.ir.algebra import Access, Expression, accesses, free_indices, product
 from tcomp.ir.caching import cached_property
 
 
@@ -70,3 +70,10 @@ class Update:
 
 
 Value = Input | Contraction | Update
+
+
+def sources(value: Value) -> list[str]:
+    """The names of the values that it is made from."""
+    if isinstance(value, Contraction):
+        return [access.tensor for access in accesses(*value.factors)]
+    return list(value.arguments) if isinstance(value, Update) else []

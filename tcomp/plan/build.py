@@ -1,5 +1,6 @@
 """Statements to the contraction graph. Names become versions, and shapes and types are checked."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.sharing import GraphBuilder, intermediate
 
 _COMPUTABLE = ("float32", "float64", "complex64", "complex128")  # and every integer type
+_LARGE_TERM = 1 << 24  # elements; below it, BLAS's speed is worth the memory
 
 
 def build_graph(
@@ -164,11 +166,17 @@ class _Builder(GraphBuilder):
         """A sum cannot move out of an addition. It becomes a value, unless that would be a large dense array."""
         if set(Product(_flattened(term)).free) == set(term.free):
             return product(self.factors(term, owner, masked, may_fill))
-        if masked and not self.graph.sparse_accesses(term):
+        if not self.graph.sparse_accesses(term) and (masked or self.is_outsized(term, owner)):
             return term
         fill = may_fill and set(term.free) <= set(owner.indices)
         factors = self.factors(term, owner, masked=False, may_fill=False)
         return self.share(intermediate(self.graph, owner.name, factors, term.free, owner.type.dtype, fill))
+
+    def is_outsized(self, term: Expression, owner: Contraction) -> bool:
+        """Whether a dense term, written out, would dwarf its operands and the result, as a low-rank matrix does."""
+        lengths = self.graph.lengths([term])
+        shapes = [owner.type.shape, *(self.graph.type_of(access).shape for access in accesses(term))]
+        return math.prod(lengths[index] for index in term.free) > max(_LARGE_TERM, 4 * sum(map(math.prod, shapes)))
 
 
 def _flattened(expression: Expression) -> tuple[Expression, ...]:

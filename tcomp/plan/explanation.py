@@ -58,7 +58,7 @@ def _launch(launch: Launch, step: Step, realised: Realised) -> Iterator[str]:
     notes = [f"{launch.tasks} tasks: {_POLICIES[kernel.tasks.conflict]}" if launch.tasks > 1 else "one task"]
     notes += [f"lanes over {kernel.lanes.index}"] if kernel.lanes else []
     notes += [f"prefetch by {','.join(step.prefetch)}"] if step.prefetch and kernel.lanes else []
-    notes += [f"a workspace over {','.join(kernel.result.scattered)}"] if kernel.result.scattered else []
+    notes += [f"the workspace is over {','.join(kernel.result.scattered)}"] if kernel.result.scattered else []
     notes += [] if kernel.result.canonical else ["entries are sorted afterwards"]
     yield f"  {launch.value}"
     yield f"      {_summary(step)}"
@@ -70,6 +70,7 @@ def _summary(step: Step) -> str:
     notes = [f"on {', '.join(map(str, step.layouts))}"] if step.layouts else []
     notes += [f"loops {','.join(step.loops)}"] if step.loops else []
     notes += [step.conflict] if step.conflict else []
+    notes += ["with a workspace"] if step.workspace else []
     notes += [f"reads the memo of level {step.reads}"] if step.reads is not None else []
     notes += [f"memoizes level {' and '.join(map(str, step.saves))}"] if step.saves else []
     return ", ".join(notes)

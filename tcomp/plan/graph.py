@@ -10,7 +10,7 @@ import networkx as nx
 from tcomp.ir.algebra import Access, Addition, Expression, accesses, children
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
-from tcomp.ir.values import Contraction, Input, TensorType, Update, Value
+from tcomp.ir.values import Contraction, Input, TensorType, Update, Value, sources
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,6 @@ class ContractionGraph:
         )
         edges = (f'  "{source}" -> "{user}";' for source, user in self.dag.edges)
         return "\n".join(["digraph contractions {", *nodes, *edges, "}"])
-
-
-def sources(value: Value) -> list[str]:
-    if isinstance(value, Contraction):
-        return [access.tensor for access in accesses(*value.factors)]
-    return list(value.arguments) if isinstance(value, Update) else []
 
 
 def _heading(value: Value) -> str:

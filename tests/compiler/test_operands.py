@@ -4,6 +4,7 @@ import gc
 import pickle
 import shelve
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,6 +115,13 @@ def test_other_operands_for_one_call():
     assert_equal(program()["y"], DENSE @ X)
     with pytest.raises(errors.OperandError, match="no operand 'z'"):
         program({"z": X})
+
+
+def test_a_loop_over_new_operands_does_not_hoard_buffers():
+    plan = tcomp.Plan({"y": tcomp.Step((tcomp.Layout((1, 0)),), conflict="private")})
+    calls = [partial(spmv, SparseTensor([[0], [0]], [1.0], (100_000 + n, 3)), plan=plan, threads=2) for n in range(40)]
+    calls[0]()
+    assert peak_bytes(lambda: [call().sum() for call in calls]) < 20 * 800_000
 
 
 def test_a_mapping_that_makes_its_values_on_demand():

@@ -161,6 +161,14 @@ def test_measuring_keeps_the_answer_and_the_operands():
     assert np.array_equal(program()["x"], A.todense() @ x)
 
 
+def test_measuring_leaves_no_loser_s_copy_behind():
+    tensor = scattered((30, 40), 300)
+    program = tcomp.compile("y(j) = T(i,j) * x(i)", {"T": tensor, "x": integers(30)}, select="measure")
+    program()
+    assert "Runners-up" in program.explain()
+    assert len(tensor._storage.formats) == 1
+
+
 def test_measuring_overrules_the_model(monkeypatch):
     timed = []
 
@@ -207,6 +215,13 @@ def test_steps_that_share_a_memo_lose_tasks_together():
     )
     assert "64 tasks" not in program.explain()
     assert_equal(program()["y"], (tensor.todense() @ x).sum(axis=1))
+
+
+def test_a_low_rank_term_is_not_written_out():
+    matrix, factor, x = scattered((4200, 4200), 50), integers(4200, 2), integers(4200)
+    operands = {"A": matrix, "U": factor, "x": x}
+    found = tcomp.evaluate("y(i) = (A(i,j) + U(i,r) * U(j,r)) * x(j)", operands, memory_limit=10**6)
+    assert_equal(found, matrix.to_scipy() @ x + factor @ (factor.T @ x))
 
 
 def test_a_private_copy_for_every_task_counts_against_the_limit():

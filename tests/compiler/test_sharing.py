@@ -8,7 +8,7 @@ from small_tensors import DENSE, SWEEP, A, assert_equal, assert_sweep, integers,
 import tcomp
 from tcomp import Layout, Plan, Step
 from tcomp.errors import OperandTypeError, PlanError, ShapeError
-from tcomp.plan.graph import sources
+from tcomp.ir.values import sources
 
 OPERANDS = {"A": A, "B": integers(3, 3), "x": np.array([1.0, 2, 3]), "f": np.negative}
 CSF = (Layout((0, 1, 2)),)
