@@ -1,7 +1,6 @@
 """The concatenated factors of the running models, their Gram matrices, and the errors that follow from them."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from tcomp.cp.observed import Observed
 from tcomp.cp.panels import Panels, Place
 from tcomp.formats.arrays import Array, aligned_empty
+from tcomp.ir.caching import cached_property
 
 
 class Columns(NamedTuple):

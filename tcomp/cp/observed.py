@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import zlib
 from dataclasses import dataclass, replace
-from functools import cached_property
 from string import ascii_lowercase
 from typing import Any
 
@@ -18,6 +17,7 @@ from tcomp.formats.arrays import Array
 from tcomp.formats.checks import checked_shape, numeric_array
 from tcomp.formats.foreign import dense_data, is_foreign
 from tcomp.formats.tensor import Labels, SparseTensor
+from tcomp.ir.caching import cached_property
 
 Tensor = SparseTensor | Array
 
@@ -49,9 +49,10 @@ class Observed:
 
     def in_range(self) -> Observed:
         """Divided by a power of two, if squares of the values could leave the range of `dtype`."""
-        if not math.isfinite(self.norm):
-            raise OperandError("the tensor's norm overflows; divide its values by a constant")
-        if not self.norm or abs(exponent := math.frexp(self.norm)[1]) < np.finfo(self.dtype).maxexp // 4:
+        limits = np.finfo(self.dtype)
+        if self.norm and not float(limits.tiny) <= self.norm <= float(limits.max):  # nor could the weights be held
+            raise _out_of_range(self.dtype)
+        if not self.norm or abs(exponent := math.frexp(self.norm)[1]) < limits.maxexp // 4:
             return self
         values: Tensor
         if isinstance(self.values, SparseTensor):
@@ -61,19 +62,23 @@ class Observed:
         return replace(self, values=values, scale=math.ldexp(1, exponent - 1))
 
     def checksum(self) -> int:
+        """Of the content, whatever its layout in memory."""
         arrays: list[Array] = []
         for tensor in (self.values, self.mask):
             if isinstance(tensor, SparseTensor):
                 arrays += [*tensor._entries.columns.values(), tensor.values]
             elif tensor is not None:
-                arrays += [tensor.ravel("K")]
+                arrays += [tensor]
         return checksum(*arrays)
 
 
 def checksum(*arrays: Array) -> int:
     total = 0
     for array in arrays:
-        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+        for piece in np.nditer(
+            array, ["external_loop", "buffered", "zerosize_ok"], [["readonly", "contig"]], order="C"
+        ):
+            total = zlib.crc32(np.asarray(piece).data, total)
     return total
 
 
@@ -150,6 +155,10 @@ def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype:
 def _dense(array: Array, seen: Any, dtype: str) -> Observed:
     with np.errstate(over="ignore"):
         values = array.astype(dtype, order="K", copy=False)
+    if array.dtype.kind == "f" and values.itemsize < array.itemsize:
+        largest = max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None))  # these skip NaN
+        if 0 < largest < np.finfo(dtype).tiny:
+            raise _out_of_range(dtype)
     if not values.transpose(storage_order(values)).flags.c_contiguous:
         values = values.copy("K")
     if seen is None and math.isfinite(values.min()) and math.isfinite(values.max()):
@@ -157,7 +166,7 @@ def _dense(array: Array, seen: Any, dtype: str) -> Observed:
     seen = ~np.isnan(values) if seen is None else seen & ~np.isnan(values)
     if (infinite := seen & np.isinf(values)).any():
         where = np.unravel_index(infinite.argmax(), values.shape)
-        raise _not_finite(float(values[where]), np.array(where))
+        raise _out_of_range(dtype) if np.isfinite(array[where]) else _not_finite(array[where], np.array(where))
     if not seen.any():
         raise _nothing_observed()
     if seen.all():
@@ -173,6 +182,11 @@ def _not_finite(value: float, cell: Array) -> OperandError:
         f"the tensor holds {value} at {tuple(cell.tolist())}; a decomposition needs finite values, "
         "so replace such entries, or hide them with mask="
     )
+
+
+def _out_of_range(dtype: str) -> OperandError:
+    wider = ", or use dtype='float64'" if dtype == "float32" else ""
+    return OperandError(f"the tensor's norm is outside the range of {dtype}; multiply it by a constant{wider}")
 
 
 def _nothing_observed() -> OperandError:

@@ -112,7 +112,7 @@ class RowUpdate(Update):
         state, before = self._state, self.factor.copy() if self._nonneg else None
         super().__call__()
         if before is not None and (zeroed := state.panels.used & (state.norms[self._mode] == 0)).any():
-            np.copyto(self.factor, before, where=zeroed[:, None, :])
+            np.abs(before, out=self.factor, where=zeroed[:, None, :])  # a given start may have negative entries
             state.measure(self._mode)
 
     def _solve(self) -> None:

@@ -108,6 +108,15 @@ def test_another_jobs_checkpoint_is_refused_and_kept(tmp_path, change, message):
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
+@pytest.mark.parametrize("kind", [tcomp.SparseTensor.from_dense, np.asarray], ids=["sparse", "dense"])
+def test_a_checkpoint_knows_its_tensor_by_content_and_not_by_layout(tmp_path, kind):
+    cube, settings = ARRAY[:7, :, :7].copy(), {"max_iters": 2, "update_order": (0, 1, 2), "checkpoint": tmp_path}
+    model = tcomp.cp_als(kind(cube), 3, **settings)
+    assert tcomp.cp_als(kind(cube.T.copy()).transpose(), 3, **settings).fit == model.fit
+    with pytest.raises(tcomp.TcompError, match="another tensor"):
+        tcomp.cp_als(kind(cube).transpose(), 3, **settings)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

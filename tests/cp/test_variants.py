@@ -34,6 +34,14 @@ def test_a_nonneg_last_mode_leaves_the_sign_to_a_free_one():
     assert model.factors[2].min() >= 0 and model.fit == pytest.approx(true_fit(-ARRAY, model.todense()))
 
 
+def test_nonneg_from_a_start_with_negative_entries():
+    for seed in range(20):
+        start = [factor - 0.5 for factor in start_for(ARRAY.shape, 3, seed)]
+        model = tcomp.cp_als(ARRAY, 3, init=start, nonneg=True, max_iters=1)
+        assert min(factor.min() for factor in model.factors) >= 0
+        assert model.fit == pytest.approx(true_fit(ARRAY, model.todense()))
+
+
 def test_nonneg_on_negative_data_fits_nothing():
     model = tcomp.cp_als(-ARRAY, 3, nonneg=True, seed=0)
     assert (model.fit, model.weights.tolist()) == (0, [0, 0, 0])
