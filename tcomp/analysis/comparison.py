@@ -54,7 +54,7 @@ def compare(
     rows: list[RankSummary] = []
     for rank in sorted({model.rank for model in given}):
         row = summarise(data, held, (model for model in given if model.rank == rank))
-        rows.append(replace(row, objections=tuple(objections(row, rows, data.cells))))
+        rows.append(replace(row, objections=tuple(objections(row, rows, data))))
     if flawed := [row for row in rows if row.degeneracy]:
         first, *others = flawed
         also = f"; so is the best at rank {', '.join(str(row.rank) for row in others)}" if others else ""

@@ -16,6 +16,7 @@ from tcomp.cp.observed import observe
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels, SparseTensor
+from tcomp.ir.caching import cached_property
 
 Tensor = Any  # a SparseTensor or an array
 
@@ -44,6 +45,13 @@ class Evidence:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape)
+
+    @cached_property
+    def known_slices(self) -> tuple[int, ...]:
+        """How many slices of each mode have a known cell. Ratings indexed by identifier leave most without."""
+        if self.known is None:
+            return self.shape
+        return tuple(int(np.count_nonzero(self.squares_by_slice(self.known, mode))) for mode in range(len(self.shape)))
 
     def components(self, model: CPModel) -> Components:
         """In the units of `values`."""

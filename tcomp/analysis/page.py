@@ -54,7 +54,7 @@ def _about(findings: Findings) -> str:
 def _sections(findings: Findings) -> Iterator[str]:
     model = findings.model
     yield _section("Ranks", _rule(findings), _row(plots.rank_panels(findings), 2.1))
-    seed = "" if model.seed is None else f", from seed {model.seed}"
+    seed = "" if model.seed is None else f", whose seed is {model.seed}"
     lead = f"The best of {counted(len(findings.shown.models), 'start')}{seed}. Negative entries are orange."
     if model.rank > plots.MOST_COMPONENTS:
         lead += f" The first {plots.MOST_COMPONENTS} components are drawn."
@@ -76,13 +76,14 @@ def _rule(findings: Findings) -> str:
     rows, squares, unique = findings.rows, findings.model.fit is not None, is_unique(findings.data.shape)
     rule = f"A rank passes if it {'gains more than fitting noise would' if squares else 'lowers the loss'}"
     if rows[0].held_out_error is not None:
-        rule += f", lowers the held-out error by {BETTER_PREDICTION:.0%}"
+        rule = f"A rank passes if it lowers the held-out error by {BETTER_PREDICTION:.0%}"
     if not unique:
         return f"{rule}. A matrix's components can be rotated without changing the model, so read them with care."
     rule += f", has stability of {STABLE:g} or more, and is not degenerate."
     if squares:
         rule += f" It also needs core consistency of {CONSISTENT:g} or more, unless its last component explains"
         rule += f" {SUBSTANTIAL:.0%} of the sum of squares."
+    rule += " Dashed lines mark these bounds."
     if any(row.stability is None for row in rows):
         rule += " Stability is not checked where no other start comes near the best."
     if squares and any(row.core_consistency is None for row in rows):

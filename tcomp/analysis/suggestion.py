@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.summary import RankSummary, is_unique
 
 CONSISTENT = 70.0
@@ -16,8 +17,8 @@ _EXACT = 0.9999  # a fit that leaves nothing for another component but the solve
 _ABOVE_NOISE = 3.0  # fitted to noise, each parameter removes two to three times the noise's variance
 
 
-def objections(row: RankSummary, lower: Sequence[RankSummary], cells: int) -> Iterator[str]:
-    if lower and (reason := _predicts_no_better(row, lower) or _fits_no_better(row, _best(lower), cells)):
+def objections(row: RankSummary, lower: Sequence[RankSummary], data: Evidence) -> Iterator[str]:
+    if lower and (reason := _predicts_no_better(row, lower) or _fits_no_better(row, _best(lower), data)):
         yield reason
     if _inconsistent(row) and _gain(row, lower) < SUBSTANTIAL:
         yield f"core consistency is {format_consistency(row.core_consistency or 0)}"
@@ -85,12 +86,14 @@ def _predicts_no_better(row: RankSummary, lower: Sequence[RankSummary]) -> str |
     return f"it predicts the held-out entries no better than rank {rank}"
 
 
-def _fits_no_better(row: RankSummary, rival: RankSummary, cells: int) -> str | None:
+def _fits_no_better(row: RankSummary, rival: RankSummary, data: Evidence) -> str | None:
     if rival.fit is None:
         return f"its loss is no lower than at rank {rival.rank}" if row.loss >= rival.loss else None
     if rival.fit >= _EXACT:
         return f"rank {rival.rank} already fits the data"
-    shape = row.models[0].shape
+    if row.held_out_error is not None:  # which measures what the rest only estimates
+        return None
+    shape, cells = data.known_slices, data.cells
     spent, before = _parameters(shape, row.rank), _parameters(shape, rival.rank)
     if spent >= cells:
         return "it has as many parameters as the data has known cells"

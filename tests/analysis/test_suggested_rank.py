@@ -51,6 +51,21 @@ def test_held_out_error_objects_to_a_component_that_only_fits_the_training_entri
     assert "predicts the held-out entries no better than rank 2" in comparison.reason
 
 
+def test_held_out_error_outweighs_the_estimate_of_noise():
+    one = random_model(1)
+    two = tcomp.CPModel(np.append(one.weights, 0.2), [*map(np.hstack, zip(one[1], random_model(1, 5)[1], strict=True))])
+    train = noisy(two, 1.0)
+    assert "fitting noise" in tcomp.compare(train, [one, two]).reason
+    assert tcomp.compare(train, [one, two], test=full(two)).rank == 2
+
+
+def test_unused_identifiers_are_not_parameters():
+    array = noisy(random_model(2, shape=(30, 20)), 0.1)
+    ratings = tcomp.SparseTensor(np.argwhere(array).T * 50, array.ravel())
+    models = tcomp.cp_many(ratings, [1, 2, 3], 1, seed=0, absent="missing")
+    assert tcomp.compare(ratings, models, absent="missing").rank == 2
+
+
 @pytest.mark.parametrize(("weight", "rank"), [(0.5, 2), (0.05, 1)])
 def test_only_a_substantial_component_outweighs_low_core_consistency(weight, rank):
     factors = [np.eye(length, 2) for length in (12, 14, 10)]
