@@ -47,7 +47,7 @@ def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, sh
         if (places := np.arange(1, len(values) + 1) if names is None else _as_axis(names)) is not None:
             return _curve(axes, values, places)
     top = np.argsort(-np.abs(values), kind="stable")[:_TOP]
-    _leaders(axes, values[top], label_texts(labels, mode, top), ".1%" if share else ".2f")
+    _leaders(axes, values[top], label_texts(labels, mode, top), ".1%" if share else "z.2f")
     if len(values) > _TOP:
         axes.text(1, -0.02, f"largest {_TOP} of {len(values):,}", transform=axes.transAxes, **_CAPTION)
 
