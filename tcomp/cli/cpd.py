@@ -72,8 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
     options = planning.options(arguments) | inputs.given(arguments, "tol", "reg", "seed", "checkpoint", "absent")
 
     started = time.perf_counter()
-    tensor = _tensor(inputs.read_input(arguments), arguments.file)
-    mask = arguments.mask and _tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
+    tensor = checked_tensor(inputs.read_input(arguments), arguments.file)
+    mask = arguments.mask and checked_tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
     was_read = time.perf_counter()
     models = _fit(tensor, ranks, arguments, options | {"mask": mask})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
@@ -151,7 +151,7 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
         warnings.warn(f"{arguments.checkpoint} holds no state yet, so the run starts afresh", stacklevel=1)
 
 
-def _tensor(data: Any, path: Path) -> Any:
+def checked_tensor(data: Any, path: Path) -> Any:
     if isinstance(data, tcomp.CPModel):
         raise OperandTypeError(f"{path} holds a model, not a tensor")
     return data

@@ -105,5 +105,5 @@ def _print_components(result: dict[str, Any]) -> None:
     for number, (weight, modes) in enumerate(zip(result["weights"], result["components"], strict=False), 1):
         print(f"\ncomponent {number} of {result['rank']}, weight {weight:.6g}")
         entries = [zip(mode["labels"], mode["values"], strict=True) for mode in modes]
-        texts = [", ".join(f"{label[:40]} ({value:.2f})" for label, value in pairs) for pairs in entries]
+        texts = [", ".join(f"{label[:40]} ({value:z.2f})" for label, value in pairs) for pairs in entries]
         print_table(zip((mode["mode"] for mode in modes), texts, strict=True), indent="  ")

@@ -4,6 +4,7 @@ import argparse
 import math
 from dataclasses import asdict
 
+import tcomp
 from tcomp.cli import inputs
 from tcomp.cli.printing import print_json, print_table
 from tcomp.ir.units import format_bytes, format_shape
@@ -23,6 +24,8 @@ def run(arguments: argparse.Namespace) -> None:
     from tcomp.io.labels import label_texts, mode_names
 
     tensor = inputs.read_tensor(arguments)
+    if missing := int(np.count_nonzero(gaps := np.isnan(tensor.values))):
+        tensor = tcomp.SparseTensor(tensor.coords[:, ~gaps], tensor.values[~gaps], tensor.shape, labels=tensor.labels)
     summary, names = summarize(tensor), mode_names(tensor.labels, tensor.ndim)
     density = tensor.nnz / max(math.prod(tensor.shape), 1)
     values = {"norm": tensor.norm()}
@@ -31,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         values |= {"sum": float(stored.sum(dtype=np.float64)), "min": float(stored.min()), "max": float(stored.max())}
     if arguments.json:
         basics = {"file": str(arguments.file), "shape": tensor.shape, "nnz": tensor.nnz, "density": density}
-        return print_json({**basics, "modes": names, **values, **asdict(summary)})
+        return print_json({**basics, "nan": missing, "modes": names, **values, **asdict(summary)})
 
     def span(mode: int) -> str:
         ends = np.array([0, tensor.shape[mode] - 1])
@@ -43,6 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
             ("tensor", arguments.file),
             ("shape", format_shape(tensor.shape)),
             ("nonzeros", f"{tensor.nnz:,} (density {density:.3g})"),
+            *([("NaN", f"{missing:,} more, left out of these figures")] if missing else []),
             ("values", ", ".join(f"{name} {value:.10g}" for name, value in values.items())),
             ("CSF nodes", " > ".join(f"{names[mode]} {nodes:,}" for mode, nodes in levels)),
             ("HiCOO", f"{summary.block_ratio:.3g} blocks a nonzero"),

@@ -98,6 +98,18 @@ def test_a_saved_plan_is_followed(run):
     assert json.loads(run("cpd t.tns -r 4 -i 2 --plan p.json --json").out)["iterations"] == 2
 
 
+def test_a_dense_tensor_is_explained_as_it_will_be_fitted(run):
+    np.save("d.npy", TENSOR.todense())
+    assert "csf" not in run("explain d.npy -r 4 --save-plan p.json").out
+    assert json.loads(run("cpd d.npy -r 4 -i 2 --plan p.json --json").out)["iterations"] == 2
+
+
+def test_stats_counts_nan_apart(run):
+    np.save("d.npy", [[3, np.nan], [0, 4]])
+    result = json.loads(run("stats d.npy --json").out)
+    assert (result["nnz"], result["nan"], result["norm"]) == (2, 1, 5)
+
+
 def test_compile(run):
     source = "M(i,r)=a*T(i,j,k)*B(j,r)*C(k,r)"
     assert "define" in run("compile", source, "T=t.tns B=5x8 C=6x8 a=scalar").out
@@ -151,6 +163,7 @@ def test_ctrl_c_gives_no_traceback():
 def test_a_closed_pipe_is_quiet_and_loses_no_model():
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([*COMMAND, "cpd", "t.tns", "-q", "-o", "m.npz"], stdout=writer, stderr=subprocess.PIPE)
+    arguments = ["cpd", "t.tns", "-r", "1", "--seed", "0", "-q", "-o", "m.npz"]
+    done = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
-    assert (done.returncode, done.stderr, tcomp.read("m.npz").rank) == (141, b"", 10)
+    assert (done.returncode, done.stderr, tcomp.read("m.npz").rank) == (141, b"", 1)
