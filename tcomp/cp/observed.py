@@ -75,10 +75,8 @@ class Observed:
 def checksum(*arrays: Array) -> int:
     total = 0
     for array in arrays:
-        for piece in np.nditer(
-            array, ["external_loop", "buffered", "zerosize_ok"], [["readonly", "contig"]], order="C"
-        ):
-            total = zlib.crc32(np.asarray(piece).data, total)
+        for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C"):
+            total = zlib.crc32(np.ascontiguousarray(piece).data, total)
     return total
 
 
@@ -166,7 +164,8 @@ def _dense(array: Array, seen: Any, dtype: str) -> Observed:
     seen = ~np.isnan(values) if seen is None else seen & ~np.isnan(values)
     if (infinite := seen & np.isinf(values)).any():
         where = np.unravel_index(infinite.argmax(), values.shape)
-        raise _out_of_range(dtype) if np.isfinite(array[where]) else _not_finite(array[where], np.array(where))
+        given = float(array[where])
+        raise _out_of_range(dtype) if math.isfinite(given) else _not_finite(given, np.array(where))
     if not seen.any():
         raise _nothing_observed()
     if seen.all():

@@ -32,6 +32,8 @@ def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> li
 def given_factors(init: Any, shape: Sequence[int], rank: int, dtype: str) -> list[Array]:
     """Copies whose columns peak near 1. The first update undoes any scaling, so a model's weights do not matter."""
     matrices = getattr(init, "factors", getattr(init, "factor_matrices", init))
+    if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:  # (weights, factors)
+        matrices = init[1]
     if isinstance(matrices, str) or not hasattr(matrices, "__len__"):
         raise OperandTypeError(f"init must be a model or a list of factor matrices, not {init!r}")
     if len(matrices) != len(shape):

@@ -117,6 +117,7 @@ def test_a_model_as_the_start_goes_on_from_it():
     half = tcomp.cp_als(SPARSE, 3, init=START, max_iters=3, tol=0)
     fits = [tcomp.cp_als(SPARSE, 3, init=init, max_iters=n, tol=0).fit for init, n in ((half, 3), (START, 6))]
     assert fits[0] == pytest.approx(fits[1], abs=1e-12)
+    assert tcomp.cp_als(SPARSE, 3, init=tuple(half), max_iters=3, tol=0).fit == fits[0]
 
 
 def test_a_callback_sees_each_iteration_and_can_stop_the_run():
