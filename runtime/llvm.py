@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import threading
 from functools import cache
 from pathlib import Path
 
@@ -22,10 +21,11 @@ _WRITABLE_WORD = """
 @llvm.compiler.used = appending global [1 x ptr] [ptr @room_for_loader], section "llvm.metadata"
 """
 
-# LLVM's global context is not thread-safe, and a forked child must not inherit it in mid-change.
-_lock = threading.RLock()
+# LLVM's global context is not thread-safe, and a forked child must not inherit it in mid-change. The lock is
+# llvmlite's own, because that is the one that its destructors take, on whichever thread collects garbage.
+_lock = binding.ffi.lib._lock._lock
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)
 
 
 @cache

@@ -70,7 +70,8 @@ def groups(pricings: Sequence[StepPricing]) -> list[Group]:
     def memoizing(chosen: Collection[int]) -> Group | None:
         """The first step to compute a chosen partial saves it, and later ones read the highest that they can."""
         saved: set[int] = set()
-        read, uses = set(), []
+        read: set[int] = set()
+        uses = []
         for pricing, partials in zip(pricings, shared, strict=True):
             reads = min((level for level, number in partials.items() if number in saved), default=None)
             saves = tuple(

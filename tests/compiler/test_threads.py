@@ -4,9 +4,11 @@ import ctypes
 import multiprocessing
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from small_tensors import SWEEP, assert_equal, assert_sweep, mttkrp_by_entries, scattered, sweep_operands
@@ -20,6 +22,11 @@ TENSOR = scattered((2, 200, 300), 30_000)
 OPERANDS = sweep_operands(TENSOR)
 CSF = (Layout((0, 1, 2)),)
 PLAN = Plan({"MA": Step(CSF, saves=(1,)), "MB": Step(CSF, reads=1), "MC": Step(CSF)})
+
+
+def forks(test):
+    quiet = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+    return pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")(quiet(test))
 
 
 def sweep(threads=4):
@@ -77,8 +84,7 @@ def test_a_function_may_run_its_own_program():
     assert_sweep(program({"solve": solve}), OPERANDS)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@forks
 def test_a_forked_child_runs_and_compiles():
     program = sweep()
     program()
@@ -95,8 +101,7 @@ def test_a_forked_child_runs_and_compiles():
     assert_sweep(program(), OPERANDS)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@forks
 def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(monkeypatch):
     compiling, forked, machine_code = threading.Event(), threading.Event(), driver.machine_code
 
@@ -114,6 +119,24 @@ def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(monkey
     child.start()
     forked.set()
     other.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@forks
+def test_a_fork_waits_for_llvm_s_destructors():
+    inside = threading.Event()
+
+    def destroy():
+        with llvmlite.binding.ffi.lib._lock:  # as every call into LLVM does
+            inside.set()
+            time.sleep(0.1)
+
+    child = multiprocessing.get_context("fork").Process(target=llvmlite.binding.get_process_triple)
+    threading.Thread(target=destroy).start()
+    inside.wait()
+    child.start()
     child.join(60)
     child.kill()
     assert child.exitcode == 0
