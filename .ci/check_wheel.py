@@ -1,20 +1,22 @@
 """Build a wheel from a copy of the project without symbolic links, install it alone, and use it from another folder."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import venv
 import zipfile
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDED_IN = ("codegen", "grammar", "runtime")
 
 
-def run(*command: object, folder: Path) -> str:
-    return subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(*command: object, folder: Path, **variables: str) -> str:
+    return subprocess.check_output(list(map(str, command)), cwd=folder, env=os.environ | variables, text=True)
 
 
 def copy_without_links(target: Path) -> list[str]:
@@ -49,8 +51,10 @@ def main() -> None:
         pip = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", "venv/bin/python")
         run(*pip, "install", "--quiet", "--no-compile", "--only-binary", ":all:", wheel, folder=scratch)
         flights = ROOT / "examples/data/flights.tns.gz"
-        command = (scratch / "venv/bin/tcomp", "cpd", flights, "-r", 4, "-i", 5, "--seed", 0, "--json", "--quiet")
-        fit = json.loads(run(*command, folder=scratch))["fit"]
+        # No C compiler is on this PATH, and no kernel comes from a cache.
+        tcomp = partial(run, "tcomp", folder=scratch, PATH=str(scratch / "venv/bin"), TCOMP_NO_CACHE="1")
+        tcomp("compile", "y(i) = A(i,j) * x(j)", "A=9x9:csf", "x=9", "-o", "kernels")
+        fit = json.loads(tcomp("cpd", flights, "-r", 4, "-i", 5, "--seed", 0, "--json", "--quiet"))["fit"]
         if not 0 < fit < 1:
             sys.exit(f"the installed wheel gave a fit of {fit}")
         print(f"{wheel.name} is complete, and runs")

@@ -10,7 +10,7 @@ from typing import Any
 
 import tcomp
 from tcomp.cli import inputs, planning
-from tcomp.errors import FileAccessError, OptionError
+from tcomp.errors import FileAccessError, OperandTypeError, OptionError
 from tcomp.runtime.targets import NAMES
 
 SUMMARY = "compile a program in the tensor language, and print its code or export it"
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _source(source: str) -> tuple[str, str]:
     """A name for the output, and the program's text."""
-    if os.path.exists(source):
+    if os.path.exists(source) and not os.path.isdir(source):
         return Path(source).stem, Path(source).read_text("utf-8-sig", errors="replace")
     if "=" not in source:
         raise FileAccessError(f"{source!r} is neither a file nor a statement such as 'y(i) = A(i,j) * x(j)'")
@@ -93,6 +93,8 @@ def _program(text: str, arguments: argparse.Namespace) -> "tcomp.Program":
         name, _, value = operand.partition("=")
         if name not in source.inputs or not value:
             raise OptionError(f"expected NAME=VALUE for one of {', '.join(source.inputs)}, not {operand!r}")
+        if name in operands:
+            raise OptionError(f"{name} is given twice")
         operands[name], format = _operand(value, arguments.dtype)
         if format != "dense" and (forced := arguments.formats if format == "sparse" else format):
             formats[name] = forced
@@ -107,6 +109,8 @@ def _operand(value: str, dtype: str | None) -> tuple[object, str]:
         shape = () if first == "scalar" else inputs.integers(first)
     except argparse.ArgumentTypeError:
         sample = tcomp.read(value, dtype=dtype)
+        if isinstance(sample, tcomp.CPModel):
+            raise OperandTypeError(f"{value} holds a model, not a tensor") from None
         return sample, "sparse" if isinstance(sample, tcomp.SparseTensor) else "dense"
     format, nnz = None, None
     for note in notes:

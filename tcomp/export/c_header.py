@@ -10,8 +10,8 @@ from tcomp.export.schema import Export
 from tcomp.runtime.targets import features_of
 
 # Those that GCC and Clang can both ask an x86 CPU about.
-_AVX512 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_TESTABLE = ("sse4.2", "popcnt", "avx", "avx2", "fma", "bmi", "bmi2", *_AVX512)
+_AVX512 = (f"avx512{part}" for part in ("f", "bw", "cd", "dq", "vl", "ifma", "vbmi", "vbmi2", "vnni", "vpopcntdq"))
+_TESTABLE = ("sse4.2", "sse4a", "popcnt", "avx", "avx2", "fma", "bmi", "bmi2", *_AVX512, "gfni")
 
 
 def support_header() -> str:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from c_driver import require_compiler
 from small_tensors import DENSE, SPMV, A, assert_equal
 
 import tcomp
-from tcomp import Declared
+from tcomp import Declared, Layout, Plan, Step
 from tcomp.cli import main
 from tcomp.errors import FileAccessError, OperandError, OptionError, UnsupportedError
 
@@ -39,13 +40,20 @@ def test_the_manifest_describes_the_export(tmp_path):
     assert sorted(contents(tmp_path)) == FILES
     found = manifest(tmp_path)
     assert (found["format"], found["version"], found["source"]) == ("tcomp export", 1, SPMM)
-    assert tcomp.Plan.from_json(json.dumps(found["plan"])) == program.plan
+    assert Plan.from_json(json.dumps(found["plan"])) == program.plan
     assert {name: length["pinned"] for name, length in found["lengths"].items()} == {"i": None, "j": None, "r": 8}
     ((kernel,),) = (entry_point["kernels"] for entry_point in found["entry_points"])
     arguments = {argument["name"]: (argument["type"], argument["layout"]) for argument in kernel["arguments"]}
     assert arguments["values_X"] == ("float32", ["j", "r"])
     assert arguments["coordinates_A_1"] == ("uint32", [])
     assert "length_r" not in arguments
+
+
+def test_a_kernel_with_fewer_tasks_than_threads_still_shares_them_out(tmp_path):
+    plan = Plan({"P": Step((Layout((0, 1)), Layout((0, 1))), ("i", "k", "j"), workspace=True)})
+    declared = {"A": Declared((1000, 1000), nnz=50_000), "B": Declared((1000, 10**7), nnz=50_000)}
+    tcomp.compile("P(i,j) = A(i,k) * B(k,j)", declared, plan=plan, threads=64, memory_limit=10**9).export(tmp_path)
+    assert manifest(tmp_path)["entry_points"][0]["kernels"][0]["tasks"]["per_thread"] == 1
 
 
 @pytest.mark.parametrize(
@@ -63,12 +71,9 @@ def test_the_target_sets_the_vector_width(target, machine, widest, tmp_path):
 def test_the_same_input_gives_the_same_bytes(tmp_path):
     source = "M(i,r) = T(i,j,k) * B(j,r) * C(k,r); B = call f(M); S(i,j) = T(i,j,k) * T(i,l,k) * B(l,r)"
     arguments = ["compile", source, "T=40x40x50:sparse", "B=40x1", "C=50x1", "--pin", "r,k", "-o"]
-    subprocess.run(
-        [sys.executable, "-m", "tcomp", *arguments, tmp_path / "one"],
-        env=os.environ | {"PYTHONHASHSEED": "12345"},
-        check=True,
-    )
-    assert main([*arguments, str(tmp_path / "two")]) == 0
+    command = [sys.executable, "-m", "tcomp", *arguments, tmp_path / "one"]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONHASHSEED": "12345"}):
+        assert main([*arguments, str(tmp_path / "two")]) == 0
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
 
 
@@ -162,6 +167,9 @@ def test_the_command_takes_a_source_file_and_a_sample(tmp_path):
         (["absent.tc"], "neither a file nor a statement"),
         ([SPMV, "A=3x3:csf"], "x is neither an operand"),
         ([SPMV, "A=3x3:csf", "z=3"], "one of A, x"),
+        (["."], "neither a file nor a statement"),
+        ([SPMV, "A=3x3:csf", "x=3", "x=4"], "x is given twice"),
+        ([SPMV, f"A={Path(__file__).parents[1] / 'io/samples/model-v1.npz'}", "x=3"], "holds a model"),
         ([SPMV, "A=3x3:csv", "x=3"], "'csv' in 3x3:csv is not a format"),
         ([SPMV, "A=3x3:nnz=10", "x=3"], "nnz must be"),
         ([SPMV, "A=3x3:csf", "x=4"], "index j has length 3"),
