@@ -98,6 +98,12 @@ def test_frames_and_parquet(file, tmp_path, library):
     assert_clean(tcomp.from_table(tmp_path / "t[1].parquet", MODES, "count"))
 
 
+def test_polars_needs_no_pyarrow(monkeypatch):
+    polars = pytest.importorskip("polars")
+    monkeypatch.delattr(polars.DataFrame, "to_arrow")
+    assert entries(tcomp.from_table(polars.DataFrame({"a": ["y", "x", "y"]}), "a")) == {("x",): 1, ("y",): 2}
+
+
 def test_a_frame_keeps_its_own_types():
     pandas = pytest.importorskip("pandas")
     size = pandas.Categorical(["large", "small", "small"], ["small", "medium", "large"])

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tcomp.errors import FileFormatError, OperandError, OperandTypeError, OptionError, TcompError, UnsupportedError
@@ -106,13 +107,15 @@ def _cause(message: str) -> str:
     return "; ".join(line[:200] for line in lines if line)
 
 
-def _load_frame(table: Table, frame: object, names: Sequence[str]) -> list[Column]:
+def _load_frame(table: Table, frame: Any, names: Sequence[str]) -> list[Column]:
     if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
         raise OperandTypeError(f"expected a path, or a pandas, Polars or Arrow table, not {type(frame).__name__}")
     if hasattr(frame, "reset_index"):
         frame = _plain_pandas(table, frame, names)
         # From its usual sample of a column of objects, DuckDB may infer integers, and round the rest.
         table.database.execute(f"SET pandas_analyze_sample = {len(frame) + 1}")
+    elif hasattr(frame, "iter_rows"):  # DuckDB needs PyArrow for a frame that it knows as Polars', but not for a stream
+        frame = SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__, columns=frame.columns)
     table.database.register("source", frame)
     return _load_typed(table, names, getattr(frame, "column_names", None) or list(getattr(frame, "columns", ())))
 
