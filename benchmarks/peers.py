@@ -1,8 +1,8 @@
-"""Time the peer programs SPLATT, ALTO and STeF by running them and parsing their output.
+"""Time the peer programs SPLATT, ALTO, STeF and CP-CALS by running them and parsing their output.
 
 STeF's stock program times one cold sweep, so `time_stef` expects a driver that is run as
 `program TENSOR RANK [CONFIGURATION]` and prints a line `sweep CONFIGURATION SECONDS`, the median of warm sweeps, for
-the given configuration or else for its best few.
+the given configuration or else for its best few. CP-CALS is a library, so `time_cals` expects a driver too.
 """
 
 import os
@@ -70,6 +70,11 @@ def time_stef(program: Path, tensor: Path, rank: int, threads: int, configuratio
     rows = map(str.split, _find(r"^sweep (\S+ \S+)$", output))
     sweep, name = min((float(seconds), name) for name, seconds in rows)
     return Timing(sweep, None, name)
+
+
+def time_cals(program: Path, shape: tuple[int, ...], threads: int) -> float:
+    """Run `program I J K THREADS`, which fits the models of many.py to a random tensor and prints `seconds S`."""
+    return float(_find(r"^seconds (\S+)$", _run([program, *shape, threads], threads))[0])
 
 
 def _splatt_command(program: Path, tensor: Path, rank: int, threads: int, iterations: int) -> list[object]:
