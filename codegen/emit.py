@@ -24,8 +24,11 @@ declare i64 @llvm.cttz.i64(i64, i1)
 declare i64 @llvm.ctpop.i64(i64)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
+declare double @log1p(double) #1
+declare float @log1pf(float) #1
 
-attributes #0 = { nounwind mustprogress }"""
+attributes #0 = { nounwind mustprogress }
+attributes #1 = { nounwind willreturn memory(none) }"""
 
 _element = cache(Element)
 
@@ -226,4 +229,6 @@ class _Emitter:
                 return [text.compute("i64", f"call i64 @llvm.cttz.i64({self.scalar(operand)}, i1 true)", hint)]
             case loops.Unary(_, "ones", operand):
                 return [text.compute("i64", f"call i64 @llvm.ctpop.i64({self.scalar(operand)})", hint)]
+            case loops.Unary(_, function, operand):
+                return [arithmetic.function(text, function, element, part, hint) for part in self.value(operand)]
         raise AssertionError(expression)

@@ -5,7 +5,8 @@ from tcomp.codegen.llvm_text import Element, FunctionText, Register
 # Fusing a multiply with an add, and ignoring the sign of zero, are the only liberties taken. NaN and infinity hold.
 _FLAGS = "contract nsz"
 _FLOAT = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
-_INTEGER = {"+": "add", "-": "sub", "*": "mul", "/": "udiv", "<<": "shl", ">>": "lshr", "&": "and", "|": "or"}
+_INTEGER = {"+": "add", "-": "sub", "*": "mul", "/": "udiv"}
+_INTEGER |= {"<<": "shl", ">>": "lshr", "&": "and", "|": "or", "^": "xor"}
 _COMPARE = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
 _FLOAT_COMPARE = {"<": "olt", "<=": "ole", "==": "oeq", "!=": "une"}
 
@@ -16,11 +17,35 @@ def binary(text: FunctionText, operator: str, element: Element, a: Register, b: 
     if operator in _COMPARE:
         return text.compute("i1", f"icmp {_COMPARE[operator]} {a}, {b.name}", hint)
     if operator in ("min", "max"):
-        return text.compute("i64", f"call i64 @llvm.s{operator}.i64({a}, {b})", hint)
+        # For floats these are the forms that pass a NaN on, as NumPy's do.
+        name = f"{operator}imum" if element.floating else f"{'u' if element.kind == 'u' else 's'}{operator}"
+        return _intrinsic(text, name, element, a, b, hint=hint)
+    if operator == "**":
+        return _intrinsic(text, "pow", element, a, b, hint=hint)
     if element.kind == "c" and operator == "*":
         return _complex_product(text, element, a, b)
     opcode = f"{_FLOAT[operator]} {_FLAGS}" if element.floating else _INTEGER[operator]
     return text.compute(a.type, f"{opcode} {a}, {b.name}", hint)
+
+
+def function(text: FunctionText, name: str, element: Element, a: Register, hint: str) -> Register:
+    if name == "abs" and not element.floating:
+        return a if element.kind == "u" else _intrinsic(text, name, element, a, Register("i1", "false"), hint=hint)
+    if name != "log1p":
+        return _intrinsic(text, "fabs" if name == "abs" else name, element, a, hint=hint)
+    call = f"call {element.slot} @log1p{'f' * (element.slot == 'float')}"  # LLVM has no intrinsic for it
+    if _slots(a) == 1:
+        return text.compute(a.type, f"{call}({a})", hint)
+    for lane in range(_slots(a)):
+        one = text.compute(element.slot, f"{call}({_part(text, element, a, lane, 1)})")
+        a = text.compute(a.type, f"insertelement {a}, {one}, i32 {lane}", hint)
+    return a
+
+
+def _intrinsic(text: FunctionText, name: str, element: Element, a: Register, *others: Register, hint: str) -> Register:
+    """LLVM's parser declares an intrinsic at its first use."""
+    suffix = f"{f'v{_slots(a)}' * (_slots(a) > 1)}{'f' if element.floating else 'i'}{8 * element.slot_bytes}"
+    return text.compute(a.type, f"call {a.type} @llvm.{name}.{suffix}({', '.join(map(str, (a, *others)))})", hint)
 
 
 def _slots(register: Register) -> int:
@@ -69,7 +94,9 @@ def convert(text: FunctionText, value: Register, source: Element, target: Elemen
     type = target.slot if count == 1 else f"<{count} x {target.slot}>"
     if type != value.type:
         wider = target.slot_bytes >= source.slot_bytes
-        if source.floating:
+        if source.floating and not target.floating:
+            opcode = "fptosi"
+        elif source.floating:
             opcode = "fpext" if wider else "fptrunc"
         elif target.floating:
             opcode = "sitofp" if source.kind == "i" else "uitofp"

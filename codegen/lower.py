@@ -6,9 +6,10 @@ from functools import partial, reduce
 
 from tcomp.codegen.context import Context, Cursor, Scope, Temporary
 from tcomp.codegen.dense_result import DenseWriter
+from tcomp.codegen.elementwise import applied
 from tcomp.codegen.iteration import Body, lane_loop, lower_loop
 from tcomp.codegen.sparse_result import AppendingWriter, WorkspaceWriter
-from tcomp.ir.algebra import Access, Addition, Expression, Number, Product
+from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import (
     FALSE,
@@ -171,6 +172,11 @@ class _Lowering:
                 terms = [self.value(part, scope) for part in parts]
                 zeroed = (or_zero(present, value) for value, present in terms)
                 return reduce(Expr.__add__, zeroed), reduce(Expr.__or__, (present for _, present in terms))
+            case Apply(parts):
+                terms = [self.value(part, scope) for part in parts]
+                present = dict(zip(parts, (present for _, present in terms), strict=True))
+                result = applied(context, expression, [or_zero(present, value) for value, present in terms])
+                return result, reduce(Expr.__or__, (present.get(part, TRUE) for part in expression.support))
             case Access(name, indices) if name in scope.temporaries:
                 temporary = scope.temporaries[name]
                 if not temporary.block:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tcomp.codegen.context import Scope
-from tcomp.ir.algebra import Access, Addition, Expression, Number, Product, Sum
+from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product, Sum
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import FALSE, TRUE, Expr, Operator, binary
 from tcomp.ir.nest import Accumulate, Assemble, Loop, Nest, Where
@@ -60,6 +60,10 @@ def space_of(loop: Loop, scope: Scope) -> Space:
                 return _join(Intersection, "&", TRUE, (of_expression(part, produced) for part in parts))
             case Addition(parts):
                 return _join(Union, "|", FALSE, (of_expression(part, produced) for part in parts))
+            case Apply(parts):
+                # An argument that does not decide where the result is present still has to be looked up there.
+                looked_up = (Addition((part, Number(1))) for part in parts if part not in expression.support)
+                return of_expression(Product((Addition(expression.support), *looked_up)), produced)
             case Access(name) if name in produced:
                 return produced[name]
             case Access(name) if name in scope.temporaries:

@@ -1,7 +1,7 @@
 """Source text to statements. lark's trees go no further than this file."""
 
 import cmath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import resources
 from typing import Any
@@ -9,12 +9,25 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
-from tcomp.errors import LimitError, ParseError, UnsupportedError
-from tcomp.grammar.summation import make_assignment
+from tcomp.errors import LimitError, ParseError
+from tcomp.grammar.summation import check_limits, make_assignment
 from tcomp.ir import limits
-from tcomp.ir.algebra import Access, Addition, Call, Expression, Number, Span, Statement, Sum, product
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Apply,
+    Call,
+    Expression,
+    Function,
+    Number,
+    Product,
+    Span,
+    Statement,
+    Sum,
+    product,
+)
 
-_RESERVED_FUNCTIONS = frozenset({"exp", "log", "log1p", "sqrt", "abs", "min", "max"})
+_ARITIES: dict[Function, int] = {"exp": 1, "log": 1, "log1p": 1, "sqrt": 1, "abs": 1, "min": 2, "max": 2}
 _LONGEST_NUMBER = 400
 _TERMINALS = {
     "NAME": "a name",
@@ -33,11 +46,15 @@ class _TokenError(Exception):
 
 
 class _Tokens(PostLex):
-    """Pairs brackets, limits their depth and the length of names, and lets a line go on inside brackets."""
+    """Pairs brackets, limits depth and the length of names, and lets a line go on inside brackets."""
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[Token] = []
+        divisions = 0
         for token in stream:
+            divisions = 0 if token.type == "_SEPARATOR" and not opened else divisions + (token.type == "DIVIDE")
+            if divisions > limits.MAX_NESTING:
+                raise _TokenError(token, LimitError, f"a statement may have at most {limits.MAX_NESTING} divisions")
             if token.type == "NAME" and len(token) > limits.MAX_NAME_CHARACTERS:
                 raise _TokenError(token, LimitError, f"a name may have at most {limits.MAX_NAME_CHARACTERS} characters")
             if token.type == "_OPEN":
@@ -55,23 +72,15 @@ class _Tokens(PostLex):
 @cache
 def _parser() -> Lark:
     grammar = resources.files("tcomp.grammar").joinpath("tcomp.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Tokens(), propagate_positions=True)
+    return Lark(
+        grammar, parser="lalr", lexer="basic", postlex=_Tokens(), propagate_positions=True, start=["start", "lone"]
+    )
 
 
 @lru_cache(maxsize=256)
 def parse(source: str) -> tuple[Statement, ...]:
-    if len(source) > limits.MAX_SOURCE_CHARACTERS:
-        raise LimitError(f"the source has {len(source)} characters; the limit is {limits.MAX_SOURCE_CHARACTERS}")
     reader = _Reader(source)
-    try:
-        trees = _parser().parse(source).children
-    except _TokenError as found:
-        raise found.error(reader.span(found.token).point(found.message)) from None
-    except UnexpectedCharacters as found:
-        at = found.pos_in_stream or 0
-        raise ParseError(Span(source, at, at + 1).point(f"unexpected character {source[at]!r}")) from None
-    except UnexpectedToken as found:
-        raise ParseError(reader.unexpected(found)) from None
+    trees = reader.trees("start")
     if not trees:
         raise ParseError("the source has no statement; write one such as y(i) = A(i,j) * x(j)")
     if len(trees) > limits.MAX_STATEMENTS:
@@ -79,9 +88,31 @@ def parse(source: str) -> tuple[Statement, ...]:
     return tuple(map(reader.statement, trees))
 
 
+def parse_expression(source: str) -> Expression:
+    reader = _Reader(source)
+    (tree,) = reader.trees("lone")
+    expression = reader.expression(tree)
+    check_limits(Access("", (), reader.span(tree)), expression)
+    return expression
+
+
 class _Reader:
     def __init__(self, source: str) -> None:
         self.source = source
+
+    def trees(self, rule: str) -> list[Any]:
+        source = self.source
+        if len(source) > limits.MAX_SOURCE_CHARACTERS:
+            raise LimitError(f"the source has {len(source)} characters; the limit is {limits.MAX_SOURCE_CHARACTERS}")
+        try:
+            return _parser().parse(source, rule).children
+        except _TokenError as found:
+            raise found.error(self.span(found.token).point(found.message)) from None
+        except UnexpectedCharacters as found:
+            at = found.pos_in_stream or 0
+            raise ParseError(Span(source, at, at + 1).point(f"unexpected character {source[at]!r}")) from None
+        except UnexpectedToken as found:
+            raise ParseError(self.unexpected(found)) from None
 
     def span(self, node: Any) -> Span:
         place = node.meta if isinstance(node, Tree) else node
@@ -116,10 +147,15 @@ class _Reader:
             case "signed":
                 return _negated(self.expression(tree.children[-1]), tree.children[:-1].count("-"))
             case "term":
-                for operator in rest[::2]:
-                    if operator != "*":
-                        raise self.reserved(operator)
-                return product(map(self.expression, tree.children[::2]))
+                factors = [self.expression(first)]
+                for operator, operand in zip(rest[::2], map(self.expression, rest[1::2]), strict=True):
+                    if operator == "/":
+                        factors = [self.apply("/", (product(factors), operand), operator)]
+                    else:
+                        factors.append(operand)
+                return product(factors)
+            case "power":
+                return self.apply("**", map(self.expression, tree.children), tree)
         signed = (
             _negated(self.expression(term), sign == "-") for sign, term in zip(rest[::2], rest[1::2], strict=True)
         )
@@ -133,8 +169,11 @@ class _Reader:
         return Number(int(text) if text.isdigit() else complex(text) if text.endswith("j") else float(text))
 
     def application(self, tree: Any, name: str, arguments: list[Any]) -> Expression:
-        if name in _RESERVED_FUNCTIONS:
-            raise self.reserved(tree.children[0])
+        if name in _ARITIES:
+            if len(arguments) != _ARITIES[name]:
+                wanted = "one argument" if _ARITIES[name] == 1 else "two arguments"
+                raise ParseError(self.span(tree).point(f"{name} is a function of {wanted}, and cannot name a tensor"))
+            return self.apply(name, map(self.expression, arguments), tree)
         if name != "sum":
             return Access(name, tuple(map(self.index, arguments)), self.span(tree))
         if len(arguments) != 2:
@@ -149,8 +188,16 @@ class _Reader:
             raise ParseError(self.span(tree).point("an index must be a name"))
         return str(tree.children[0])
 
-    def reserved(self, token: Token) -> UnsupportedError:
-        return UnsupportedError(self.span(token).point(f"'{token}' is reserved for element-wise operations"))
+    def apply(self, function: Function, arguments: Iterable[Expression], place: Any) -> Apply:
+        return Apply(tuple(map(_with_sign, arguments)), function, self.span(place))
+
+
+def _with_sign(argument: Expression) -> Expression:
+    """A function's sparsity and type can depend on an argument that is a number, so `-2` must look like one."""
+    match argument:
+        case Product((Number(-1), Number(value))):
+            return Number(-value)
+    return argument
 
 
 def _negated(expression: Expression, times: int) -> Expression:

@@ -5,6 +5,7 @@ from tcomp.ir import limits
 from tcomp.ir.algebra import (
     Access,
     Addition,
+    Apply,
     Assignment,
     Expression,
     Sum,
@@ -17,7 +18,7 @@ from tcomp.ir.algebra import (
 
 
 def make_assignment(target: Access, value: Expression) -> Assignment:
-    _check_limits(target, value)
+    check_limits(target, value)
     for index in target.indices:
         if target.indices.count(index) > 1:
             raise ParseError(target.point(f"index {index} is repeated in the result"))
@@ -33,7 +34,7 @@ def make_assignment(target: Access, value: Expression) -> Assignment:
     return Assignment(target, _separate_sums(value, set(target.indices)))
 
 
-def _check_limits(target: Access, value: Expression) -> None:
+def check_limits(target: Access, value: Expression) -> None:
     operands = sum(not children(node) for node in walk(value))
     if len(accesses(value)) > limits.MAX_OPERANDS or operands > 3 * limits.MAX_OPERANDS:
         raise LimitError(target.point(f"the statement has more operands than the limit of {limits.MAX_OPERANDS}"))
@@ -44,6 +45,13 @@ def _check_limits(target: Access, value: Expression) -> None:
 
 def _sum_over(index: str, expression: Expression) -> Expression:
     users = sum(index in child.free for child in children(expression))
+    if users == 1 and isinstance(expression, Apply) and not expression.is_linear_in(index):
+        raise ParseError(
+            expression.point(
+                f"{index} is summed, but could be summed inside or outside this '{expression.function}'; "
+                f"write sum({index}, ...) where you mean it"
+            )
+        )
     if users == 1 or isinstance(expression, Addition):
         return map_children(expression, lambda child: _sum_over(index, child) if index in child.free else child)
     return Sum(index, expression)

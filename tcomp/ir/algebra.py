@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from tcomp.ir.caching import cached_property
 
@@ -69,13 +70,79 @@ class _Operation:
 @dataclass(frozen=True)
 class Product(_Operation):
     def __str__(self) -> str:
-        return " * ".join(f"({part})" if isinstance(part, Addition) else str(part) for part in self.parts)
+        return " * ".join(f"({part})" if _binds_loosely(part) else str(part) for part in self.parts)
 
 
 @dataclass(frozen=True)
 class Addition(_Operation):
+    @property
+    def support(self) -> tuple[Expression, ...]:
+        """It is present wherever one of these is."""
+        return self.parts
+
     def __str__(self) -> str:
         return " + ".join(map(str, self.parts))
+
+
+Function = Literal["/", "**", "exp", "log", "log1p", "sqrt", "abs", "min", "max"]
+
+
+@dataclass(frozen=True)
+class Apply(_Operation):
+    """An element-wise function. An absent argument counts as 0."""
+
+    function: Function
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def support(self) -> tuple[Expression, ...]:
+        """It is present wherever one of these is. A number is present everywhere."""
+        match self.function, self.parts:
+            case "/" | "log1p" | "sqrt" | "abs", (first, *_):
+                return (first,)
+            case "**", (base, Number(exponent)) if exponent.real > 0:
+                return (base,)
+            case "min" | "max", _:
+                side = 1 if self.function == "min" else -1  # of a bound that leaves 0 as it is
+                beyond = [part for part in self.parts if isinstance(part, Number) and part.value.real * side >= 0]
+                return tuple(part for part in self.parts if part not in beyond) or self.parts
+        return (Number(1),)
+
+    @property
+    def whole_exponent(self) -> int | None:
+        """The exponent, if this is a power that multiplication alone can give."""
+        match self.function, self.parts:
+            case "**", (_, Number(int(exponent))) if exponent >= 0:
+                return exponent
+        return None
+
+    @property
+    def keeps_integers(self) -> bool:
+        return self.function in ("abs", "min", "max") or self.whole_exponent is not None
+
+    def is_linear_in(self, index: str) -> bool:
+        return self.function == "/" and index not in self.parts[1].free
+
+    def point(self, message: str) -> str:
+        return self.span.point(message) if self.span else message
+
+    def __str__(self) -> str:
+        if self.function.isidentifier():
+            return f"{self.function}({', '.join(map(str, self.parts))})"
+        return f" {self.function} ".join(str(part) if _is_atom(part) else f"({part})" for part in self.parts)
+
+
+def _binds_loosely(factor: Expression) -> bool:
+    return isinstance(factor, Addition) or (isinstance(factor, Apply) and factor.function == "/")
+
+
+def _is_atom(expression: Expression) -> bool:
+    match expression:
+        case Number(value):
+            return not str(value).startswith("-")
+        case Apply(_, function):
+            return function.isidentifier()
+    return isinstance(expression, Access | Sum)
 
 
 @dataclass(frozen=True)
@@ -91,7 +158,8 @@ class Sum:
         return f"sum({self.index}, {self.body})"
 
 
-Expression = Access | Number | Product | Addition | Sum
+Expression = Access | Number | Product | Addition | Apply | Sum
+Pointwise = Addition | Apply  # no sum can move out of these
 
 
 @dataclass(frozen=True)
@@ -133,7 +201,7 @@ def product(factors: Iterable[Expression]) -> Expression:
 
 def children(expression: Expression) -> tuple[Expression, ...]:
     match expression:
-        case Product(parts) | Addition(parts):
+        case _Operation(parts):
             return parts
         case Sum(_, body):
             return (body,)
@@ -144,6 +212,8 @@ def map_children(expression: Expression, change: Callable[[Expression], Expressi
     match expression:
         case Product(parts) | Addition(parts):
             return type(expression)(tuple(map(change, parts)))
+        case Apply(parts):
+            return replace(expression, parts=tuple(map(change, parts)))
         case Sum(index, body):
             return Sum(index, change(body))
     return expression

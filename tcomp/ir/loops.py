@@ -20,7 +20,7 @@ class Type:
 
 INDEX = Type("int64")
 BOOL = Type("bool")
-Operator = Literal["+", "-", "*", "/", "<<", ">>", "&", "|", "min", "max", "<", "<=", "==", "!="]
+Operator = Literal["+", "-", "*", "/", "**", "<<", ">>", "&", "|", "^", "min", "max", "<", "<=", "==", "!="]
 _COMPARISONS = ("<", "<=", "==", "!=")
 
 
@@ -83,9 +83,9 @@ class Binary(Expr):
 
 @dataclass(frozen=True)
 class Unary(Expr):
-    """`convert` changes the number type, `broadcast` fills lanes and `reduce` adds them up; the rest count bits."""
+    """`convert` changes the number type, `broadcast` fills lanes, `reduce` adds them up, and two count bits."""
 
-    operator: Literal["convert", "broadcast", "reduce", "trailing_zeros", "ones"]
+    operator: Literal["convert", "broadcast", "reduce", "trailing_zeros", "ones", "exp", "log", "log1p", "sqrt", "abs"]
     operand: Expr
 
 

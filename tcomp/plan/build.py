@@ -4,22 +4,27 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
+from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
 from tcomp.ir.algebra import (
     Access,
     Addition,
+    Apply,
     Assignment,
     Call,
     Expression,
     Number,
+    Pointwise,
     Product,
     Statement,
     Sum,
     accesses,
     map_accesses,
+    map_children,
     product,
     walk,
 )
@@ -132,6 +137,8 @@ class _Builder(GraphBuilder):
         numbers = [node.value for node in walk(value) if isinstance(node, Number)]
         weak = [np.zeros((), type.dtype).item() for type in types if type.weak]
         strong = [type.dtype for type in types if not type.weak]
+        functions = [node for node in walk(value) if isinstance(node, Apply)]
+        weak += [0.0 for node in functions if not node.keeps_integers]
         promoted = np.result_type(*strong, *weak, *(type(number)() for number in numbers))
         dtype = np.dtype(self.dtype or promoted)
         if not np.can_cast(promoted, dtype, "same_kind"):
@@ -143,6 +150,8 @@ class _Builder(GraphBuilder):
         for number in numbers:
             if dtype.kind in "iu" and number.real > np.iinfo(dtype).max:
                 raise OperandError(target.point(f"the number {number} does not fit in {dtype}"))
+        for node in functions:
+            _check_function(node, dtype)
         return dtype.name
 
     def factors(
@@ -156,14 +165,14 @@ class _Builder(GraphBuilder):
         masked = masked or any(self.graph.sparse_in(factor) for factor in flat)
         may_fill = may_fill and sum(not isinstance(factor, Number) for factor in flat) == 1
         return tuple(
-            Addition(tuple(self.term(term, owner, masked, may_fill) for term in factor.parts))
-            if isinstance(factor, Addition)
+            map_children(factor, partial(self.term, owner, masked, may_fill and isinstance(factor, Addition)))
+            if isinstance(factor, Pointwise)
             else factor
             for factor in flat
         )
 
-    def term(self, term: Expression, owner: Contraction, masked: bool, may_fill: bool) -> Expression:
-        """A sum cannot move out of an addition. It becomes a value, unless that would be a large dense array."""
+    def term(self, owner: Contraction, masked: bool, may_fill: bool, term: Expression) -> Expression:
+        """A sum cannot leave an addition or a function. It becomes a value, unless it is large and dense."""
         if set(Product(_flattened(term)).free) == set(term.free):
             return product(self.factors(term, owner, masked, may_fill))
         if not self.graph.sparse_accesses(term) and (masked or self.is_outsized(term, owner)):
@@ -177,6 +186,14 @@ class _Builder(GraphBuilder):
         lengths = self.graph.lengths([term])
         shapes = [owner.type.shape, *(self.graph.type_of(access).shape for access in accesses(term))]
         return math.prod(lengths[index] for index in term.free) > max(_LARGE_TERM, 4 * sum(map(math.prod, shapes)))
+
+
+def _check_function(node: Apply, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c" and node.whole_exponent is None:
+        raise UnsupportedError(node.point(f"'{node.function}' is not available in a statement of complex numbers"))
+    for part in node.parts:
+        if dtype.kind in "iu" and isinstance(part, Number) and part.value.real < np.iinfo(dtype).min:
+            raise OperandError(node.point(f"the number {part} does not fit in {dtype}"))
 
 
 def _flattened(expression: Expression) -> tuple[Expression, ...]:

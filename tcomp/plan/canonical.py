@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import chain, groupby, islice, permutations, product
 from typing import NamedTuple
 
-from tcomp.ir.algebra import Access, Addition, Expression, Product, Sum, accesses, distinct, map_children, rename
+from tcomp.ir.algebra import Access, Addition, Apply, Expression, Product, Sum, accesses, distinct, map_children, rename
 
 # Operands that only their indices tell apart are tried in every order. Past this many, sharing may be missed.
 _ARRANGEMENTS = 120
@@ -44,6 +44,8 @@ def _outline(expression: Expression, results: Collection[str]) -> str:
             return f"{tensor}({''.join('r' if index in results else 's' for index in indices)})"
         case Product(parts) | Addition(parts):
             return f"{type(expression).__name__}({','.join(_outline(part, results) for part in parts)})"
+        case Apply(parts, function):
+            return f"{function}({','.join(_outline(part, results) for part in parts)})"
         case Sum(_, body):
             return f"sum({_outline(body, results)})"
     return str(expression)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tcomp.formats.statistics import Estimated, whole
 from tcomp.formats.storage import Profile, loadable
-from tcomp.ir.algebra import Access, Addition, Expression, Product, children, distinct
+from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import Contraction, Input, Update
 from tcomp.plan.graph import ContractionGraph
@@ -43,9 +43,11 @@ class Cardinality:
             return (
                 self.list_length(expression, bound, index) if index in self.graph.stored_indices(expression) else None
             )
-        parts = [self._stored(child, bound, index) for child in children(expression)]
+        unites = isinstance(expression, Pointwise)
+        deciding = expression.support if isinstance(expression, Pointwise) else children(expression)
+        parts = [self._stored(part, bound, index) for part in deciding]
         counts = [count for count in parts if count is not None]
-        if isinstance(expression, Addition):
+        if unites:
             return min(sum(counts), self.lengths[index]) if len(counts) == len(parts) else None
         return math.prod(counts) / self.slices[index] ** (len(counts) - 1) if counts else None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from tcomp.ir.algebra import Access, Addition, Expression, accesses, children
+from tcomp.ir.algebra import Access, Expression, Pointwise, accesses, children
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
 from tcomp.ir.values import Contraction, Input, TensorType, Update, Value, sources
@@ -49,9 +49,9 @@ class ContractionGraph:
         """In a product an index is sparse if any factor is sparse in it; in an addition, if every term is."""
         if isinstance(expression, Access):
             return set(self.stored_indices(expression))
-        found = [self.sparse_in(child) for child in children(expression)]
-        combined = set.intersection(*found) if isinstance(expression, Addition) else set().union(*found)
-        return combined.intersection(expression.free)
+        if isinstance(expression, Pointwise):
+            return set.intersection(*map(self.sparse_in, expression.support))
+        return set().union(*map(self.sparse_in, children(expression))).intersection(expression.free)
 
     def lengths(self, factors: Iterable[Expression]) -> dict[str, int]:
         return {
@@ -62,7 +62,7 @@ class ContractionGraph:
 
     def is_dense_product(self, contraction: Contraction) -> bool:
         """Whether BLAS can compute it, so that it needs no generated code."""
-        plain = not any(isinstance(factor, Addition) for factor in contraction.factors)
+        plain = not any(isinstance(factor, Pointwise) for factor in contraction.factors)
         return plain and not contraction.type.sparse and not self.sparse_accesses(*contraction.factors)
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import combinations
 
-from tcomp.ir.algebra import Access, Addition, accesses
+from tcomp.ir.algebra import Access, accesses
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction
@@ -14,7 +14,7 @@ from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.loop_orders import priced_steps
 from tcomp.plan.pricing import dense_product_cost
 from tcomp.plan.setting import Setting
-from tcomp.plan.sharing import apply_splits, identity, part_of, with_part
+from tcomp.plan.sharing import apply_splits, identity, keeps_absence, part_of, with_part
 
 _PRICED_PARTS = 4  # of the smallest intermediates
 _LONGEST_FUSED = 5  # factors; a longer product is priced as if its best split were certain
@@ -60,11 +60,7 @@ def _parts(graph: ContractionGraph, whole: Contraction) -> Iterator[tuple[tuple[
     for chosen in dict.fromkeys([*by_index, *pairs]):
         if 1 < len(chosen) < len(places):
             part = part_of(graph, whole, chosen)
-            # An intermediate must be able to say that an entry is absent, wherever its factors could.
-            can_be_absent = graph.sparse_accesses(*part.factors)
-            merges = any(isinstance(factor, Addition) and graph.sparse_accesses(factor) for factor in part.factors)
-            exact = bool(part.type.sparse) and (not merges or not part.type.block)
-            if (exact or not can_be_absent) and len(part.indices) <= MAX_ORDER:
+            if keeps_absence(graph, part) and len(part.indices) <= MAX_ORDER:
                 yield chosen, part
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tcomp.formats.arrays import CACHE_LINE
 from tcomp.formats.storage import Profile
 from tcomp.ir.algebra import accesses
+from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Kind
 from tcomp.ir.plan import Conflict, Layout, Step
 from tcomp.ir.values import Contraction

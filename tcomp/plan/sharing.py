@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 
 from tcomp.errors import LimitError, PlanError
-from tcomp.ir.algebra import Access, Expression, Product, free_indices
+from tcomp.ir.algebra import Access, Expression, Pointwise, Product, free_indices
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction, TensorType, Value
@@ -69,6 +69,12 @@ def part_of(graph: ContractionGraph, whole: Contraction, chosen: Sequence[int]) 
     return intermediate(graph, whole.name, inside, indices, whole.type.dtype, fill=False)
 
 
+def keeps_absence(graph: ContractionGraph, part: Contraction) -> bool:
+    """Whether an intermediate can say that an entry is absent wherever its factors could. If not, 0 may meet NaN."""
+    merges = any(isinstance(factor, Pointwise) and graph.sparse_accesses(factor) for factor in part.factors)
+    return not graph.sparse_accesses(*part.factors) or (bool(part.type.sparse) and not (merges and part.type.block))
+
+
 def with_part(whole: Contraction, chosen: Sequence[int], part: Access) -> Contraction:
     rest = tuple(factor for place, factor in enumerate(whole.factors) if place not in chosen)
     return Contraction(whole.name, whole.type, whole.indices, (part, *rest))
@@ -83,6 +89,8 @@ def apply_splits(graph: ContractionGraph, splits: Sequence[Split]) -> Contractio
         if not places or not places < set(range(len(whole.factors))):
             raise PlanError(f"{split} must pick some, but not all, of the factors of {whole}")
         part = part_of(graph, whole, split.factors)
+        if not keeps_absence(graph, part):
+            raise PlanError(f"{split} would store zeros for absent entries, and they would not stay 0 times NaN")
         builder = GraphBuilder(graph.outputs)
         for value in graph.values.values():
             builder.add(with_part(whole, split.factors, builder.share(part)) if value is whole else value)

@@ -52,6 +52,19 @@ def combine(terms, operator):
     return Term(f"({text})", indices, value, present, sparse, all(term.all_sparse for term in terms))
 
 
+def apply(text, function, terms, support):
+    """`support` lists the terms of which one must be present for the result to be. With none, it always is."""
+    indices = "".join(dict.fromkeys(index for term in terms for index in term.indices))
+    values, presents = zip(*(term.over(indices) for term in terms), strict=True)
+    value = np.asarray(function(*values))
+    present = np.full(value.shape, not support)
+    for place in support:
+        present |= presents[place]
+    sparse = frozenset.intersection(*(terms[place].sparse for place in support)) if support else frozenset()
+    text, all_sparse = text.format(*(term.text for term in terms)), all(term.all_sparse for term in terms)
+    return Term(f"({text})", indices, np.where(present, value, 0), present, sparse, all_sparse)
+
+
 def contract_entries(tensor, indices, dense, result, lengths):
     """A sparse tensor of any shape times `dense`, pairs of an array and its indices, by one einsum over its entries."""
     at = dict(zip(indices, tensor.coords, strict=True))

@@ -22,6 +22,18 @@ INDICES = "ijklmr"
 DTYPES = ["float64"] * 4 + ["float32", "float32", "int64", "int32", "complex128", "complex64"]
 RANKS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17] * 8 + [31, 32, 33] * 3 + [64, 100, 129, 257, 1000, 1024, 4097, 4133]
 
+# Each gives whole numbers from whole numbers: the text, its meaning, and the arguments that decide its presence.
+FUNCTIONS = [
+    ("abs({0})", np.abs, [0]),
+    ("{0} ** 2", np.square, [0]),
+    ("max({0}, 0)", lambda a: np.maximum(a, 0), [0]),
+    ("min({0}, -1)", lambda a: np.minimum(a, -1), []),
+    ("max({0}, {1})", np.maximum, [0, 1]),
+    ("min({0}, {1})", np.minimum, [0, 1]),
+    ("2 ** min(abs({0}), 2)", lambda a: 2.0 ** np.minimum(np.abs(a), 2), []),
+    ("{0} / (1 - 2 * min(abs({1}), 1))", lambda a, b: a / (1 - 2 * np.minimum(np.abs(b), 1)), [0]),
+]
+
 
 @dataclass
 class Case:
@@ -102,7 +114,7 @@ class Maker:
 
 
 class ExpressionMaker(Maker):
-    """Any nesting of products, additions and sums, over any mix of sparse and dense operands."""
+    """Any nesting of products, additions, functions and sums, over any mix of sparse and dense operands."""
 
     def __init__(self, seed, draw):
         super().__init__(seed, draw)
@@ -111,6 +123,7 @@ class ExpressionMaker(Maker):
         if self.chance(0.15):  # past one word of a workspace's bitmap, and past one byte of a coordinate
             self.lengths |= {"i": self.pick([3, 70]), "j": self.pick([70, 300]), "l": 2, "m": 1, "r": 3}
         self.known = {}
+        self.with_functions = not any("complex" in dtype for dtype in self.dtypes) and self.chance(0.4)
 
     def random_indices(self):
         pool = INDICES[: self.pick([3, 4, 5])] + "r"
@@ -143,6 +156,10 @@ class ExpressionMaker(Maker):
             return self.access()
         terms = [self.expression(self.pick([0, depth - 1])) for _ in range(self.pick([2, 2, 2, 3, 3, 4]))]
         term = oracle.combine(terms, self.pick("***+-"))
+        if self.with_functions and self.chance(0.6):
+            text, function, support = self.pick(FUNCTIONS)
+            arguments = [term, self.access()] if "{1}" in text else [term]
+            term = oracle.apply(text, function, self.random.sample(arguments, len(arguments)), support)
         term = term.times(-2) if self.chance(0.1) else term
         for index in term.indices:
             term = term.summed(index) if self.chance(0.15) else term
@@ -152,7 +169,8 @@ class ExpressionMaker(Maker):
         term = self.expression(self.pick([1, 1, 1, 1, 2, 2, 2, 3]))
         kept = [index for index in term.indices if self.chance(0.65)][:4]
         kept = "".join(self.random.sample(kept, len(kept)))
-        explicit = " + " in term.text or " - " in term.text or self.chance(0.3)  # in a product both mean the same
+        only_products = not (self.with_functions or " + " in term.text or " - " in term.text)
+        explicit = not only_products or self.chance(0.3)  # in a product both mean the same
         for index in term.indices:
             term = term if index in kept else term.summed(index, explicit)
         name = self.pick([f"Y{len(self.lines)}"] * 4 + list(self.expected))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from small_tensors import DENSE, SWEEP, A, assert_equal, assert_sweep, integers, scattered, sweep_operands
 
@@ -106,3 +107,11 @@ def test_invalid_steps(step, says):
 def test_plans_that_do_not_fit(plan, error):
     with pytest.raises(error):
         tcomp.compile("y(i,j) = A(i,j) + A(i,j)", {"A": A}, plan=plan)
+
+
+def test_a_split_may_not_fill_in_absent_entries():
+    operands = {"a": tcomp.SparseTensor([[]], [], (3,)), "U": np.ones((3, 2)), "v": np.full(2, np.nan)}
+    plan = tcomp.Plan({"y.1": tcomp.Step((tcomp.Layout((0,)),))}, (tcomp.Split("y", (0, 1)),))
+    with pytest.raises(tcomp.TcompError, match="absent entries"):
+        tcomp.evaluate("y = a(i) * U(i,r) * v(r)", operands, plan=plan)
+    assert tcomp.evaluate("y = a(i) * U(i,r) * v(r)", operands) == 0
