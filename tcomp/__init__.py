@@ -17,6 +17,7 @@ _HOMES = {
     "tcomp.api.options": ["Options"],
     "tcomp.api.program": ["Program"],
     "tcomp.cp.als": ["cp_als", "cp_many"],
+    "tcomp.cp.generalized.functions": ["gcp", "gcp_many"],
     "tcomp.formats.model": ["CPModel"],
     "tcomp.formats.tensor": ["SparseTensor"],
     "tcomp.io.files": ["convert", "read", "write"],
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from tcomp.api.program import Program as Program
     from tcomp.cp.als import cp_als as cp_als
     from tcomp.cp.als import cp_many as cp_many
+    from tcomp.cp.generalized.functions import gcp as gcp
+    from tcomp.cp.generalized.functions import gcp_many as gcp_many
     from tcomp.formats.model import CPModel as CPModel
     from tcomp.formats.tensor import SparseTensor as SparseTensor
     from tcomp.io.files import convert as convert

@@ -71,16 +71,16 @@ def resolve(options: Options, runs: int) -> Resolved:
         raise UnsupportedError(
             f"{'device=' + repr(device) if device == 'cuda' else 'select=' + repr(select)} is not available yet"
         )
-    _one_of("device", device, ["cpu"])
+    one_of("device", device, ["cpu"])
     given_runs = options.get("runs")
     return Resolved(
         threads,
         host.memory() if memory is None else int(min(memory, 2**62)),
         _dtype(options.get("dtype")),
         _formats(options.get("formats")),
-        None if copies is None else _one_of("copies", copies, ["one", "two", "all"]),
+        None if copies is None else one_of("copies", copies, ["one", "two", "all"]),
         plan,
-        _one_of("select", select, ["model", "stef", "measure"]),
+        one_of("select", select, ["model", "stef", "measure"]),
         runs if given_runs is None else whole_number("runs", given_runs, 1),
         bool(options.get("deterministic", True)),
         str(options.get("target", "native")),
@@ -93,7 +93,7 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def _one_of(name: str, value: object, allowed: Collection[str]) -> str:
+def one_of(name: str, value: object, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
     return value
@@ -112,5 +112,5 @@ def _formats(formats: object) -> str | tuple[tuple[str | int, str], ...]:
         return ()
     if isinstance(formats, Mapping):
         allowed = [*_SPARSE_FORMATS, "dense"]
-        return tuple((name, _one_of(f"formats[{name!r}]", format, allowed)) for name, format in formats.items())
-    return _one_of("formats", formats, _SPARSE_FORMATS)
+        return tuple((name, one_of(f"formats[{name!r}]", format, allowed)) for name, format in formats.items())
+    return one_of("formats", formats, _SPARSE_FORMATS)

@@ -6,16 +6,15 @@ from typing import Any, Literal, Unpack
 
 from tcomp.api.options import Options, resolve, whole_number
 from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative, ranks_and_starts
-from tcomp.cp.checkpoint import Checkpoint
 from tcomp.cp.collection import CPModels
 from tcomp.cp.concurrent import fit_all
 from tcomp.cp.job import Job, Run
-from tcomp.cp.observed import checksum, observe
+from tcomp.cp.observed import observe
 from tcomp.cp.panels import panels_needed
-from tcomp.cp.starts import drawn_seed, given_factors, model_seed, random_factors
+from tcomp.cp.runs import Wanted, begin
+from tcomp.cp.starts import peaking_near_one, random_factors
 from tcomp.cp.svd_start import svd_factors
 from tcomp.cp.sweep import EXPECTED_SWEEPS, check_factors_fit, chosen_update_order
-from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.io.streams import StrPath
@@ -82,8 +81,6 @@ def cp_many(
     rounding. A `callback` that returns True stops only the model that it was shown.
     """
     models = ranks_and_starts(ranks, starts)
-    if len(models) > 1 and not (init is None or isinstance(init, str)):
-        raise OptionError("init gives one start, but several models were asked for; use cp_als, or init='svd'")
     job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
     return _fit(job, models, seed, init, checkpoint, progress)
 
@@ -117,44 +114,17 @@ def _job(
     )
 
 
-def _fit(
-    job: Job,
-    models: Sequence[tuple[int, int | None]],
-    seed: int | None,
-    init: Any,
-    checkpoint: StrPath | None,
-    progress: bool,
-) -> CPModels:
-    """Each model is a rank and the number of a start, or None for the start that `seed` itself gives."""
-    data, ranks = job.data, [rank for rank, _ in models]
+def _fit(job: Job, wanted: Wanted, seed: int | None, init: Any, checkpoint: StrPath | None, progress: bool) -> CPModels:
+    data, ranks = job.data, [rank for rank, _ in wanted]
     check_factors_fit(data, max(ranks), sum(ranks), job.options)
-    seed = None if seed is None else whole_number("seed", seed, 0)
-    init = "random" if init is None else init
-    if isinstance(init, str) and init not in ("random", "svd"):
-        raise OptionError(f"init must be 'random', 'svd', a model or a list of factor matrices, not {init!r}")
-    given = [] if isinstance(init, str) else given_factors(init, data.shape, ranks[0], data.dtype)
-
-    saved = None
-    if checkpoint is not None:
-        about: dict[str, object] = {"method": "als", "dtype": data.dtype}
-        about |= {"tensor or mask": [data.shape, data.scale, data.checksum()]}
-        about |= {"choice of ranks and starts": models, "seed": seed, "init": [checksum(*given)] if given else init}
-        about |= {name: getattr(job, name) for name in ("max_iters", "tol", "reg", "nonneg", "line_search")}
-        saved = Checkpoint(checkpoint, about | {"update_order": job.order})
-        seed = saved.job["seed"]
-    if seed is None and not given:
-        seed = drawn_seed()
-    if saved:
-        saved.job["seed"] = seed
-    runs = [
-        Run(number, rank, seed if start is None or seed is None else model_seed(seed, rank, start))
-        for number, (rank, start) in enumerate(models)
-    ]
+    settings = {name: getattr(job, name) for name in ("max_iters", "tol", "reg", "nonneg", "line_search")}
+    settings = {"method": "als", **settings, "update_order": job.order}
+    runs, seed, first, saved = begin(data, wanted, settings, seed, init, checkpoint)
 
     def start(run: Run) -> Sequence[Array]:
-        if given:
-            return given
-        if init == "svd":
+        if not isinstance(first, str):  # the first update undoes any scaling, so the weights do not matter
+            return [peaking_near_one(factor, data.dtype) for factor in first.factors]
+        if first == "svd":
             return svd_factors(data, run.rank, run.seed or 0, job.nonneg, job.options)
         return random_factors(data.shape, run.rank, run.seed or 0, data.dtype)
 

@@ -9,6 +9,7 @@ import numpy as np
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, aligned_copy, aligned_empty
 from tcomp.formats.checks import numeric_array
+from tcomp.formats.model import CPModel
 
 
 def drawn_seed() -> int:
@@ -29,8 +30,8 @@ def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> li
     return factors
 
 
-def given_factors(init: Any, shape: Sequence[int], rank: int, dtype: str) -> list[Array]:
-    """Copies whose columns peak near 1. The first update undoes any scaling, so a model's weights do not matter."""
+def given_model(init: Any, shape: Sequence[int], rank: int) -> CPModel:
+    """Factor matrices, or a model of any library, checked and in float64."""
     matrices = getattr(init, "factors", getattr(init, "factor_matrices", init))
     if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:  # (weights, factors)
         matrices = init[1]
@@ -45,9 +46,18 @@ def given_factors(init: Any, shape: Sequence[int], rank: int, dtype: str) -> lis
             raise ShapeError(f"factor {mode} of init has shape {array.shape}, but it must be {(length, rank)}")
         if array.dtype.kind == "c" or not np.isfinite(array).all():
             raise OperandError(f"factor {mode} of init must be real and finite")
-        scale = np.ldexp(1.0, np.frexp(np.abs(array.astype(np.float64, copy=False)).max(axis=0))[1] - 1)
-        factors.append(np.divide(array, scale, out=aligned_empty(array.shape, dtype)))
-    return factors
+        factors.append(array.astype(np.float64, copy=False))
+    weights = getattr(init, "weights", None)
+    weights = np.ones(rank) if weights is None else numeric_array(weights, "the weights of init")
+    if weights.shape != (rank,) or weights.dtype.kind == "c" or not np.isfinite(weights).all():
+        raise OperandError(f"init must have {rank} real and finite weights")
+    return CPModel(weights.astype(np.float64), factors)
+
+
+def peaking_near_one(factor: Array, dtype: str) -> Array:
+    """A copy with each column scaled by a power of two."""
+    scale = np.ldexp(1.0, np.frexp(np.abs(factor).max(axis=0))[1] - 1)
+    return aligned_copy(factor / scale, dtype)
 
 
 def standard_form(

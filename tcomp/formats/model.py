@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tcomp.errors import CoordinateError, MemoryLimitError, ShapeError
+from tcomp.errors import CoordinateError, MemoryLimitError, OptionError, ShapeError
 from tcomp.formats.arrays import Array
+from tcomp.formats.distributions import built_in
 from tcomp.formats.tensor import Labels
 from tcomp.ir.units import format_bytes, format_shape
 
@@ -32,6 +33,8 @@ class CPModel:
     factors: list[Array]
     loss: float | None = field(default=None, kw_only=True)  # for ALS, the sum of squared errors
     fit: float | None = field(default=None, kw_only=True)
+    loss_name: str = field(default="gaussian", kw_only=True)  # a built-in's, or the user's expression
+    loss_is_exact: bool = field(default=True, kw_only=True)  # otherwise `loss` is estimated from a sample
     converged: bool = field(default=False, kw_only=True)
     seed: int | None = field(default=None, kw_only=True)
     history: tuple[Iteration, ...] = field(default=(), kw_only=True)
@@ -57,8 +60,15 @@ class CPModel:
     def iterations(self) -> int:
         return len(self.history)
 
-    def predict(self, coords: ArrayLike) -> Any:
-        """The model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one."""
+    def predict(self, coords: ArrayLike, *, mean: bool = False) -> Any:
+        """The model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one.
+
+        `mean=True` gives the data's expected values instead, which differ where the loss has a link such as a logit.
+        """
+        if mean:
+            if (distribution := built_in(self.loss_name)) is None:
+                raise OptionError(f"only a built-in loss has a known mean, and this model's is {self.loss_name!r}")
+            return distribution.mean(self.predict(coords))
         cells = np.asarray(coords)
         if cells.ndim not in (1, 2) or len(cells) != len(self.factors) or (cells.size and cells.dtype.kind not in "iu"):
             raise ShapeError(
@@ -111,4 +121,5 @@ class CPModel:
         return 2
 
     def __repr__(self) -> str:
-        return f"CPModel(shape={self.shape}, rank={self.rank}, fit={self.fit}, iterations={self.iterations})"
+        quality = f"fit={self.fit}" if self.loss_name == "gaussian" else f"loss={self.loss}"
+        return f"CPModel(shape={self.shape}, rank={self.rank}, {quality}, iterations={self.iterations})"

@@ -61,6 +61,8 @@ def _model(archive: Any, request: Request) -> CPModel:
         factors,
         loss=about["loss"],
         fit=about["fit"],
+        loss_name=str(about.get("loss_name", "gaussian")),
+        loss_is_exact=bool(about.get("loss_is_exact", True)),
         converged=about["converged"],
         seed=about["seed"],
         history=tuple(Iteration(*step) for step in about["history"]),
@@ -71,6 +73,7 @@ def _model(archive: Any, request: Request) -> CPModel:
 
 def write_model(stream: Stream, model: CPModel) -> None:
     about = {name: getattr(model, name) for name in ("loss", "fit", "converged", "seed", "history", "update_order")}
+    about |= {"loss_name": model.loss_name, "loss_is_exact": model.loss_is_exact}
     about |= {"order": len(model.factors), "labels": labels.to_json(model.labels)}
     arrays: dict[str, Any] = {f"factor{mode}": factor for mode, factor in enumerate(model.factors)}
     text = json.dumps(about, default=lambda scalar: scalar.item())

@@ -1,0 +1,105 @@
+"""Adam on sampled gradients, in epochs: Algorithm 2 of the GentenMPI report, with one count of steps for all modes."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tcomp.cp.factors import aligned_zeros
+from tcomp.cp.generalized.job import Job
+from tcomp.cp.generalized.objective import Objective, Stack
+from tcomp.cp.generalized.strata import Sampler
+from tcomp.cp.native import REAL, NativeCall, Routine, real
+from tcomp.formats.arrays import Array
+from tcomp.ir.loops import INDEX, ONE, TASK, ZERO, Module, Unary, binary, load
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_DECAY, _MOST_FAILURES = 0.1, 3
+_RELATIVE_RATE = 0.01  # times the size of an entry at the start
+_LEAST_LOSS_SAMPLES, _LOSS_SAMPLES_A_STEP_SAMPLE = 100_000, 10
+_WORTH_A_TASK = 2048  # entries of the factors
+
+
+class Adam:
+    def __init__(self, job: Job, start: Sequence[Array], seed: int) -> None:
+        settings, cells, machine = job.settings, job.cells, job.machine
+        self._job, self._seed = job, seed
+        self.stack = stack = Stack(job.data.shape, start[0].shape[1], machine, copies=8)
+        stack.matrix[...] = np.vstack(start)
+        self._moments = aligned_zeros((2, *stack.padded.shape), "float64")
+        self._rate = settings.rate or _RELATIVE_RATE * float(np.sqrt(np.mean(stack.matrix**2)))
+        self._epochs = self._failures = 0
+
+        sampled = cells.sampled(settings.sampler, *settings.samples)
+        self._gradient = Objective(job.loss, sampled, stack, with_loss=False, with_gradient=True)
+        # Every epoch and every start is judged on the same sample, which takes in all the entries if they are few.
+        entries, zeros = (max(_LEAST_LOSS_SAMPLES, _LOSS_SAMPLES_A_STEP_SAMPLE * count) for count in settings.samples)
+        sampler: Sampler = "full" if settings.sampler == "full" else "stratified"
+        fixed = cells.sampled(sampler, entries if entries < len(cells.values) else None, zeros)
+        self._estimate = Objective(job.loss, fixed, stack, with_loss=True, with_gradient=False)
+        self.loss = self._estimate()
+
+        tasks, gradients = max(1, min(machine.threads, stack.padded.size // _WORTH_A_TASK)), self._gradient.gradients
+        self._update, self._step_sizes = NativeCall(machine.target, tasks, _update, stack.lanes), np.zeros(2)
+        self._update.bind(factors=stack.padded, first=self._moments[0], second=self._moments[1], order=len(start))
+        self._update.bind(gradients=gradients, copies=len(gradients), elements=stack.padded.size, step=self._step_sizes)
+        floors = np.array([0 if mode in settings.nonneg else -np.inf for mode in range(len(start))], np.float64)
+        bounds = np.array(stack.bounds, np.int64) * (stack.width // stack.lanes)
+        self._update.bind(floors=floors, bounds=bounds, reg=np.array(settings.reg))
+
+    def iterate(self) -> bool | None:
+        """One epoch. If it raises the estimated loss it is undone, and later steps are smaller."""
+        stack, steps = self.stack, self._job.settings.epoch_steps
+        factors, moments, before = stack.padded.copy(), self._moments.copy(), self._penalised(self.loss)
+        done = (self._epochs - self._failures) * steps
+        keys = np.random.default_rng([self._seed, self._epochs])
+        for step in range(done + 1, done + steps + 1):
+            self._gradient(int(keys.bit_generator.random_raw()) >> 1)
+            self._step_sizes[:] = self._rate / (1 - _BETA_1**step), 1 / (1 - _BETA_2**step)
+            self._update(stack.machine.threads)
+        self._epochs += 1
+        after = self._penalised(estimate := self._estimate())
+        if -np.inf < after <= before:
+            self.loss = estimate
+            return self._job.is_negligible(before - after, after) or None
+        stack.padded[...], self._moments[...] = factors, moments
+        self._rate, self._failures = self._rate * _DECAY, self._failures + 1
+        return None if self._failures < _MOST_FAILURES else self._epochs > self._failures
+
+    def _penalised(self, loss: float) -> float:
+        return loss + self._job.settings.reg * float(np.vdot(self.stack.padded, self.stack.padded))
+
+    def state(self) -> dict[str, Array]:
+        factors, counts = self.stack.matrix, np.array([self._epochs, self._failures])
+        moments = self._moments[:, :, : factors.shape[1]]
+        return {"factors": factors, "moments": moments, "counts": counts, "rate": np.array(self._rate)}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        factors = self.stack.matrix
+        factors[...] = state["factors"].reshape(factors.shape)
+        self._moments[:, :, : factors.shape[1]] = state["moments"].reshape(2, *factors.shape)
+        (self._epochs, self._failures), self._rate = state["counts"].tolist(), float(state["rate"])
+        self.loss = self._estimate()
+
+
+def _update(lanes: int) -> Module:
+    """Add up the tasks' gradients and take one step, in one pass."""
+    code = Routine("adam")
+    rate, correction = (code.let("step", load(code.array("step") + place)) for place in (0, 1))
+    with code.for_("mode", ZERO, code.number("order")) as mode:
+        start, end = (code.let("bound", load(code.array("bounds", INDEX.name) + place)) for place in (mode, mode + 1))
+        first, last = code.share(end - start, TASK, code.number("tasks"))
+        with code.for_("vector", start + first, start + last) as vector:
+            factor, mean, square, gradients = (
+                code.array(name) + vector * lanes for name in ("factors", "first", "second", "gradients")
+            )
+            slope = code.variable(
+                "slope", real(2) * load(code.array("reg")) * load(factor, lanes) + load(gradients, lanes)
+            )
+            with code.for_("copy", ONE, code.number("copies")) as copy:
+                code.assign(slope, slope + load(gradients + copy * code.number("elements"), lanes))
+            code.store(mean, real(_BETA_1) * load(mean, lanes) + real(1 - _BETA_1) * slope)
+            code.store(square, real(_BETA_2) * load(square, lanes) + real(1 - _BETA_2) * slope * slope)
+            size = Unary(REAL.over(lanes), "sqrt", correction * load(square, lanes)) + real(_EPSILON)
+            moved = load(factor, lanes) - binary("/", rate * load(mean, lanes), size)
+            code.store(factor, binary("max", moved, load(code.array("floors") + mode)))
+    return code.module()

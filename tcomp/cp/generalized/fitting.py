@@ -1,0 +1,86 @@
+"""One model's way from its start to its end, through either solver."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tcomp.cp.generalized.adam import Adam
+from tcomp.cp.generalized.job import Job
+from tcomp.cp.generalized.lbfgs import LBFGS
+from tcomp.cp.generalized.objective import Objective
+from tcomp.cp.job import Run
+from tcomp.cp.starts import standard_form
+from tcomp.errors import OperandError
+from tcomp.formats.arrays import Array
+from tcomp.formats.model import CPModel, Iteration
+
+SOLVERS: dict[str, type[Adam | LBFGS]] = {"adam": Adam, "lbfgs": LBFGS}
+
+
+class Fitting:
+    def __init__(self, job: Job, run: Run, start: Sequence[Array]) -> None:
+        self._job, self.run = job, run
+        self._solver = SOLVERS[job.settings.method](job, start, run.seed or 0)
+        if not math.isfinite(self._solver.loss):
+            raise OperandError(
+                f"the loss {job.loss.name} is {self._solver.loss} at the start; "
+                "bound it with nonneg=, keep its logarithms and divisors from 0, or give another init"
+            )
+        run.began = time.perf_counter()
+
+    def iterate(self) -> bool:
+        """Returns whether there is more to do."""
+        job, run = self._job, self.run
+        verdict = self._solver.iterate()
+        run.converged = bool(verdict)
+        run.history.append(Iteration(self._solver.loss, self._fit(self._solver.loss), time.perf_counter() - run.began))
+        answer = job.callback and job.callback(self._model())
+        return (
+            verdict is None
+            and len(run.history) < job.settings.max_iters
+            and answer is not True
+            and answer is not np.True_
+        )
+
+    def finished(self) -> CPModel:
+        """The model, with its exact loss wherever one pass can give it."""
+        job, model = self._job, self._model()
+        if model.loss_is_exact or not job.cells.exact_is_affordable:
+            return model
+        loss = Objective(job.loss, job.cells.exact(), self._solver.stack, with_loss=True, with_gradient=False)()
+        return replace(model, loss=loss, fit=self._fit(loss), loss_is_exact=True)
+
+    def _fit(self, loss: float) -> float | None:
+        if self._job.loss.name != "gaussian":
+            return None
+        return 1 - math.sqrt(max(loss, 0)) / self._job.data.norm if self._job.data.norm else 1.0
+
+    def _model(self) -> CPModel:
+        job, run, stack = self._job, self.run, self._solver.stack
+        factors = stack.by_mode(stack.matrix)
+        norms = np.array([np.linalg.norm(factor, axis=0) for factor in factors])
+        weights, factors = standard_form(norms.prod(axis=0), factors, list(norms), job.settings.nonneg)
+        return CPModel(
+            weights.astype(job.data.dtype),
+            [factor.astype(job.data.dtype, copy=False) for factor in factors],
+            loss=run.history[-1].loss,
+            fit=run.history[-1].fit,
+            loss_name=job.loss.name,
+            loss_is_exact=job.settings.method == "lbfgs" or job.settings.sampler == "full",
+            converged=run.converged,
+            seed=run.seed,
+            history=tuple(run.history),
+            labels=job.data.labels,
+        )
+
+    def state(self) -> dict[str, Array]:
+        history = np.array([(step.loss, step.time) for step in self.run.history])
+        return {"number": np.array(self.run.number), "history": history, **self._solver.state()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._solver.restore(state)
+        self.run.history = [Iteration(loss, self._fit(loss), when) for loss, when in state["history"].tolist()]
+        self.run.began = time.perf_counter() - self.run.history[-1].time

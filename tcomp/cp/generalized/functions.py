@@ -1,0 +1,75 @@
+"""`gcp` and `gcp_many`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, Unpack
+
+from tcomp.api.options import whole_number
+from tcomp.cp.arguments import flag, ranks_and_starts
+from tcomp.cp.collection import CPModels
+from tcomp.cp.generalized.fitting import Fitting
+from tcomp.cp.generalized.job import Job, Keywords, Method
+from tcomp.cp.generalized.start import balanced, drawn_start
+from tcomp.cp.progress import progress_bar
+from tcomp.cp.runs import Wanted, begin
+from tcomp.cp.sweep import check_factors_fit
+from tcomp.formats.model import CPModel
+from tcomp.runtime.blas import blas_threads
+
+
+def gcp(X: Any, rank: int, loss: str = "poisson", method: Method = "auto", **keywords: Unpack[Keywords]) -> CPModel:
+    """Fit a CP model that minimises the sum of a loss over the observed cells of a sparse or dense tensor.
+
+    `loss` is a name, such as "poisson", "bernoulli-logit" or "huber(0.5)", or an expression in the data `x` and the
+    model's value `m`, such as "m - x * log(m + 1e-10)". If it is undefined for negative `m`, factors are non-negative.
+    `method` is "lbfgs", on exact gradients, or "adam", on sampled ones; "auto" takes the first where it is affordable.
+    The keywords are those of `cp_als` but `update_order`, and for Adam `sampler`, `samples`, `rate` and `epoch_steps`.
+    """
+    return _fit(X, [(whole_number("rank", rank, 1), None)], loss, method, keywords)[0]
+
+
+def gcp_many(
+    X: Any,
+    ranks: int | Iterable[int],
+    starts: int = 10,
+    loss: str = "poisson",
+    method: Method = "auto",
+    **keywords: Unpack[Keywords],
+) -> CPModels:
+    """Fit `starts` models of each rank, in turn. Each equals `gcp(X, model.rank, seed=model.seed, ...)`."""
+    return _fit(X, ranks_and_starts(ranks, starts), loss, method, keywords)
+
+
+def _fit(X: Any, wanted: Wanted, loss: str, method: str, keywords: Keywords) -> CPModels:
+    with blas_threads(1):
+        job = Job.of(X, loss, method, keywords)
+        ranks, settings = [rank for rank, _ in wanted], job.settings
+        check_factors_fit(job.data, max(ranks), sum(ranks), job.options)
+        about = asdict(settings) | {"loss": job.loss.name}
+        runs, seed, init, saved = begin(job.data, wanted, about, *map(keywords.get, ("seed", "init", "checkpoint")))
+        finished, alone = dict(saved.finished) if saved else {}, len(runs) == 1
+        unit, total = ("it", settings.max_iters) if alone else ("model", len(runs))
+        shown = flag("progress", keywords.get("progress", False))
+        with progress_bar(
+            "Adam" if settings.method == "adam" else "L-BFGS", unit, total, shown, "loss {:,.7g}"
+        ) as report:
+            for run in (run for run in runs if run.number not in finished):
+                if isinstance(init, str):
+                    start = drawn_start(job, run.rank, run.seed or 0, svd=init == "svd")
+                else:
+                    start = balanced(init.weights, init.factors, settings.nonneg)
+                fitting = Fitting(job, run, start)
+                if saved and saved.running:
+                    try:
+                        fitting.restore(saved.running)
+                    except (KeyError, IndexError, TypeError, ValueError) as error:
+                        raise saved.damaged(error) from None
+                    saved.running = {}
+                while fitting.iterate():
+                    report(len(run.history) if alone else len(finished), run.history[-1].loss)
+                    if saved and saved.due:
+                        saved.save(finished, fitting.state())
+                finished[run.number] = fitting.finished()
+                if saved:
+                    saved.save(finished, {})
+    return CPModels((finished[run.number] for run in runs), seed)

@@ -1,0 +1,140 @@
+"""What a generalized decomposition is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, get_args
+
+from tcomp.api.options import Options, one_of, resolve, whole_number
+from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative
+from tcomp.cp.generalized.loss import Loss
+from tcomp.cp.generalized.strata import Cells, Sampler
+from tcomp.cp.generalized.survey import Survey, survey
+from tcomp.cp.observed import Observed, observe
+from tcomp.errors import OperandTypeError, OptionError
+from tcomp.formats.arrays import Array
+from tcomp.io.streams import StrPath
+from tcomp.ir.machine import Machine
+
+Method = Literal["auto", "lbfgs", "adam"]
+_MOST_ITERATIONS = {"lbfgs": 1000, "adam": 100}
+_LEAST_SAMPLES, _ENTRIES_A_SAMPLE, _MOST_SAMPLES = 2000, 200, 10**9
+_ADAM_ONLY = ("sampler", "samples", "rate", "epoch_steps")
+
+
+class Keywords(Options, total=False):
+    """None stands for the default, throughout."""
+
+    seed: int | None
+    init: Any
+    max_iters: int | None
+    tol: float | None
+    nonneg: bool | Iterable[int]
+    reg: float
+    line_search: bool
+    mask: Any
+    absent: Literal["zero", "missing"]
+    sampler: Sampler | None
+    samples: int | tuple[int, int] | None
+    rate: float | None
+    epoch_steps: int | None
+    checkpoint: StrPath | None
+    callback: Callback | None
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With the tensor, the loss and the start, these decide the result."""
+
+    method: str
+    max_iters: int
+    tol: float
+    reg: float
+    nonneg: tuple[int, ...]
+    sampler: Sampler
+    samples: tuple[int, int]  # of entries and of zeros, in each step
+    rate: float | None
+    epoch_steps: int
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Observed
+    loss: Loss
+    cells: Cells
+    survey: Survey
+    settings: Settings
+    callback: Callback | None
+    options: Options
+
+    @classmethod
+    def of(cls, X: Any, loss: object, method: object, keywords: Keywords) -> Job:
+        if unknown := keywords.keys() - Keywords.__optional_keys__:
+            known = ", ".join(Keywords.__annotations__)
+            raise OperandTypeError(f"unknown argument {min(unknown)!r}; the keywords are {known}")
+        given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+        options: Any = {name: value for name, value in given.items() if name in Options.__optional_keys__}
+        target, chosen = resolve(options, 1).machine.target, Loss.of(loss)
+        data = observe(X, given.get("mask"), given.get("absent", "zero"), options.get("dtype"))
+        cells = Cells(data, chosen)
+        found = survey(cells, chosen, target)
+        settings = _settings(one_of("method", method, get_args(Method)), given, cells, found)
+        return cls(data, chosen, cells, found, settings, checked_callback(given.get("callback")), options)
+
+    @property
+    def machine(self) -> Machine:
+        return resolve(self.options, 1).machine
+
+    def is_negligible(self, gain: float, loss: float) -> bool:
+        """A loss can carry a large constant, as Poisson's does on large counts, so its size alone is no measure."""
+        return gain < self.settings.tol * min(abs(loss), self.survey.deviance or abs(loss))
+
+
+class Solver(Protocol):
+    """It works on a `Stack`, which holds the best factors so far between iterations."""
+
+    loss: float  # at those factors, without the penalty
+
+    def iterate(self) -> bool | None:
+        """None to go on. Otherwise it can do no more, and says whether it has converged."""
+
+    def state(self) -> dict[str, Array]: ...
+
+    def restore(self, state: Mapping[str, Array]) -> None: ...
+
+
+def _settings(method: str, given: Mapping[str, Any], cells: Cells, found: Survey) -> Settings:
+    for_adam = [name for name in _ADAM_ONLY if name in given]
+    if method == "auto":
+        method = "lbfgs" if cells.exact_is_affordable and not for_adam else "adam"
+    if for_adam and method == "lbfgs":
+        raise OptionError(f"{for_adam[0]} is for method='adam'")
+    if flag("line_search", given.get("line_search", False)) and method == "adam":
+        raise OptionError("Adam has no line search; L-BFGS always has one")
+    if "rate" in given and not not_negative("rate", given["rate"]):
+        raise OptionError("rate must be positive")
+    nonneg = nonneg_modes(given.get("nonneg", False), len(cells.shape))
+    return Settings(
+        method,
+        whole_number("max_iters", given.get("max_iters", _MOST_ITERATIONS[method]), 1),
+        not_negative("tol", given.get("tol", 1e-7)),
+        not_negative("reg", given.get("reg", 0)),
+        nonneg if found.takes_negatives else tuple(range(len(cells.shape))),
+        one_of("sampler", given.get("sampler", "stratified"), get_args(Sampler)),  # type: ignore[arg-type]
+        _samples(given.get("samples"), cells),
+        float(given["rate"]) if "rate" in given else None,
+        whole_number("epoch_steps", given.get("epoch_steps", 1000), 1),
+    )
+
+
+def _samples(given: object, cells: Cells) -> tuple[int, int]:
+    """A step updates every row, so by default it also samples about as many cells as there are rows."""
+    if given is None:
+        given = max(_LEAST_SAMPLES, len(cells.values) // _ENTRIES_A_SAMPLE, sum(cells.shape) // 2)
+    pair = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
+    entries, zeros = (whole_number("samples, or each of a pair,", count, 1) for count in pair)
+    if max(entries, zeros) > _MOST_SAMPLES:
+        raise OptionError(f"samples may be at most {_MOST_SAMPLES:,}")
+    return entries, zeros

@@ -1,0 +1,160 @@
+"""The sum of a loss over a tensor, split into strata: sets of cells that are all visited, or sampled and weighted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tcomp.cp.generalized.loss import Loss
+from tcomp.cp.observed import Observed
+from tcomp.errors import LimitError
+from tcomp.formats.arrays import Array, bits_for
+from tcomp.formats.tensor import SparseTensor
+from tcomp.ir.caching import cached_property
+
+Term = Literal["loss", "at zero", "excess"]  # f(x, m); f(0, m); the first less the second
+Sampler = Literal["stratified", "semi-stratified", "full"]
+
+MOST_CELLS_VISITED = 10**10
+_FEW_CELLS, _CELLS_PER_ENTRY = 4_000_000, 10  # up to either, visiting every zero is affordable
+_FILTER_BITS_PER_ENTRY = 16
+HASH_MULTIPLIER = 0x9E3779B97F4A7C15
+
+
+class Kind(NamedTuple):
+    """All that the generated code knows of a stratum."""
+
+    term: Term
+    sampled: bool
+    listed: bool  # its cells are those of `columns`; otherwise they are the whole grid, in row-major order
+    unlisted: bool  # a cell drawn from the grid is drawn again if `columns` holds it
+    types: tuple[str, ...]  # of `values`, then of each column
+
+
+@dataclass(frozen=True)
+class Stratum:
+    term: Term
+    size: int  # cells
+    samples: int | None = None  # None visits each cell once
+    values: Array | None = None
+    columns: tuple[Array, ...] = ()
+    filter: Array | None = None  # a bit for the hash of each cell in `columns`, which then are the cells to avoid
+
+    @property
+    def visits(self) -> int:
+        return self.size if self.samples is None else self.samples
+
+    @property
+    def kind(self) -> Kind:
+        unlisted = self.filter is not None
+        types = ("" if self.values is None else self.values.dtype.name, *(column.dtype.name for column in self.columns))
+        return Kind(self.term, self.samples is not None, bool(self.columns) and not unlisted, unlisted, types)
+
+
+class Terms(NamedTuple):
+    """The weighted strata, plus a quadratic in the model's value, summed over every cell."""
+
+    strata: tuple[Stratum, ...]
+    quadratic: tuple[float, ...] | None = None
+
+
+class Cells:
+    """The observed cells of a tensor, and the ways to sum a loss over them."""
+
+    def __init__(self, data: Observed, loss: Loss) -> None:
+        self.shape, self._quadratic, self._tensor = data.shape, loss.quadratic_at_zero, data.values
+        self._complete = data.mask is None
+        if isinstance(data.mask, np.ndarray) and isinstance(data.values, np.ndarray):
+            seen = data.mask.nonzero()
+            self._tensor = SparseTensor(seen, data.values[seen], self.shape)
+        self.values = self._tensor.values if isinstance(self._tensor, SparseTensor) else self._tensor.ravel()
+        self.values = self.values if self.values.dtype == np.float32 else self.values.astype(np.float64, copy=False)
+        self.count = math.prod(self.shape) if self._complete else len(self.values)
+        self.implicit_zeros = self.count - len(self.values)
+
+    def cell(self, entry: int) -> tuple[int, ...]:
+        """The coordinates of one of `values`."""
+        if isinstance(self._tensor, SparseTensor):
+            return tuple(int(column[entry]) for column in _columns(self._tensor))
+        return _unravelled(entry, self.shape)
+
+    def first_implicit_zero(self) -> tuple[int, ...]:
+        """Entries are sorted, so they match the grid's own order up to the first gap."""
+        low, high = 0, len(self.values)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.cell(middle) == _unravelled(middle, self.shape) else (low, middle)
+        return _unravelled(low, self.shape)
+
+    @property
+    def exact_is_affordable(self) -> bool:
+        return self._quadratic is not None or self.count <= max(_FEW_CELLS, _CELLS_PER_ENTRY * len(self.values))
+
+    def exact(self) -> Terms:
+        columns = _columns(self._tensor) if isinstance(self._tensor, SparseTensor) else ()
+        if not self.implicit_zeros:
+            return _terms(Stratum("loss", self.count, None, self.values, columns))
+        excess = Stratum("excess", len(self.values), None, self.values, columns)
+        if self._quadratic is not None:
+            return _terms(excess)._replace(quadratic=self._quadratic)
+        if self.count > MOST_CELLS_VISITED:
+            raise LimitError(
+                f"an exact gradient of this loss visits all {self.count:,} cells, and the limit is "
+                f"{MOST_CELLS_VISITED:,}; use method='adam' with a stratified sampler"
+            )
+        return _terms(excess, Stratum("at zero", self.count))
+
+    def sampled(self, sampler: Sampler, entries: int | None, zeros: int) -> Terms:
+        """Sections 3.6 and 6.1 of the GentenMPI report. Each sample is weighted by the cells that it stands for."""
+        if sampler == "full":
+            return self.exact()
+        columns, values = self._stored
+        unstored = self.count - len(values)
+        if unstored and sampler == "semi-stratified":
+            excess = Stratum("excess", len(values), entries, values, columns)
+            return _terms(excess, Stratum("at zero", self.count, zeros))
+        stored = Stratum("loss", len(values), entries, values, columns)
+        if unstored > len(values):
+            return _terms(stored, Stratum("at zero", unstored, zeros, None, columns, self._filter))
+        # Few draws from the grid would hit a zero, and a list of them is no longer than the list of entries.
+        return _terms(stored, Stratum("at zero", unstored, zeros, None, self._unstored if unstored else ()))
+
+    @cached_property
+    def _stored(self) -> tuple[tuple[Array, ...], Array]:
+        if isinstance(self._tensor, SparseTensor):
+            return _columns(self._tensor), self.values
+        sparse = SparseTensor.from_dense(self._tensor)
+        return _columns(sparse), sparse.values
+
+    @cached_property
+    def _unstored(self) -> tuple[Array, ...]:
+        gaps = np.ones(self.shape, bool)
+        gaps[self._stored[0]] = False
+        return _columns(SparseTensor.from_dense(gaps))
+
+    @cached_property
+    def _filter(self) -> Array:
+        columns, values = self._stored
+        bits = max(bits_for(_FILTER_BITS_PER_ENTRY * len(values)), 3)
+        hashes, filter = np.zeros(len(values), np.uint64), np.zeros(1 << (bits - 3), np.uint8)
+        for column in columns:
+            hashes = (hashes + column.astype(np.uint64)) * np.uint64(HASH_MULTIPLIER)
+        hashes >>= 64 - bits
+        np.bitwise_or.at(filter, hashes >> 3, (1 << (hashes & 7)).astype(np.uint8))
+        return filter
+
+
+def _terms(*strata: Stratum) -> Terms:
+    return Terms(tuple(stratum for stratum in strata if stratum.size))
+
+
+def _columns(tensor: SparseTensor) -> tuple[Array, ...]:
+    return tuple(np.ascontiguousarray(column) for column in tensor._entries.columns.values())
+
+
+def _unravelled(number: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's own refuses a shape whose product passes 2**63."""
+    return tuple(number // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))

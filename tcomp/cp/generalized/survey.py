@@ -1,0 +1,77 @@
+"""What can be learnt of any loss by trying it on the data with constant models."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tcomp.cp.generalized import kernels
+from tcomp.cp.generalized.loss import Loss
+from tcomp.cp.generalized.strata import Cells
+from tcomp.cp.native import NativeCall
+from tcomp.errors import OperandError
+from tcomp.formats.arrays import Array
+from tcomp.formats.distributions import DOMAINS
+from tcomp.ir.machine import Target
+
+_VALUES_TRIED = 128
+_SIZES = 2 ** np.arange(-200, 200.5, 0.5)
+_SPREAD_SHARE = 0.1  # of the deviance
+
+
+class Survey(NamedTuple):
+    takes_negatives: bool  # otherwise the factors have the lower bound 0
+    centre: float  # the best constant model
+    spread: float  # how far from it a constant is still nearly as good
+    deviance: float  # roughly, how much less than that model's loss a perfect one has
+
+
+def survey(cells: Cells, loss: Loss, target: Target) -> Survey:
+    kernel = NativeCall(target, 1, kernels.table, loss)
+
+    def losses(data: Array, models: Array) -> Array:
+        table = np.empty((len(data), len(models)))
+        kernel.bind(data=data.astype(np.float64), models=models, table=table)
+        kernel.bind(data_count=len(data), model_count=len(models))
+        kernel()
+        return table
+
+    def is_finite(data: Array) -> Array:
+        return np.asarray(np.isfinite(losses(data, np.array([0.5, 2.0]))).any(axis=1))
+
+    if loss.domain:
+        _check(cells, DOMAINS[loss.domain], f"the loss {loss.name} needs {loss.domain}")
+    else:
+        _check(cells, is_finite, f"the loss {loss.name} is not finite for it")
+    data, counts = _summary(cells)
+    takes_negatives = bool(np.isfinite(losses(data, np.array([-1.0, -16.0]))).all())
+    models = np.concatenate([_SIZES, -_SIZES]) if takes_negatives else _SIZES
+    with np.errstate(all="ignore"):
+        table = losses(data, models)
+        table[~np.isfinite(table)] = np.inf
+        totals = (counts[:, None] * (table - table.min(axis=1, keepdims=True))).sum(axis=0)
+    if not np.isfinite(deviance := totals.min()):
+        raise OperandError(f"the loss {loss.name} overflows on this tensor for every constant model; scale the values")
+    centre = models[totals.argmin()]
+    near = np.abs(models[totals <= (1 + _SPREAD_SHARE) * deviance] - centre)
+    return Survey(takes_negatives, float(centre), float(near.max()), float(deviance))
+
+
+def _summary(cells: Cells) -> tuple[Array, Array]:
+    """A few values from the data, and how many cells each stands for."""
+    nonzeros = cells.values[cells.values != 0]
+    places = (np.arange(_VALUES_TRIED if len(nonzeros) else 0) + 0.5) * (len(nonzeros) / _VALUES_TRIED)
+    data = np.sort(nonzeros)[places.astype(int)]
+    counts = np.append(np.full(len(data), len(nonzeros) / _VALUES_TRIED), float(cells.count - len(nonzeros)))
+    return np.append(data, 0)[counts > 0], counts[counts > 0]
+
+
+def _check(cells: Cells, takes: Callable[[Array], Array], problem: str) -> None:
+    if not (taken := takes(cells.values)).all():
+        entry = int(taken.argmin())
+        raise OperandError(f"the tensor holds {cells.values[entry]} at {cells.cell(entry)}, but {problem}")
+    if cells.implicit_zeros and not takes(np.zeros(1)).all():
+        raise OperandError(
+            f"the tensor holds 0 at {cells.first_implicit_zero()}, since it stores nothing there, but {problem}; "
+            "absent='missing' fits the stored entries alone"
+        )
