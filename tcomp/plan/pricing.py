@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -175,9 +176,25 @@ def copy_cost(setting: Setting, source: str, layout: Layout) -> Cost:
     return Cost((profile.statistics.count * each + 10 * _CALL) / runs, copy_bytes(profile, layout))
 
 
+def _pairwise_operations(contraction: Contraction, lengths: Mapping[str, int]) -> int:
+    """BLAS takes two operands at a time, so take the cheapest pair until one is left."""
+
+    def volume(*parts: set[str]) -> int:
+        return math.prod(lengths[index] for index in set().union(*parts))
+
+    parts, total = [set(factor.free) for factor in contraction.factors if factor.free], 0
+    while len(parts) > 2:
+        # A pair with no common index is an outer product, which only puts off the work.
+        first, second = min(combinations(parts, 2), key=lambda pair: (not pair[0] & pair[1], volume(*pair)))
+        total += volume(first, second)
+        parts = [part for part in parts if part is not first and part is not second]
+        parts.append((first | second) & set(contraction.indices).union(*parts))
+    return total + volume(*parts)
+
+
 def dense_product_cost(setting: Setting, contraction: Contraction) -> Cost:
     graph = setting.graph
-    operations = math.prod(graph.lengths(contraction.factors).values())
+    operations = _pairwise_operations(contraction, graph.lengths(contraction.factors))
     touched = contraction.type.block_bytes + sum(
         graph.type_of(access).block_bytes for access in accesses(*contraction.factors)
     )
