@@ -19,7 +19,7 @@ import tcomp
 
 RANK, SAMPLES, SEEDS = 10, 2000, (0, 1, 2)  # samples of nonzeros, and as many of zeros
 GOAL = 953_296  # an exact loss that GenTen reaches in about 25 epochs
-_SHORT_EPOCH = 200
+_EPOCH = 1000  # steps, which is the default on both sides
 _GENTEN_VARIANTS: dict[str, list[dict[str, Any]]] = {
     "stratified": [{"sampling_type": "Stratified", "hash": hashed} for hashed in (False, True)],
     "semi-stratified": [
@@ -54,7 +54,7 @@ def run_genten(data: Path, seed: int, epochs: int, steps: int, variant: dict[str
 
 
 def step_time(history: History) -> float:
-    return float(np.median(np.diff([seconds for seconds, _ in history]))) / _SHORT_EPOCH
+    return float(np.median(np.diff([seconds for seconds, _ in history]))) / _EPOCH
 
 
 def time_to_goal(history: History) -> float:
@@ -79,14 +79,14 @@ def main() -> None:
 
     def adam(sampler: Any) -> History:
         # Each epoch also estimates the loss, on both sides.
-        model = tcomp.gcp(tensor, RANK, seed=0, sampler=sampler, samples=SAMPLES, epoch_steps=_SHORT_EPOCH, max_iters=6)
+        model = tcomp.gcp(tensor, RANK, seed=0, sampler=sampler, samples=SAMPLES, epoch_steps=_EPOCH, max_iters=6)
         return [(epoch.time, epoch.loss) for epoch in model.history]
 
     print_header("one Adam step, ms", "GenTen", "tcomp", "ratio")
     fastest = []
     for sampler, variants in _GENTEN_VARIANTS.items():
-        best = min(variants, key=lambda variant: step_time(genten(0, 3, _SHORT_EPOCH, variant)))
-        rounds = [(genten(0, 3, _SHORT_EPOCH, best), adam(sampler)) for _ in range(arguments.rounds)]
+        best = min(variants, key=lambda variant: step_time(genten(0, 2, _EPOCH // 10, variant)))
+        rounds = [(genten(0, 2, _EPOCH, best), adam(sampler)) for _ in range(arguments.rounds)]
         theirs, ours = (median(map(step_time, side)) for side in zip(*rounds, strict=True))
         fastest.append((theirs, best))
         print_row(sampler, 1e3 * theirs, 1e3 * ours, theirs / ours)
@@ -94,7 +94,7 @@ def main() -> None:
     columns = f"GenTen to {GOAL:,}, s", "tcomp to it, s", "ratio", "GenTen's last loss", "tcomp's", "tcomp in all, s"
     print_header("seed", *columns)
     for seed in SEEDS:  # the first of tcomp's runs compiles its kernels, and that is counted
-        slow = genten(seed, arguments.epochs, 1000, min(fastest, key=lambda found: found[0])[1])
+        slow = genten(seed, arguments.epochs, _EPOCH, min(fastest, key=lambda found: found[0])[1])
         start = time.perf_counter()
         model = tcomp.gcp(tensor, RANK, seed=seed)
         whole = time.perf_counter() - start

@@ -20,6 +20,10 @@ def binary(text: FunctionText, operator: str, element: Element, a: Register, b: 
         # For floats these are the forms that pass a NaN on, as NumPy's do.
         name = f"{operator}imum" if element.floating else f"{'u' if element.kind == 'u' else 's'}{operator}"
         return _intrinsic(text, name, element, a, b, hint=hint)
+    if operator == "*high":
+        a, b = (text.compute("i128", f"zext {narrow} to i128") for narrow in (a, b))
+        high = text.compute("i128", f"lshr {text.compute('i128', f'mul nuw {a}, {b.name}')}, 64")
+        return text.compute("i64", f"trunc {high} to i64", hint)
     if operator == "**":
         return _intrinsic(text, "pow", element, a, b, hint=hint)
     if element.kind == "c" and operator == "*":
@@ -94,9 +98,7 @@ def convert(text: FunctionText, value: Register, source: Element, target: Elemen
     type = target.slot if count == 1 else f"<{count} x {target.slot}>"
     if type != value.type:
         wider = target.slot_bytes >= source.slot_bytes
-        if source.floating and not target.floating:
-            opcode = "fptosi"
-        elif source.floating:
+        if source.floating:
             opcode = "fpext" if wider else "fptrunc"
         elif target.floating:
             opcode = "sitofp" if source.kind == "i" else "uitofp"

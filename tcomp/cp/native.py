@@ -97,7 +97,7 @@ class NativeCall:
         """Those that this variant of the routine does not use are left out."""
         for name, value in arguments.items():
             if name in self._slots:
-                assert isinstance(value, int) or value.flags.c_contiguous, name
+                assert isinstance(value, int) or value.flags.c_contiguous or value.ndim == 1, name
                 self._arguments[self._slots[name]] = value if isinstance(value, int) else address(value)
                 self._bound[name] = value
 

@@ -20,7 +20,8 @@ class Type:
 
 INDEX = Type("int64")
 BOOL = Type("bool")
-Operator = Literal["+", "-", "*", "/", "**", "<<", ">>", "&", "|", "^", "min", "max", "<", "<=", "==", "!="]
+# `*high` gives the upper half of an unsigned product.
+Operator = Literal["+", "-", "*", "*high", "/", "**", "<<", ">>", "&", "|", "^", "min", "max", "<", "<=", "==", "!="]
 _COMPARISONS = ("<", "<=", "==", "!=")
 
 

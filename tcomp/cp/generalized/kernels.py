@@ -22,12 +22,16 @@ BLOCK = 64  # cells
 class Variant(NamedTuple):
     loss: Loss
     kinds: tuple[Kind, ...]
-    order: int
+    draws: tuple[bool, ...]  # for each mode, whether its coordinate needs a random number of its own
     width: int  # of a factor's padded row
     lanes: int  # of it that are in registers at once
     prefetch: bool
     with_loss: bool
     with_gradient: bool
+
+    @property
+    def order(self) -> int:
+        return len(self.draws)
 
 
 def fused(variant: Variant) -> Module:
@@ -43,7 +47,7 @@ def fused(variant: Variant) -> Module:
             count = code.let("count", binary("min", end - first, BLOCK))
             for number, kind in enumerate(variant.kinds):
                 with code.if_(stratum.equals(number)):
-                    block.find(Visitor(code, number, kind, variant.order), first, count)
+                    block.find(Visitor(code, number, kind, variant.draws), first, count)
             block.predict(count)
             for number, kind in enumerate(variant.kinds):
                 with code.if_(stratum.equals(number)):

@@ -10,6 +10,7 @@ from tcomp.cp.factors import aligned_zeros
 from tcomp.cp.generalized import kernels
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.generalized.strata import Terms
+from tcomp.cp.generalized.visiting import fresh_draws
 from tcomp.cp.native import NativeCall
 from tcomp.errors import MemoryLimitError
 from tcomp.formats.arrays import Array, bits_for
@@ -56,7 +57,9 @@ class Objective:
         self.gradients = aligned_zeros((tasks * with_gradient, *stack.padded.shape), "float64")
         self._totals = np.zeros(tasks)
         kinds, far = tuple(stratum.kind for stratum in strata), 2 * stack.padded.nbytes > machine.caches[1]
-        variant = kernels.Variant(loss, kinds, order, stack.width, stack.lanes, far, with_loss, with_gradient)
+        variant = kernels.Variant(
+            loss, kinds, fresh_draws(stack.shape), stack.width, stack.lanes, far, with_loss, with_gradient
+        )
         self._kernel = kernel = NativeCall(machine.target, tasks, kernels.fused, variant)
         kernel.bind(factors=stack.padded, elements=stack.padded.size, gradients=self.gradients, totals=self._totals)
         kernel.bind(visits=np.array(visits, np.int64), weights=np.array([one.size / one.visits for one in strata]))
@@ -70,7 +73,7 @@ class Objective:
             if stratum.values is not None:
                 kernel.bind(**{f"values{number}": stratum.values})
             if stratum.filter is not None:
-                kernel.bind(filter=stratum.filter, filter_shift=64 - bits_for(8 * len(stratum.filter)))
+                kernel.bind(filter=stratum.filter, filter_shift=64 - bits_for(len(stratum.filter)))
 
     def __call__(self, key: int = 0) -> float:
         """The key decides which cells are sampled."""

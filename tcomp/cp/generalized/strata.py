@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tcomp.cp.generalized.lookup import as_records, bloom_filter
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.observed import Observed
 from tcomp.errors import LimitError
-from tcomp.formats.arrays import Array, bits_for
+from tcomp.formats.arrays import Array
 from tcomp.formats.tensor import SparseTensor
 from tcomp.ir.caching import cached_property
 
@@ -20,8 +21,6 @@ Sampler = Literal["stratified", "semi-stratified", "full"]
 
 MOST_CELLS_VISITED = 10**10
 _FEW_CELLS, _CELLS_PER_ENTRY = 4_000_000, 10  # up to either, visiting every zero is affordable
-_FILTER_BITS_PER_ENTRY = 16
-HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 class Kind(NamedTuple):
@@ -31,7 +30,8 @@ class Kind(NamedTuple):
     sampled: bool
     listed: bool  # its cells are those of `columns`; otherwise they are the whole grid, in row-major order
     unlisted: bool  # a cell drawn from the grid is drawn again if `columns` holds it
-    types: tuple[str, ...]  # of `values`, then of each column
+    values: tuple[str, int] | None  # the type, and the stride in elements
+    columns: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Stratum:
     samples: int | None = None  # None visits each cell once
     values: Array | None = None
     columns: tuple[Array, ...] = ()
-    filter: Array | None = None  # a bit for the hash of each cell in `columns`, which then are the cells to avoid
+    filter: Array | None = None  # of the cells in `columns`, which then are the cells to avoid
 
     @property
     def visits(self) -> int:
@@ -50,8 +50,8 @@ class Stratum:
     @property
     def kind(self) -> Kind:
         unlisted = self.filter is not None
-        types = ("" if self.values is None else self.values.dtype.name, *(column.dtype.name for column in self.columns))
-        return Kind(self.term, self.samples is not None, bool(self.columns) and not unlisted, unlisted, types)
+        arrays = None if self.values is None else _spacing(self.values), tuple(map(_spacing, self.columns))
+        return Kind(self.term, self.samples is not None, bool(self.columns) and not unlisted, unlisted, *arrays)
 
 
 class Terms(NamedTuple):
@@ -125,9 +125,9 @@ class Cells:
     @cached_property
     def _stored(self) -> tuple[tuple[Array, ...], Array]:
         if isinstance(self._tensor, SparseTensor):
-            return _columns(self._tensor), self.values
+            return as_records(_columns(self._tensor), self.values)
         sparse = SparseTensor.from_dense(self._tensor)
-        return _columns(sparse), sparse.values
+        return as_records(_columns(sparse), sparse.values)
 
     @cached_property
     def _unstored(self) -> tuple[Array, ...]:
@@ -137,14 +137,11 @@ class Cells:
 
     @cached_property
     def _filter(self) -> Array:
-        columns, values = self._stored
-        bits = max(bits_for(_FILTER_BITS_PER_ENTRY * len(values)), 3)
-        hashes, filter = np.zeros(len(values), np.uint64), np.zeros(1 << (bits - 3), np.uint8)
-        for column in columns:
-            hashes = (hashes + column.astype(np.uint64)) * np.uint64(HASH_MULTIPLIER)
-        hashes >>= 64 - bits
-        np.bitwise_or.at(filter, hashes >> 3, (1 << (hashes & 7)).astype(np.uint8))
-        return filter
+        return bloom_filter(self._stored[0])
+
+
+def _spacing(array: Array) -> tuple[str, int]:
+    return array.dtype.name, array.strides[0] // array.itemsize
 
 
 def _terms(*strata: Stratum) -> Terms:
