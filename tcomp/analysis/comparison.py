@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -26,7 +27,7 @@ from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAME_FIT = 0.01  # wide enough for a fit that was computed in float32
+_SAME_FIT, _SAME_LOSS = 0.01, 1e-6  # wide enough for a model in float32
 
 
 def compare(
@@ -44,13 +45,13 @@ def compare(
     Give `mask` and `absent` as they were given to the decomposition. `test` holds entries that the models never saw.
     `labels` replaces the tensor's own: for each mode a sequence or None, in a list, or in a dict by the modes' names.
     """
-    data = Evidence.of(X, mask, absent, options)
+    given = _models(models)
+    data = Evidence.of(X, mask, absent, options, given[0].loss_name)
     if labels is not None:
         data = replace(data, labels=_labels(labels, data.shape))
-    given = _models(data, models)
-    if test is not None and given[0].fit is None:
-        raise OptionError("held-out error is a squared error, so test is only for least-squares models")
-    held = None if test is None else _held_out(test, data)
+    given = [_with_loss(data, model) for model in given]
+    _check_same_data(data, min(given, key=data.misfit))
+    held = None if test is None else _held_out(test, data, given[0].loss_name)
     rows: list[RankSummary] = []
     for rank in sorted({model.rank for model in given}):
         row = summarise(data, held, (model for model in given if model.rank == rank))
@@ -73,23 +74,22 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
     return labels if isinstance(labels, NamedLabels) else arrays
 
 
-def _models(data: Evidence, models: Any) -> list[CPModel]:
+def _models(models: Any) -> list[CPModel]:
     if not isinstance(models, Iterable):
         raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
-    given = [_with_loss(data, as_model(model)) for model in ([models] if isinstance(models, CPModel) else models)]
+    given = [as_model(model) for model in ([models] if isinstance(models, CPModel) else models)]
     if not given:
         raise OperandError("there are no models to compare")
-    if len({model.fit is None for model in given}) > 1:
-        raise OperandError("the models were fitted with different losses; compare those of each loss apart")
-    for model in given:
-        data.components(model)  # refuses another shape, and NaN
-    _check_same_data(data, max(given, key=lambda model: model.fit or 0))
+    if len(names := sorted({model.loss_name for model in given})) > 1:
+        raise OperandError(
+            f"the models were fitted with different losses, {names[0]} and {names[1]}; compare those of each loss apart"
+        )
     return given
 
 
-def _held_out(test: Any, data: Evidence) -> Evidence:
+def _held_out(test: Any, data: Evidence, loss: str) -> Evidence:
     sparse = isinstance(test, SparseTensor) or is_foreign(test)
-    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options)
+    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, loss)
     if held.shape != data.shape:
         raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")
     return held
@@ -101,16 +101,22 @@ def _fit(data: Evidence, error: float) -> float:
 
 def _check_same_data(data: Evidence, model: CPModel) -> None:
     """A forgotten `mask` or `absent` would otherwise give plausible figures that are wrong."""
-    if model.fit is not None and abs((fit := _fit(data, error_norm(data, model))) - model.fit) > _SAME_FIT:
-        raise OperandError(
-            f"a model records a fit of {model.fit:.4f}, but fits this tensor by {fit:.4f}; "
-            "give the tensor, mask and absent that it was fitted with"
-        )
+    advice = "give the tensor, mask and absent that it was fitted with"
+    if data.deviance is None:
+        if abs((fit := _fit(data, error_norm(data, model))) - (model.fit or 0)) > _SAME_FIT:
+            raise OperandError(f"a model records a fit of {model.fit:.4f}, but fits this tensor by {fit:.4f}; {advice}")
+    elif model.loss_is_exact:
+        loss, margin = data.deviance.exact_loss(model), _SAME_FIT * data.deviance.total
+        if not math.isclose(loss, model.loss or 0, rel_tol=_SAME_LOSS, abs_tol=margin):
+            raise OperandError(f"a model records a loss of {model.loss:,.7g}, but has {loss:,.7g} here; {advice}")
 
 
 def _with_loss(data: Evidence, model: CPModel) -> CPModel:
-    """A model from elsewhere records no loss, and is taken to be a least-squares one."""
-    if model.loss is not None:
+    """A model from elsewhere records no loss, and is a least-squares one unless it names another."""
+    data.components(model)  # refuses another shape, and NaN
+    if data.deviance:
+        return model if model.loss is not None else replace(model, loss=data.deviance.exact_loss(model))
+    if model.loss is not None and model.fit is not None:
         return model
     error = error_norm(data, model)
     return replace(model, loss=(error * data.scale) * (error * data.scale), fit=_fit(data, error))

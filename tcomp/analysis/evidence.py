@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcomp.analysis.components import Components
+from tcomp.analysis.deviance import Deviance
 from tcomp.api.functions import evaluate
 from tcomp.api.options import Options, resolve
 from tcomp.cp.observed import observe
@@ -30,17 +31,19 @@ class Evidence:
     scale: float
     labels: Labels | None
     options: Options
+    deviance: Deviance | None  # None for least squares
 
     @classmethod
-    def of(cls, X: object, mask: Any, absent: str, options: Options) -> Evidence:
+    def of(cls, X: object, mask: Any, absent: str, options: Options, loss: str = "gaussian") -> Evidence:
         """Read as the decompositions read it, but always in float64."""
         resolve(options, 1)
-        data = observe(X, mask, absent, "float64").in_range()
+        options, given = options | {"dtype": "float64"}, observe(X, mask, absent, "float64")
+        data, deviance = given.in_range(), None if loss == "gaussian" else Deviance(given, loss, options)
         if data.mask is None:
             cells = math.prod(data.shape)
         else:
             cells = data.mask.nnz if isinstance(data.mask, SparseTensor) else int(np.count_nonzero(data.mask))
-        return cls(data.values, data.mask, cells, data.norm, data.scale, data.labels, options | {"dtype": "float64"})
+        return cls(data.values, data.mask, cells, data.norm, data.scale, data.labels, options, deviance)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,6 +55,10 @@ class Evidence:
         if self.known is None:
             return self.shape
         return tuple(int(np.count_nonzero(self.squares_by_slice(self.known, mode))) for mode in range(len(self.shape)))
+
+    def misfit(self, model: CPModel) -> float:
+        """One less the fit; for another loss, the root of the share of the deviance that is left."""
+        return math.sqrt(self.deviance.share(model.loss or 0)) if self.deviance else 1 - (model.fit or 0)
 
     def components(self, model: CPModel) -> Components:
         """In the units of `values`."""

@@ -25,4 +25,8 @@ class Findings(NamedTuple):
 
     @property
     def measure(self) -> str:
-        return "Loss" if self.model.fit is None else "Fit"
+        return "Fit" if self.data.deviance is None else "Loss" if self.is_exact else "Estimated loss"
+
+    @property
+    def is_exact(self) -> bool:
+        return all(model.loss_is_exact for row in self.rows for model in row.models)

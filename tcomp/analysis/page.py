@@ -22,6 +22,7 @@ from tcomp.io.notices import counted
 
 _WIDTH = 10.4  # inches that a row of panels shares
 _MOST_IN_A_ROW = 5
+_LINKED = {"poisson-log": "logarithm of the mean", "bernoulli-odds": "odds", "bernoulli-logit": "log odds"}
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "tcomp"}  # text stays text, and equal models give equal bytes
 
 
@@ -47,6 +48,9 @@ def _about(findings: Findings) -> str:
         parts.append(f"{counted(data.cells, 'known cell')} ({100 * (data.cells / math.prod(data.shape)):.3g}%)")
     elif hasattr(data.values, "nnz"):
         parts.append(counted(data.values.nnz, "nonzero"))
+    if data.deviance:
+        how = "exact" if findings.is_exact else "estimated from a sample"
+        parts.append(f"loss: {legible(findings.model.loss_name, 200)}, {how}")
     parts.append(f"{counted(sum(len(row.models) for row in rows), 'model')} at {counted(len(rows), 'rank')}")
     return " \N{MIDDLE DOT} ".join(parts)
 
@@ -56,6 +60,8 @@ def _sections(findings: Findings) -> Iterator[str]:
     yield _section("Ranks", _rule(findings), _row(plots.rank_panels(findings), 2.1))
     seed = "" if model.seed is None else f", whose seed is {model.seed}"
     lead = f"The best of {counted(len(findings.shown.models), 'start')}{seed}. Negative entries are orange."
+    if model.loss_name in _LINKED:
+        lead += f" The components add up to the {_LINKED[model.loss_name]}."
     if model.rank > plots.MOST_COMPONENTS:
         lead += f" The first {plots.MOST_COMPONENTS} components are drawn."
     flaw = findings.shown.degeneracy
@@ -68,13 +74,15 @@ def _sections(findings: Findings) -> Iterator[str]:
     if panels := plots.convergence_panels(findings):
         ending = "converged after" if model.converged else "had not converged when it was stopped after"
         lead = f"The model above, in dark blue, {ending} {counted(model.iterations, 'iteration')}."
+        if model.fit is None:
+            lead += " The steep fall at the start is cut off."
         yield _section("Convergence", lead, _row(panels, 2.1))
     yield _section("Every rank", "The figures of the best start, and what counts against it.", _table(findings))
 
 
 def _rule(findings: Findings) -> str:
     rows, squares, unique = findings.rows, findings.model.fit is not None, is_unique(findings.data.shape)
-    rule = f"A rank passes if it {'gains more than fitting noise would' if squares else 'lowers the loss'}"
+    rule = "A rank passes if it gains more than fitting noise would"
     if rows[0].held_out_error is not None:
         rule = f"A rank passes if it lowers the held-out error by {BETTER_PREDICTION:.0%}"
     if not unique:

@@ -63,6 +63,7 @@ def rank_panels(findings: Findings) -> list[Panel]:
 
     scores = [[_score(model) for model in row.models] for row in rows]
     cores = [None if row.core_consistency is None else max(row.core_consistency, 0) for row in rows]
+    error = "Mean loss above a perfect prediction's." if findings.data.deviance else "Root mean square."
     return [
         *panel(findings.measure, "A dot for each start.", [starts[0] for starts in scores], dots=scores),
         *panel("Core consistency", "Values below 0 are drawn at 0.", cores, bound=CONSISTENT, top=100),
@@ -74,7 +75,7 @@ def rank_panels(findings: Findings) -> list[Panel]:
             bound=STABLE,
             top=1,
         ),
-        *panel("Held-out error", "Root mean square.", [row.held_out_error for row in rows]),
+        *panel("Held-out error", error, [row.held_out_error for row in rows]),
     ]
 
 
@@ -162,6 +163,11 @@ def _histories(axes: Axes, findings: Findings, models: Sequence[CPModel]) -> Non
         look: dict[str, Any] = {"color": ACCENT, "zorder": 3} if model is findings.model else {"color": _FAINT, "lw": 1}
         scores = [_score(iteration) for iteration in model.history]
         axes.plot(range(1, len(scores) + 1), scores, marker="o", markersize=3, markevery=slice(-1, None), **look)
+    if findings.data.deviance:  # a random start's loss would flatten the rest
+        histories = [[step.loss for step in model.history] for model in models if model.history]
+        low, high = min(map(min, histories)), max(losses[len(losses) // 8] for losses in histories)
+        if not math.isclose(low, high):
+            axes.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
     axes.set(xlabel="iteration")
     axes.set_ylabel(findings.measure.lower(), **VERBATIM)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True))

@@ -65,16 +65,12 @@ def _best(rows: Sequence[RankSummary]) -> RankSummary:
     return min(rows, key=lambda row: row.loss if row.fit is None else -row.fit)
 
 
-def _unexplained(row: RankSummary) -> float:
-    return (1 - (row.fit or 0)) ** 2
-
-
 def _gain(row: RankSummary, lower: Sequence[RankSummary]) -> float:
     """The share of the sum of squares that each added component explains; 0 if there is nothing to tell it from."""
     if not lower:
         return 0.0
     rival = _best(lower)
-    return (_unexplained(rival) - _unexplained(row)) / (row.rank - rival.rank)
+    return (rival.unexplained - row.unexplained) / (row.rank - rival.rank)
 
 
 def _predicts_no_better(row: RankSummary, lower: Sequence[RankSummary]) -> str | None:
@@ -87,9 +83,7 @@ def _predicts_no_better(row: RankSummary, lower: Sequence[RankSummary]) -> str |
 
 
 def _fits_no_better(row: RankSummary, rival: RankSummary, data: Evidence) -> str | None:
-    if rival.fit is None:
-        return f"its loss is no lower than at rank {rival.rank}" if row.loss >= rival.loss else None
-    if rival.fit >= _EXACT:
+    if rival.unexplained <= (1 - _EXACT) ** 2:
         return f"rank {rival.rank} already fits the data"
     if row.held_out_error is not None:  # which measures what the rest only estimates
         return None
@@ -97,8 +91,9 @@ def _fits_no_better(row: RankSummary, rival: RankSummary, data: Evidence) -> str
     spent, before = _parameters(shape, row.rank), _parameters(shape, rival.rank)
     if spent >= cells:
         return "it has as many parameters as the data has known cells"
-    noise = _unexplained(row) * (1 / (cells - spent))  # `cells` may be too large for a float
-    if _unexplained(rival) - _unexplained(row) <= _ABOVE_NOISE * noise * (spent - before):
+    noise = row.unexplained * (1 / (cells - spent))  # `cells` may be too large for a float
+    noise = max(noise, data.deviance.least_noise if data.deviance else 0)
+    if rival.unexplained - row.unexplained <= _ABOVE_NOISE * noise * (spent - before):
         return f"it gains no more over rank {rival.rank} than fitting noise would"
     return None
 
@@ -112,7 +107,8 @@ def _parameters(shape: Sequence[int], rank: int) -> int:
 
 
 def _figures(row: RankSummary) -> Iterator[str]:
-    yield f"loss {row.loss:,.6g}" if row.fit is None else f"fit {row.fit:.4f}"
+    loss = "loss" if row.models[0].loss_is_exact else "estimated loss"
+    yield f"{loss} {row.loss:,.7g}" if row.fit is None else f"fit {row.fit:.4f}"
     if row.core_consistency is not None and not _inconsistent(row):
         yield f"core consistency {row.core_consistency:.1f}"
     if row.stability is not None and is_unique(row.models[0].shape):

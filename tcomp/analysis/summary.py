@@ -25,6 +25,7 @@ class RankSummary:
     models: tuple[CPModel, ...]  # best first
     loss: float
     fit: float | None
+    unexplained: float  # the share of the sum of squares, or of the deviance
     core_consistency: float | None
     stability: float | None
     matches: tuple[float, ...]  # of each other start with the best
@@ -51,17 +52,24 @@ def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) 
         models=(best, *others),
         loss=best.loss or 0.0,
         fit=best.fit,
+        unexplained=data.misfit(best) ** 2,
         core_consistency=None if math.isnan(core) else core,
-        stability=_stability(best, others, matches),
+        stability=_stability(data, best, others, matches),
         matches=matches,
-        held_out_error=None if held is None else error_norm(held, best) * held.scale / math.sqrt(held.cells),
+        held_out_error=None if held is None else _held_out_error(held, best),
         degeneracy=degeneracy(best),
     )
 
 
-def _stability(best: CPModel, others: Sequence[CPModel], matches: Sequence[float]) -> float | None:
+def _held_out_error(held: Evidence, model: CPModel) -> float:
+    if held.deviance:
+        return held.deviance.mean_excess(model)
+    return error_norm(held, model) * held.scale / math.sqrt(held.cells)
+
+
+def _stability(data: Evidence, best: CPModel, others: Sequence[CPModel], matches: Sequence[float]) -> float | None:
     """Different components at a like fit tell against a rank. A start that is stuck at a poor fit tells nothing."""
     better_half = others[: (len(others) + 1) // 2]
-    bound = _LIKE_ERROR * (1 - (best.fit or 0)) + _UNSETTLED
-    close = sum(1 - (other.fit or 0) < bound for other in better_half)
+    bound = _LIKE_ERROR * data.misfit(best) + _UNSETTLED
+    close = sum(data.misfit(other) < bound for other in better_half)
     return statistics.median(matches[:close]) if close else None

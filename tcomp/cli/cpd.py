@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tcomp
-from tcomp.cli import cpd_results, inputs, planning, report
+from tcomp.cli import cpd_results, inputs, losses, planning, report
 from tcomp.cli.printing import print_json
 from tcomp.errors import OperandTypeError, OptionError
 
 if TYPE_CHECKING:
     from tcomp.cp.collection import CPModels
 
-SUMMARY = "fit CP models by alternating least squares"
+SUMMARY = "fit CP models by least squares or another loss"
 _EACH_RANK = "{rank}"
 _STARTS = 10
 
@@ -27,15 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-r", "--rank", type=_ranks, default="10", help="a rank, or several such as 1:10 or 2,4,8 (default: 10)")
     add("--starts", type=int, metavar="N", help=f"models of each rank (default: 1, or {_STARTS} for several ranks)")
-    add("-i", "--iters", type=int, default=100, metavar="N", help="the most to run (default: 100)")
-    add("--tol", type=float, help="stop when the fit changes by less than this (default: 1e-5)")
+    add("-i", "--iters", type=int, dest="max_iters", metavar="N", help="the most to run (default: 100; L-BFGS 1000)")
+    add("--tol", type=float, help="stop when the gain is less than this (default: 1e-5 of fit; with --loss, 1e-7)")
     add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
     add("--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model")
     add("--update-order", type=inputs.integers, metavar="M,N,...", help="of the modes, counted from 1")
-    add("--line-search", action="store_true", help="try a longer step after each iteration")
+    add("--line-search", action="store_true", default=None, help="try a longer step after each iteration")
 
     model = parser.add_argument_group("the model")
-    model.add_argument("--reg", type=float, help="added to the diagonal of the normal equations (default: 0)")
+    model.add_argument("--reg", type=float, help="the weight of a ridge penalty on the factors (default: 0)")
     signs = model.add_mutually_exclusive_group()
     signs.add_argument("--nonneg", action="store_true", help="keep every factor non-negative")
     signs.add_argument("--nonneg-modes", type=inputs.integers, metavar="M,N,...", help="only these, counted from 1")
@@ -43,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--absent", choices=("zero", "missing"), default="zero", help="what an entry not in the file is (default: zero)"
     )
+    losses.add_losses(parser)
 
     add = parser.add_argument_group(
         "output", f"The model with the least loss is saved, or that of each rank if the name holds {_EACH_RANK}."
@@ -69,11 +70,12 @@ def run(arguments: argparse.Namespace) -> None:
     targets = _checked_targets(arguments, ranks)
     _check_checkpoint(arguments)
     report.check(arguments)
-    options = planning.options(arguments) | inputs.given(arguments, "tol", "reg", "seed", "checkpoint", "absent")
+    options = losses.options(arguments) | planning.options(arguments)
+    options |= inputs.given(arguments, "max_iters", "tol", "line_search", "reg", "seed", "checkpoint", "absent")
 
     started = time.perf_counter()
-    tensor = checked_tensor(inputs.read_input(arguments), arguments.file)
-    mask = arguments.mask and checked_tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
+    tensor = inputs.checked_tensor(inputs.read_input(arguments), arguments.file)
+    mask = arguments.mask and inputs.checked_tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
     was_read = time.perf_counter()
     models = _fit(tensor, ranks, arguments, options | {"mask": mask})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
@@ -100,24 +102,23 @@ def _fit(tensor: Any, ranks: list[int], arguments: argparse.Namespace, options: 
     def modes(name: str) -> list[int] | None:
         given = getattr(arguments, name)
         if given and not all(1 <= mode <= tensor.ndim for mode in given):
-            raise OptionError(f"--{name.replace('_', '-')} takes modes from 1 to {tensor.ndim}")
+            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {tensor.ndim}")
         return given and [mode - 1 for mode in given]
 
-    order = modes("update_order")
-    if order and sorted(order) != list(range(tensor.ndim)):
-        raise OptionError(f"--update-order must hold each of the modes 1 to {tensor.ndim} once")
     options = options | {
-        "max_iters": arguments.iters,
         "init": arguments.init if arguments.init in (None, "random", "svd") else _model(arguments.init),
-        "update_order": order,
         "nonneg": modes("nonneg_modes") or arguments.nonneg,
-        "line_search": arguments.line_search,
         "progress": not arguments.quiet,
     }
+    if order := modes("update_order"):
+        if sorted(order) != list(range(tensor.ndim)):
+            raise OptionError(f"--update-order must hold each of the modes 1 to {tensor.ndim} once")
+        options["update_order"] = order
     if len(ranks) == 1 and arguments.starts in (None, 1):
-        model = tcomp.cp_als(tensor, ranks[0], **options)
+        model = (tcomp.gcp if "loss" in options else tcomp.cp_als)(tensor, ranks[0], **options)
         return CPModels([model], model.seed)
-    return tcomp.cp_many(tensor, ranks, _STARTS if arguments.starts is None else arguments.starts, **options)
+    many = tcomp.gcp_many if "loss" in options else tcomp.cp_many
+    return many(tensor, ranks, _STARTS if arguments.starts is None else arguments.starts, **options)
 
 
 def _checked_targets(arguments: argparse.Namespace, ranks: list[int]) -> dict[Path, int | None]:
@@ -149,12 +150,6 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
         raise OptionError(f"{arguments.checkpoint} holds an earlier run; add --resume, or choose a new folder")
     if arguments.resume and not has_state(arguments.checkpoint):
         warnings.warn(f"{arguments.checkpoint} holds no state yet, so the run starts afresh", stacklevel=1)
-
-
-def checked_tensor(data: Any, path: Path) -> Any:
-    if isinstance(data, tcomp.CPModel):
-        raise OperandTypeError(f"{path} holds a model, not a tensor")
-    return data
 
 
 def _model(path: str) -> tcomp.CPModel:

@@ -25,8 +25,8 @@ def results(file: Path, tensor: Any, models: CPModels, seconds: dict[str, float]
     best, alone = models.best(), len(models) == 1
     result = {"file": str(file), "shape": tensor.shape, "nnz": getattr(tensor, "nnz", None)}
     result |= {"seconds": seconds | {"iteration": _pace(best) if alone else None}}
-    result |= _record(best) | {"loss": best.loss, "weights": best.weights.tolist()}
-    result |= {"components": _leading_components(best)}
+    result |= _record(best) | {"loss_name": best.loss_name, "loss_is_exact": best.loss_is_exact}
+    result |= {"weights": best.weights.tolist(), "components": _leading_components(best)}
     if not alone:
         result |= {"run_seed": models.seed, "models": [_record(model) for model in models]}
     if len(models.ranks) == 1 and (fault := degeneracy(best)):
@@ -35,7 +35,7 @@ def results(file: Path, tensor: Any, models: CPModels, seconds: dict[str, float]
 
 
 def _record(model: CPModel) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in ("rank", "fit", "iterations", "converged", "seed")}
+    return {name: getattr(model, name) for name in ("rank", "fit", "loss", "iterations", "converged", "seed")}
 
 
 def _pace(model: CPModel) -> float | None:
@@ -74,7 +74,7 @@ def print_summary(result: dict[str, Any], writing: bool) -> None:
         rows += [("models", f"{len(models)}, from seed {result['run_seed']}")]
     rows += [
         ("best model" if models else "model", f"rank {result['rank']}, {start}"),
-        ("fit", f"{result['fit']:.6f}"),
+        _quality(result),
         ("iterations", f"{result['iterations']} ({ending})"),
         ("time", f"reading {seconds['read']:.2f} s, decomposing {seconds['decompose']:.2f} s{pace}"),
         ("written", ", ".join(result["written"]) or ("nothing" if writing else "nothing; -o FILE saves the model")),
@@ -88,15 +88,27 @@ def print_summary(result: dict[str, Any], writing: bool) -> None:
         _print_components(result)
 
 
+def _score(model: dict[str, Any]) -> str:
+    return f"{model['loss']:,.8g}" if model["fit"] is None else f"{model['fit']:.6f}"
+
+
+def _quality(result: dict[str, Any]) -> tuple[str, str]:
+    if result["fit"] is not None:
+        return "fit", _score(result)
+    how = "exact" if result["loss_is_exact"] else "estimated from a sample"
+    return "loss", f"{_score(result)} ({result['loss_name']}; {how})"
+
+
 def _print_ranks(models: list[dict[str, Any]]) -> None:
     by_rank: dict[int, list[dict[str, Any]]] = {}
     for model in models:
         by_rank.setdefault(model["rank"], []).append(model)
-    rows: list[tuple[object, ...]] = [("rank", "best fit", "worst fit", "converged", "seed of the best")]
+    measure, sign = ("loss", 1) if models[0]["fit"] is None else ("fit", -1)
+    rows: list[tuple[object, ...]] = [("rank", f"best {measure}", f"worst {measure}", "converged", "seed of the best")]
     for rank, rivals in by_rank.items():
-        best, worst = (pick(rivals, key=lambda model: model["fit"]) for pick in (max, min))
+        best, worst = (pick(rivals, key=lambda model: sign * model[measure]) for pick in (min, max))
         converged = f"{sum(model['converged'] for model in rivals)} of {len(rivals)}"
-        rows.append((rank, f"{best['fit']:.6f}", f"{worst['fit']:.6f}", converged, best["seed"]))
+        rows.append((rank, _score(best), _score(worst), converged, best["seed"]))
     print()
     print_table(rows)
 

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from tcomp.cli import inputs, planning
-from tcomp.cli.cpd import checked_tensor
 
 SUMMARY = "show the plan for an ALS sweep, its predicted cost, and the runners-up"
 
@@ -26,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         inputs.refuse_overwriting(arguments.file, arguments.save_plan)
         check_writable(arguments.save_plan)
     options = planning.options(arguments)
-    tensor = checked_tensor(inputs.read_input(arguments), arguments.file)
+    tensor = inputs.checked_tensor(inputs.read_input(arguments), arguments.file)
     program = sweep_program(tensor, arguments.rank, **options)
     if arguments.save_plan:
         write_text(arguments.save_plan, program.plan.to_json())

@@ -35,7 +35,7 @@ def read_input(arguments: argparse.Namespace) -> Any:
     is_table = arguments.modes is not None
     own, others = (_TABLE_FLAGS, _TENSOR_FLAGS) if is_table else (_TENSOR_FLAGS, _TABLE_FLAGS)
     for name in given(arguments, *others):
-        raise OptionError(f"--{name.replace('_', '-')} {'does not go with' if is_table else 'needs'} --modes")
+        raise OptionError(f"{flag(name)} {'does not go with' if is_table else 'needs'} --modes")
     if is_table:
         return tcomp.from_table(arguments.file, arguments.modes, **given(arguments, *own))
     try:
@@ -47,10 +47,14 @@ def read_input(arguments: argparse.Namespace) -> Any:
 
 
 def read_tensor(arguments: argparse.Namespace) -> "tcomp.SparseTensor":
-    data = read_input(arguments)
-    if isinstance(data, tcomp.CPModel):
-        raise OperandTypeError(f"{arguments.file} holds a model, not a tensor")
+    data = checked_tensor(read_input(arguments), arguments.file)
     return data if isinstance(data, tcomp.SparseTensor) else tcomp.SparseTensor.from_dense(data)
+
+
+def checked_tensor(data: Any, path: Path) -> Any:
+    if isinstance(data, tcomp.CPModel):
+        raise OperandTypeError(f"{path} holds a model, not a tensor")
+    return data
 
 
 def refuse_overwriting(source: Path, target: Path) -> None:
@@ -61,6 +65,10 @@ def refuse_overwriting(source: Path, target: Path) -> None:
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """The flags that the user set, so that the others keep the library's defaults."""
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def integers(text: str) -> tuple[int, ...]:

@@ -1,15 +1,13 @@
 """Results on standard output."""
 
 import json
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 def print_json(result: dict[str, Any]) -> None:
     """Strict JSON, which has no NaN or infinity."""
-    finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in result.items()}
-    print(json.dumps(finite, indent=2))
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

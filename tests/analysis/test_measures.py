@@ -196,7 +196,7 @@ def test_degeneracy():
         (lambda: tcomp.compare(X, ["model"]), "expected a CPModel"),
         (lambda: tcomp.compare(X[1:], [MODEL]), "must be 11"),
         (lambda: tcomp.compare(X, [fitted(MODEL, 0.9)]), "records a fit of 0.9000"),
-        (lambda: tcomp.compare(X, [MODEL, CPModel(*MODEL, loss=1.0)]), "different losses"),
+        (lambda: tcomp.compare(X, [MODEL, CPModel(*MODEL, loss_name="gamma")]), "gamma and gaussian"),
         (lambda: tcomp.compare(X, [MODEL], test=X[1:]), "test has shape"),
         (lambda: tcomp.compare(X, [MODEL], labels=[["a"], None, None]), "length 12"),
         (lambda: tcomp.compare(X, [MODEL], labels=3), "labels must"),

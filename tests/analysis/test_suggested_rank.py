@@ -82,11 +82,3 @@ def test_the_reason_says_when_the_ranks_tried_were_too_few_or_too_many():
     X = noisy(random_model(2), 0.05)
     assert "No higher rank was tried" in compared(X, [1, 2]).reason
     assert compared(X, [5, 6]).reason.startswith("No rank tried passes")
-
-
-def test_models_of_another_loss_are_judged_by_it():
-    models = [tcomp.CPModel(*random_model(rank), loss=loss) for rank, loss in [(1, 9.0), (2, -5.0), (3, -4.0)]]
-    comparison = tcomp.compare(full(models[0]), models)
-    assert (comparison.rank, comparison.ranks[2].core_consistency) == (2, None)
-    with pytest.raises(tcomp.TcompError, match="least-squares"):
-        comparison.residuals()

@@ -78,6 +78,41 @@ def test_a_report(cpd):
     assert result["written"] == ["r.html"] and result["suggestion"]["rank"] in (1, 2) and os.path.getsize("r.html")
 
 
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ("--loss huber(0.5) --absent missing --reg 0.1", {"loss": "huber(0.5)", "absent": "missing", "reg": 0.1}),
+        ("--loss (x-m)**2 --mask seen.tns --nonneg-modes 2", {"loss": "(x-m)**2", "mask": SEEN, "nonneg": [1]}),
+        (
+            "--loss gaussian --sampler semi-stratified --samples 20,30 --rate 0.01 --epoch-steps 5",
+            {"loss": "gaussian", "sampler": "semi-stratified", "samples": (20, 30), "rate": 0.01, "epoch_steps": 5},
+        ),
+    ],
+)
+def test_flags_reach_generalized_cp(cpd, flags, settings):
+    cpd(f"t.tns {flags} -r 2 -i 3 --seed 2 -o m.npz")
+    saved, model = tcomp.read("m.npz"), tcomp.gcp(tcomp.read("t.tns"), 2, max_iters=3, seed=2, **settings)
+    assert (saved.loss, saved.fit, saved.loss_name) == (model.loss, model.fit, settings["loss"])
+
+
+def test_many_models_of_another_loss(cpd):
+    counts = np.random.default_rng(0).poisson(3, (5, 4, 3))
+    np.save("counts.npy", counts)
+    command = "counts.npy --loss poisson -r 1:2 --starts 2 --seed 1 --checkpoint run"
+    result, models = json.loads(cpd(f"{command} --json").out), tcomp.gcp_many(counts, [1, 2], 2, seed=1)
+    assert [found["loss"] for found in result["models"]] == [model.loss for model in models]
+    assert (result["fit"], result["loss_name"], result["loss_is_exact"]) == (None, "poisson", True)
+    out = cpd(f"{command} --resume").out
+    assert "(poisson; exact)" in out and out.splitlines()[-1].split()[1] == f"{models.best().loss:,.8g}"
+
+
+def test_an_estimated_loss_is_called_so(cpd):
+    tcomp.write("wide.tns", tcomp.SparseTensor([[0, 999]] * 3, [1.0, 1.0]))
+    command = "wide.tns --loss bernoulli-odds -r 1 -i 1 --epoch-steps 2 --seed 0 -o m.npz"
+    assert "(bernoulli-odds; estimated from a sample)" in cpd(command).out
+    assert not tcomp.read("m.npz").loss_is_exact
+
+
 def test_a_degenerate_model_gets_a_note(cpd):
     np.save("ones.npy", np.ones((2, 2, 2)))
     assert "repeat each other" in cpd("ones.npy -r 2 --seed 0 -q").err
@@ -109,6 +144,13 @@ def test_checkpoint_and_resume(cpd):
         ("absent.tns --checkpoint t.tns", 1, "is a file"),
         ("absent.tns -r 1:2 -o {rank}/m.npz", 1, "cannot write 1"),
         ("absent.tns --report r.txt", 1, ".html"),
+        ("absent.tns --epoch-steps 5", 1, "--epoch-steps needs --loss"),
+        ("absent.tns --loss poisson --line-search", 1, "--line-search is for ALS"),
+        ("absent.tns --loss poisson --tile", 1, "--tile is for ALS"),
+        ("absent.tns --loss poisson --method lbfgs --rate 1", 1, "--rate is for Adam"),
+        ("absent.tns --loss poison", 1, "poisson"),
+        ("absent.tns --loss poisson --samples 1,2,3", 2, "one of zeros"),
+        ("t.tns --loss bernoulli-odds", 1, "0 or 1"),
     ],
 )
 def test_mistakes(cpd, flags, status, message):

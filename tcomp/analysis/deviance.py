@@ -1,0 +1,72 @@
+"""A loss other than least squares, measured from that of a perfect model so that its constant terms drop out."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tcomp.analysis.components import Components
+from tcomp.api.functions import evaluate
+from tcomp.api.options import Options, resolve
+from tcomp.cp.generalized.loss import Loss
+from tcomp.cp.generalized.objective import Objective, Stack
+from tcomp.cp.generalized.strata import Cells
+from tcomp.cp.generalized.survey import survey
+from tcomp.cp.observed import Observed
+from tcomp.formats.arrays import Array
+from tcomp.formats.model import CPModel
+from tcomp.formats.tensor import SparseTensor
+from tcomp.ir.algebra import map_accesses
+
+_OF_COUNTS = ("poisson", "bernoulli", "negative-binomial")  # negative log-likelihoods with no free scale
+_REACH, _NARROWINGS = 200.0, 90  # of the search for a value's least loss, over asinh(m)
+
+
+class Deviance:
+    """`perfect` is the least loss that any model could have, and `total` about how much more the best constant has."""
+
+    def __init__(self, data: Observed, name: str, options: Options) -> None:
+        self._loss, self._options, self._machine = Loss.of(name), options, resolve(options, 1).machine
+        self._cells = cells = Cells(data, self._loss)
+        found = survey(cells, self._loss, self._machine.target)
+        values, counts = np.unique(cells.values.astype(np.float64), return_counts=True)
+        self.total = found.deviance or 1.0
+        self.perfect = float(counts @ self._least_losses(values, found.takes_negatives))
+        if cells.implicit_zeros:
+            self.perfect += cells.implicit_zeros * float(self._least_losses(np.zeros(1), found.takes_negatives)[0])
+        # By Wilks's theorem a needless parameter lowers such a loss by a half, however sparse the data is.
+        is_likelihood = name.startswith(_OF_COUNTS) and not (values % 1).any()
+        self.least_noise = 0.5 / self.total if is_likelihood else 0.0
+
+    def share(self, loss: float) -> float:
+        """How much of the deviance a model with this loss leaves."""
+        return max(loss - self.perfect, 0) / self.total
+
+    def exact_loss(self, model: CPModel) -> float:
+        live = Components.of(model, self._cells.shape)
+        stack = Stack(model.shape, model.rank, self._machine, copies=1)
+        stack.matrix[:, live.places] = np.vstack([live.factors[0] * live.weights, *live.factors[1:]])
+        return Objective(self._loss, self._cells.exact(), stack, with_loss=True, with_gradient=False)()
+
+    def mean_excess(self, model: CPModel) -> float:
+        """The model's loss above a perfect one's, for each known cell."""
+        excess = self.exact_loss(model) - self.perfect
+        return math.inf if math.isnan(excess) else max(excess, 0) / self._cells.count
+
+    def _least_losses(self, values: Array, signed: bool) -> Array:
+        """By ternary search. Zeros are left absent, since a loss follows the rule for absent entries there."""
+        source = f"f(i) = {map_accesses(self._loss.expression, lambda access: replace(access, indices=('i',)))}"
+        data, options = SparseTensor.from_dense(values), self._options | {"formats": {"f": "dense"}}
+
+        def losses(places: Array) -> Array:
+            found = evaluate(source, {"x": data, "m": np.sinh(places)}, **options)
+            return np.where(np.isnan(found), np.inf, found)
+
+        low, high = np.full(len(values), -_REACH * signed), np.full(len(values), _REACH)
+        for _ in range(_NARROWINGS):
+            left, right = 0.55 * low + 0.45 * high, 0.45 * low + 0.55 * high
+            first, second = losses(left), losses(right)
+            # A tie is an overflow or a plateau, and those lie far from 0.
+            leftwards = np.where(first == second, np.abs(left) < np.abs(right), first < second)
+            low, high = np.where(leftwards, low, left), np.where(leftwards, right, high)
+        return np.asarray(np.minimum(first, second))
