@@ -32,11 +32,12 @@ class Contest:
     file: Path
     programs: Mapping[str, Path]
     threads: int
+    target: str
     splatt_configuration: str | None = None
 
     def run(self, rank: int, rounds: int) -> tuple[Times, Times]:
         """The times of a sweep and of an iteration."""
-        sweep = Sweep(self.tensor, factors_for(self.tensor, rank), threads=self.threads)
+        sweep = Sweep(self.tensor, factors_for(self.tensor, rank), threads=self.threads, target=self.target)
         sweep.check()
         sweeps, iterations = defaultdict(list), defaultdict(list)
         configurations = {"SPLATT": self.splatt_configuration}
@@ -53,9 +54,8 @@ class Contest:
         return _medians(sweeps), _medians(iterations)
 
     def _iteration(self, rank: int) -> float:
-        model = tcomp.cp_als(
-            self.tensor, rank, seed=0, max_iters=_ITERATIONS, tol=0, threads=self.threads, runs=STEADY_RUNS
-        )
+        options: tcomp.Options = {"threads": self.threads, "target": self.target, "runs": STEADY_RUNS}
+        model = tcomp.cp_als(self.tensor, rank, seed=0, max_iters=_ITERATIONS, tol=0, **options)
         return float(np.median(np.diff([iteration.time for iteration in model.history])))
 
 
@@ -105,6 +105,7 @@ def main() -> None:
     parser.add_argument("--ranks", nargs="+", type=int, default=[32])
     parser.add_argument("--rounds", nargs=2, type=int, default=[3, 1], help="at the first rank, and at the others")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--target", default="native", help="tcomp's; x86-64-v3 limits it to AVX2")
     parser.add_argument("--chart", type=Path, help="draw the first rank's results here")
     arguments = parser.parse_args()
     programs = {peer: path for peer in PEERS if (path := getattr(arguments, peer.lower()))}
@@ -118,7 +119,7 @@ def main() -> None:
             if name in SYNTHETIC:
                 file = Path(folder, file.name)
                 np.savetxt(file, np.column_stack([tensor.coords.T + 1, tensor.values.astype(np.int64)]), "%d")
-            contests[name] = Contest(tensor, file, programs, arguments.threads)
+            contests[name] = Contest(tensor, file, programs, arguments.threads, arguments.target)
         for number, rank in enumerate(arguments.ranks):
             found = {name: contest.run(rank, arguments.rounds[number > 0]) for name, contest in contests.items()}
             panels = {

@@ -23,7 +23,7 @@ _SHAPE = (1_000_000, 500_000, 10_000)
 
 def cpd(file: Path, rank: int, iterations: int, threads: int) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a whole process, with no kernel cached."""
-    flags = ["-r", rank, "-i", iterations, "--tol", 0, "--seed", 1, "-t", threads]
+    flags = ["-r", rank, "-i", iterations, "--tol", 0, "--seed", 1, "-t", threads, "--quiet"]
     command, start = [sys.executable, "-m", "tcomp", "cpd", file, *map(str, flags)], time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

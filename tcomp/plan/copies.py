@@ -24,6 +24,9 @@ from tcomp.plan.stef import StefPricing, stef_orders
 _REFINED_ORDERS = 3  # for each stretch
 _WORTH_REFINING = 200_000  # cycles; below it, no layout can save as much as pricing it costs
 _BEAM = 8
+# Above this order the full search takes seconds, which only this many visits to a node, over all the runs, repay.
+_ALWAYS_SEARCHED_ORDER, _WORTH_SEARCHING = 4, 100_000_000
+_HASTY_ORDERS = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class CopySearch:
         self.setting, self.source, self.statements = setting, source, statements
         self.profile, self.forced = setting.profiles[source], setting.forced_format(source)
         self.stef = setting.wishes.select == "stef"
+        order = len(self.profile.type.sparse)
+        visits = self.profile.statistics.count * order * len(statements) * setting.wishes.runs
+        self.hasty = order > _ALWAYS_SEARCHED_ORDER and visits < _WORTH_SEARCHING
         self._pricings: dict[tuple[int, Layout], StepPricing] = {}
         self._copies: dict[Layout, Cost] = {}
         self.result_axes: list[list[int]] = []
@@ -91,7 +97,7 @@ class CopySearch:
                     "one": whole,
                     "two": count == 1 or (not whole and (start == 0 or stop == count)),
                     "all": stop - start == 1,
-                    None: whole or stop - start <= longest,
+                    None: whole or (stop - start <= longest and not self.hasty),
                 }
                 if allowed[copies]:
                     yield range(start, stop)
@@ -109,6 +115,7 @@ class CopySearch:
                 len(self.profile.type.sparse) > 3 and len(stretch) < len(self.statements)
             ):
                 orders = [order for order in orders if order[0] in served] or orders
+            orders = orders[:_HASTY_ORDERS] if self.hasty else orders
         return [plain_layout(self.profile, order, self.forced) for order in orders]
 
     def _groups(self, stretch: range) -> list[Group]:
