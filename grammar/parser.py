@@ -123,6 +123,8 @@ class _Reader:
         if error.token.type == "$END":
             end = self.span(error.token).end
             return Span(self.source, end, end + 1).point(f"the source ends where {expected} should follow")
+        if error.token == "**" and "TIMES" in error.accepts:
+            return self.span(error.token).point("a power of a power needs brackets: (a ** b) ** c or a ** (b ** c)")
         found = "the end of the line" if error.token.isspace() else f"'{error.token}'"
         return self.span(error.token).point(f"expected {expected}, but found {found}")
 
@@ -175,17 +177,18 @@ class _Reader:
                 raise ParseError(self.span(tree).point(f"{name} is a function of {wanted}, and cannot name a tensor"))
             return self.apply(name, map(self.expression, arguments), tree)
         if name != "sum":
-            return Access(name, tuple(map(self.index, arguments)), self.span(tree))
+            return Access(name, tuple(self.index(argument, name) for argument in arguments), self.span(tree))
         if len(arguments) != 2:
             raise ParseError(self.span(tree).point("sum takes an index and an expression, as in sum(j, A(i,j))"))
-        index, body = self.index(arguments[0]), self.expression(arguments[1])
+        index, body = self.index(arguments[0], name), self.expression(arguments[1])
         if index not in body.free:
             raise ParseError(self.span(arguments[0]).point(f"nothing in this sum uses {index}, so it has no length"))
         return Sum(index, body)
 
-    def index(self, tree: Any) -> str:
+    def index(self, tree: Any, owner: str) -> str:
         if tree.data != "application" or len(tree.children) > 1:
-            raise ParseError(self.span(tree).point("an index must be a name"))
+            hint = "" if owner == "sum" else f"; {owner} is a tensor, since the functions are {', '.join(_ARITIES)}"
+            raise ParseError(self.span(tree).point(f"an index must be a name{hint}"))
         return str(tree.children[0])
 
     def apply(self, function: Function, arguments: Iterable[Expression], place: Any) -> Apply:

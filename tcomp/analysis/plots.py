@@ -25,6 +25,7 @@ _FAINT = "#a9b8cf"
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#d0d5dd",
+    "axes.formatter.limits": (-5, 9),
     "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.grid.axis": "y",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tcomp.analysis.evidence import Evidence
-from tcomp.analysis.summary import RankSummary, is_unique
+from tcomp.analysis.summary import ABOVE_NOISE, RankSummary, is_unique
 
 CONSISTENT = 70.0
 STABLE = 0.9
@@ -14,7 +14,6 @@ SUBSTANTIAL = 0.01
 BETTER_PREDICTION = 0.01
 
 _EXACT = 0.9999  # a fit that leaves nothing for another component but the solver's tolerance
-_ABOVE_NOISE = 3.0  # fitted to noise, each parameter removes two to three times the noise's variance
 
 
 def objections(row: RankSummary, lower: Sequence[RankSummary], data: Evidence) -> Iterator[str]:
@@ -93,7 +92,7 @@ def _fits_no_better(row: RankSummary, rival: RankSummary, data: Evidence) -> str
         return "it has as many parameters as the data has known cells"
     noise = row.unexplained * (1 / (cells - spent))  # `cells` may be too large for a float
     noise = max(noise, data.deviance.least_noise if data.deviance else 0)
-    if rival.unexplained - row.unexplained <= _ABOVE_NOISE * noise * (spent - before):
+    if rival.unexplained - row.unexplained <= ABOVE_NOISE * noise * (spent - before):
         return f"it gains no more over rank {rival.rank} than fitting noise would"
     return None
 

@@ -13,6 +13,7 @@ from tcomp.analysis.residuals import error_norm
 from tcomp.errors import LimitError
 from tcomp.formats.model import CPModel
 
+ABOVE_NOISE = 3.0  # fitted to noise, each parameter removes two to three times the noise's variance
 _LIKE_ERROR = 1.01  # times the best start's residual norm
 _UNSETTLED = 1e-4  # of fit, which the solver's tolerance can leave
 
@@ -71,5 +72,8 @@ def _stability(data: Evidence, best: CPModel, others: Sequence[CPModel], matches
     """Different components at a like fit tell against a rank. A start that is stuck at a poor fit tells nothing."""
     better_half = others[: (len(others) + 1) // 2]
     bound = _LIKE_ERROR * data.misfit(best) + _UNSETTLED
+    if data.deviance and data.deviance.least_noise:  # sparse counts are mostly noise, so 1% of theirs is far too wide
+        needless = ABOVE_NOISE * data.deviance.least_noise * sum(data.known_slices)  # what a needless component gains
+        bound = min(bound, math.sqrt(data.misfit(best) ** 2 + needless))
     close = sum(data.misfit(other) < bound for other in better_half)
     return statistics.median(matches[:close]) if close else None

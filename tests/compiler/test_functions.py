@@ -82,5 +82,15 @@ def test_an_expression_prints_as_it_parses(text):
 def test_chains_are_limited():
     with pytest.raises(LimitError, match="32 divisions"):
         parse("y = x" + " / 2" * 5000)
-    with pytest.raises(ParseError):
+    with pytest.raises(ParseError, match="needs brackets"):
         parse("y = x ** 2 ** 3")
+
+
+def test_an_unknown_function_is_answered_with_the_known_ones():
+    with pytest.raises(ParseError, match="the functions are exp, log"):
+        parse("y(i) = sin(x(i))")
+
+
+def test_an_export_finds_the_c_library(tmp_path):
+    tcomp.compile("Y(i,j) = log1p(X(i,j)) * exp(X(i,j)) ** X(i,j)", {"X": X}).export(tmp_path)
+    np.testing.assert_allclose(tcomp.load_program(tmp_path, {"X": X})()["Y"], np.log1p(X) * np.exp(X * X))
