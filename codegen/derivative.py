@@ -52,13 +52,21 @@ def _chain_rule(code: Builder, node: Apply, result: Expr, first: Dual, second: D
     """The terms of the result's slope. At a corner it is the mean of the slopes on either side."""
     (a, da), (b, db) = first, second or (first.value, None)
     zero, half, one = (Constant(a.type, number) for number in (0, 0.5, 1))
+
+    def unless_zero(factor: Expr, term: Expr) -> Expr:
+        """Where `max(m, 0)` is flat its root is too, though the root's own slope is infinite there."""
+        return select(factor.equals(zero), zero, term)
+
     match node.function:
         case "/":
             return [da and binary("/", da, b), db and binary("/", zero - result * db, b)]
         case "**" if (whole := node.whole_exponent) is not None:
             return [da and da * b * power(code, a, whole - 1)] if whole else []
         case "**":
-            return [da and da * b * binary("**", a, b - one), db and db * result * Unary(a.type, "log", a)]
+            return [
+                da and unless_zero(da * b, da * b * binary("**", a, b - one)),
+                db and unless_zero(result, db * result * Unary(a.type, "log", a)),
+            ]
         case "exp":
             return [da and da * result]
         case "log":
@@ -66,7 +74,7 @@ def _chain_rule(code: Builder, node: Apply, result: Expr, first: Dual, second: D
         case "log1p":
             return [da and binary("/", da, one + a)]
         case "sqrt":
-            return [da and binary("/", da * half, result)]
+            return [da and unless_zero(da, binary("/", da * half, result))]
         case "abs":
             return [da and select(a < zero, zero - da, select(zero < a, da, zero))]
         case "min" | "max":

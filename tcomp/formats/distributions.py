@@ -10,6 +10,9 @@ import numpy as np
 from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array
 
+OFFSET = 1e-10  # keeps logarithms and divisors from 0
+_LIFTED = f"m + {OFFSET}"
+
 # What a loss needs of the data.
 DOMAINS: dict[str, Callable[[Array], Array]] = {
     "finite values": np.isfinite,
@@ -42,19 +45,19 @@ def _huber(delta: float) -> Distribution:
 
 
 def _negative_binomial(failures: float) -> Distribution:
-    formula = f"({failures!r} + x) * log1p(m) - x * log(m + 1e-10)"
+    formula = f"{failures!r} * log1p(m) + x * log1p(1 / ({_LIFTED}))"  # two separate logarithms of m would cancel
     return Distribution(f"negative-binomial({failures!r})", formula, _COUNTS, lambda m: failures * m)
 
 
 _PLAIN = (
     Distribution("gaussian", "(x - m) ** 2", _ANY, _same),
-    Distribution("poisson", "m - x * log(m + 1e-10)", _COUNTS, _same),
+    Distribution("poisson", f"m - x * log({_LIFTED})", _COUNTS, _same),
     # Past 200 the exponential goes on as its tangent, so that neither it nor its square overflows.
     Distribution("poisson-log", "exp(min(m, 200)) * max(m - 199, 1) - x * m", _COUNTS, np.exp),
-    Distribution("bernoulli-odds", "log1p(m) - x * log(m + 1e-10)", _BINARY, lambda m: m / (1 + m)),
+    Distribution("bernoulli-odds", f"log1p(m) - x * log({_LIFTED})", _BINARY, lambda m: m / (1 + m)),
     Distribution("bernoulli-logit", "max(m, 0) - x * m + log1p(exp(-abs(m)))", _BINARY, _logistic),
-    Distribution("rayleigh", f"2 * log(m + 1e-10) + {math.pi / 4} * (x / (m + 1e-10)) ** 2", _POSITIVE, _same),
-    Distribution("gamma", "x / (m + 1e-10) + log(m + 1e-10)", _POSITIVE, _same),
+    Distribution("rayleigh", f"2 * log({_LIFTED}) + {math.pi / 4} * (x / ({_LIFTED})) ** 2", _POSITIVE, _same),
+    Distribution("gamma", f"x / ({_LIFTED}) + log({_LIFTED})", _POSITIVE, _same),
 )
 _WITH_PARAMETER = {"huber": _huber, "negative-binomial": _negative_binomial}
 NAMES = (*(plain.name for plain in _PLAIN), *_WITH_PARAMETER)

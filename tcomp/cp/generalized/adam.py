@@ -1,21 +1,28 @@
-"""Adam on sampled gradients, in epochs: Algorithm 2 of the GentenMPI report, with one count of steps for all modes."""
+"""Adam on sampled gradients, in epochs: Algorithm 2 of the GentenMPI report, with one count of steps for all modes.
 
+A non-negative entry is not clipped at 0; the step moves its square root instead. Clipping makes the model 0 at some
+stored entries, where the slope of a logarithm is so large that Adam's second moment stops those rows for good.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tcomp.cp.factors import aligned_zeros
-from tcomp.cp.generalized.job import Job
+from tcomp.cp.generalized.job import Job, Verdict
 from tcomp.cp.generalized.objective import Objective, Stack
-from tcomp.cp.generalized.strata import Sampler
-from tcomp.cp.native import REAL, NativeCall, Routine, real
+from tcomp.cp.generalized.strata import MOST_CELLS_VISITED
+from tcomp.cp.native import NativeCall, Routine, real
 from tcomp.formats.arrays import Array
-from tcomp.ir.loops import INDEX, ONE, TASK, ZERO, Module, Unary, binary, load
+from tcomp.ir.loops import INDEX, ONE, TASK, ZERO, Expr, Module, Unary, binary, load
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA_1, _BETA_2 = 0.9, 0.999
+_EPSILON = 1e-150  # only against 0 / 0: the usual 1e-8 would stall the steps on small data
 _DECAY, _MOST_FAILURES = 0.1, 3
 _RELATIVE_RATE = 0.01  # times the size of an entry at the start
 _LEAST_LOSS_SAMPLES, _LOSS_SAMPLES_A_STEP_SAMPLE = 100_000, 10
+_EXACT_LOSS_SHARE = 0.25  # of the cells that an epoch visits
 _WORTH_A_TASK = 2048  # entries of the factors
 
 
@@ -26,15 +33,20 @@ class Adam:
         self.stack = stack = Stack(job.data.shape, start[0].shape[1], machine, copies=8)
         stack.matrix[...] = np.vstack(start)
         self._moments = aligned_zeros((2, *stack.padded.shape), "float64")
-        self._rate = settings.rate or _RELATIVE_RATE * float(np.sqrt(np.mean(stack.matrix**2)))
+        size = math.sqrt(np.mean(stack.matrix**2)) or 1.0
+        self._rate = settings.rate or _RELATIVE_RATE * size
         self._epochs = self._failures = 0
 
         sampled = cells.sampled(settings.sampler, *settings.samples)
         self._gradient = Objective(job.loss, sampled, stack, with_loss=False, with_gradient=True)
-        # Every epoch and every start is judged on the same sample, which takes in all the entries if they are few.
+        # Every epoch and every start is judged on the same sample, unless the exact loss is cheap beside an epoch.
         entries, zeros = (max(_LEAST_LOSS_SAMPLES, _LOSS_SAMPLES_A_STEP_SAMPLE * count) for count in settings.samples)
-        sampler: Sampler = "full" if settings.sampler == "full" else "stratified"
-        fixed = cells.sampled(sampler, entries if entries < len(cells.values) else None, zeros)
+        cheap = max(entries + zeros, _EXACT_LOSS_SHARE * settings.epoch_steps * sum(settings.samples))
+        self.loss_is_exact = settings.sampler == "full" or cells.exact_visits <= min(cheap, MOST_CELLS_VISITED)
+        if self.loss_is_exact:
+            fixed = cells.exact()
+        else:
+            fixed = cells.sampled("stratified", entries if entries < len(cells.values) else None, zeros)
         self._estimate = Objective(job.loss, fixed, stack, with_loss=True, with_gradient=False)
         self.loss = self._estimate()
 
@@ -42,11 +54,11 @@ class Adam:
         self._update, self._step_sizes = NativeCall(machine.target, tasks, _update, stack.lanes), np.zeros(2)
         self._update.bind(factors=stack.padded, first=self._moments[0], second=self._moments[1], order=len(start))
         self._update.bind(gradients=gradients, copies=len(gradients), elements=stack.padded.size, step=self._step_sizes)
-        floors = np.array([0 if mode in settings.nonneg else -np.inf for mode in range(len(start))], np.float64)
+        nonneg = np.array([mode in settings.nonneg for mode in range(len(start))], np.int64)
         bounds = np.array(stack.bounds, np.int64) * (stack.width // stack.lanes)
-        self._update.bind(floors=floors, bounds=bounds, reg=np.array(settings.reg))
+        self._update.bind(nonneg=nonneg, bounds=bounds, reg=np.array(settings.reg), root=np.array(math.sqrt(size)))
 
-    def iterate(self) -> bool | None:
+    def iterate(self) -> Verdict:
         """One epoch. If it raises the estimated loss it is undone, and later steps are smaller."""
         stack, steps = self.stack, self._job.settings.epoch_steps
         factors, moments, before = stack.padded.copy(), self._moments.copy(), self._penalised(self.loss)
@@ -60,10 +72,12 @@ class Adam:
         after = self._penalised(estimate := self._estimate())
         if -np.inf < after <= before:
             self.loss = estimate
-            return self._job.is_negligible(before - after, after) or None
+            return "converged" if self._job.is_negligible(before - after, after) else "going"
         stack.padded[...], self._moments[...] = factors, moments
         self._rate, self._failures = self._rate * _DECAY, self._failures + 1
-        return None if self._failures < _MOST_FAILURES else self._epochs > self._failures
+        if self._failures < _MOST_FAILURES:
+            return "going"
+        return "converged" if self._epochs > self._failures and math.isfinite(after) else "stuck"
 
     def _penalised(self, loss: float) -> float:
         return loss + self._job.settings.reg * float(np.vdot(self.stack.padded, self.stack.padded))
@@ -85,21 +99,30 @@ def _update(lanes: int) -> Module:
     """Add up the tasks' gradients and take one step, in one pass."""
     code = Routine("adam")
     rate, correction = (code.let("step", load(code.array("step") + place)) for place in (0, 1))
+    root_rate = code.let("step", binary("/", rate, real(2) * load(code.array("root"))))  # moves a typical entry as far
+
+    def update(place: Expr, squared: bool) -> None:
+        factor, mean, square, gradients = (
+            code.array(name) + place for name in ("factors", "first", "second", "gradients")
+        )
+        entry = code.let("entry", load(factor, lanes))
+        slope = code.variable("slope", real(2) * load(code.array("reg")) * entry + load(gradients, lanes))
+        with code.for_("copy", ONE, code.number("copies")) as copy:
+            code.assign(slope, slope + load(gradients + copy * code.number("elements"), lanes))
+        if squared:
+            entry = code.let("root", Unary(entry.type, "sqrt", entry))
+            code.assign(slope, slope * entry)
+        code.store(mean, real(_BETA_1) * load(mean, lanes) + real(1 - _BETA_1) * slope)
+        code.store(square, real(_BETA_2) * load(square, lanes) + real(1 - _BETA_2) * slope * slope)
+        size = Unary(entry.type, "sqrt", correction * load(square, lanes)) + real(_EPSILON)
+        moved = code.let("moved", entry - binary("/", (root_rate if squared else rate) * load(mean, lanes), size))
+        code.store(factor, moved * moved if squared else moved)
+
     with code.for_("mode", ZERO, code.number("order")) as mode:
         start, end = (code.let("bound", load(code.array("bounds", INDEX.name) + place)) for place in (mode, mode + 1))
         first, last = code.share(end - start, TASK, code.number("tasks"))
-        with code.for_("vector", start + first, start + last) as vector:
-            factor, mean, square, gradients = (
-                code.array(name) + vector * lanes for name in ("factors", "first", "second", "gradients")
-            )
-            slope = code.variable(
-                "slope", real(2) * load(code.array("reg")) * load(factor, lanes) + load(gradients, lanes)
-            )
-            with code.for_("copy", ONE, code.number("copies")) as copy:
-                code.assign(slope, slope + load(gradients + copy * code.number("elements"), lanes))
-            code.store(mean, real(_BETA_1) * load(mean, lanes) + real(1 - _BETA_1) * slope)
-            code.store(square, real(_BETA_2) * load(square, lanes) + real(1 - _BETA_2) * slope * slope)
-            size = Unary(REAL.over(lanes), "sqrt", correction * load(square, lanes)) + real(_EPSILON)
-            moved = load(factor, lanes) - binary("/", rate * load(mean, lanes), size)
-            code.store(factor, binary("max", moved, load(code.array("floors") + mode)))
+        for squared in (False, True):
+            chosen = load(code.array("nonneg", INDEX.name) + mode).equals(int(squared))
+            with code.if_(chosen), code.for_("vector", start + first, start + last) as vector:
+                update(vector * lanes, squared)
     return code.module()

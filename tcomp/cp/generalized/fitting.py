@@ -4,26 +4,40 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from tcomp.cp.generalized.adam import Adam
-from tcomp.cp.generalized.job import Job
+from tcomp.cp.generalized.job import Job, Verdict
 from tcomp.cp.generalized.lbfgs import LBFGS
-from tcomp.cp.generalized.objective import Objective
+from tcomp.cp.generalized.objective import Objective, Stack
 from tcomp.cp.job import Run
 from tcomp.cp.starts import standard_form
 from tcomp.errors import OperandError
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel, Iteration
 
-SOLVERS: dict[str, type[Adam | LBFGS]] = {"adam": Adam, "lbfgs": LBFGS}
+
+class Solver(Protocol):
+    stack: Stack  # between iterations it holds the best factors so far
+    loss_is_exact: bool
+
+    @property
+    def loss(self) -> float:
+        """At those factors, without the penalty."""
+
+    def iterate(self) -> Verdict: ...
+
+    def state(self) -> dict[str, Array]: ...
+
+    def restore(self, state: Mapping[str, Array]) -> None: ...
 
 
 class Fitting:
     def __init__(self, job: Job, run: Run, start: Sequence[Array]) -> None:
         self._job, self.run = job, run
-        self._solver = SOLVERS[job.settings.method](job, start, run.seed or 0)
+        self._solver: Solver = Adam(job, start, run.seed or 0) if job.settings.method == "adam" else LBFGS(job, start)
         if not math.isfinite(self._solver.loss):
             raise OperandError(
                 f"the loss {job.loss.name} is {self._solver.loss} at the start; "
@@ -35,15 +49,11 @@ class Fitting:
         """Returns whether there is more to do."""
         job, run = self._job, self.run
         verdict = self._solver.iterate()
-        run.converged = bool(verdict)
+        run.converged = verdict == "converged"
         run.history.append(Iteration(self._solver.loss, self._fit(self._solver.loss), time.perf_counter() - run.began))
         answer = job.callback and job.callback(self._model())
-        return (
-            verdict is None
-            and len(run.history) < job.settings.max_iters
-            and answer is not True
-            and answer is not np.True_
-        )
+        told_to_stop = answer is True or answer is np.True_
+        return verdict == "going" and len(run.history) < job.settings.max_iters and not told_to_stop
 
     def finished(self) -> CPModel:
         """The model, with its exact loss wherever one pass can give it."""
@@ -69,7 +79,7 @@ class Fitting:
             loss=run.history[-1].loss,
             fit=run.history[-1].fit,
             loss_name=job.loss.name,
-            loss_is_exact=job.settings.method == "lbfgs" or job.settings.sampler == "full",
+            loss_is_exact=self._solver.loss_is_exact,
             converged=run.converged,
             seed=run.seed,
             history=tuple(run.history),

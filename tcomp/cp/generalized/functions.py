@@ -9,7 +9,7 @@ from tcomp.cp.arguments import flag, ranks_and_starts
 from tcomp.cp.collection import CPModels
 from tcomp.cp.generalized.fitting import Fitting
 from tcomp.cp.generalized.job import Job, Keywords, Method
-from tcomp.cp.generalized.start import balanced, drawn_start
+from tcomp.cp.generalized.start import drawn_start, given_start
 from tcomp.cp.progress import progress_bar
 from tcomp.cp.runs import Wanted, begin
 from tcomp.cp.sweep import check_factors_fit
@@ -45,7 +45,7 @@ def _fit(X: Any, wanted: Wanted, loss: str, method: str, keywords: Keywords) -> 
         job = Job.of(X, loss, method, keywords)
         ranks, settings = [rank for rank, _ in wanted], job.settings
         check_factors_fit(job.data, max(ranks), sum(ranks), job.options)
-        about = asdict(settings) | {"loss": job.loss.name}
+        about = {"loss": job.loss.name, **asdict(settings)}
         runs, seed, init, saved = begin(job.data, wanted, about, *map(keywords.get, ("seed", "init", "checkpoint")))
         finished, alone = dict(saved.finished) if saved else {}, len(runs) == 1
         unit, total = ("it", settings.max_iters) if alone else ("model", len(runs))
@@ -57,7 +57,7 @@ def _fit(X: Any, wanted: Wanted, loss: str, method: str, keywords: Keywords) -> 
                 if isinstance(init, str):
                     start = drawn_start(job, run.rank, run.seed or 0, svd=init == "svd")
                 else:
-                    start = balanced(init.weights, init.factors, settings.nonneg)
+                    start = given_start(init, settings.nonneg)
                 fitting = Fitting(job, run, start)
                 if saved and saved.running:
                     try:

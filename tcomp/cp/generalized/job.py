@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 from tcomp.api.options import Options, one_of, resolve, whole_number
 from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative
@@ -13,11 +13,11 @@ from tcomp.cp.generalized.strata import Cells, Sampler
 from tcomp.cp.generalized.survey import Survey, survey
 from tcomp.cp.observed import Observed, observe
 from tcomp.errors import OperandTypeError, OptionError
-from tcomp.formats.arrays import Array
 from tcomp.io.streams import StrPath
 from tcomp.ir.machine import Machine
 
 Method = Literal["auto", "lbfgs", "adam"]
+Verdict = Literal["going", "converged", "stuck"]  # of an iteration
 _MOST_ITERATIONS = {"lbfgs": 1000, "adam": 100}
 _LEAST_SAMPLES, _ENTRIES_A_SAMPLE, _MOST_SAMPLES = 2000, 200, 10**9
 _ADAM_ONLY = ("sampler", "samples", "rate", "epoch_steps")
@@ -79,8 +79,10 @@ class Job:
         target, chosen = resolve(options, 1).machine.target, Loss.of(loss)
         data = observe(X, given.get("mask"), given.get("absent", "zero"), options.get("dtype"))
         cells = Cells(data, chosen)
-        found = survey(cells, chosen, target)
-        settings = _settings(one_of("method", method, get_args(Method)), given, cells, found)
+        settings = _settings(one_of("method", method, get_args(Method)), given, cells)
+        found = survey(cells, chosen, target, signed=len(settings.nonneg) < len(data.shape))
+        if not found.takes_negatives:
+            settings = replace(settings, nonneg=tuple(range(len(data.shape))))
         return cls(data, chosen, cells, found, settings, checked_callback(given.get("callback")), options)
 
     @property
@@ -89,23 +91,11 @@ class Job:
 
     def is_negligible(self, gain: float, loss: float) -> bool:
         """A loss can carry a large constant, as Poisson's does on large counts, so its size alone is no measure."""
-        return gain < self.settings.tol * min(abs(loss), self.survey.deviance or abs(loss))
+        tol = self.settings.tol
+        return tol > 0 and gain <= tol * min(abs(loss), self.survey.deviance or abs(loss))
 
 
-class Solver(Protocol):
-    """It works on a `Stack`, which holds the best factors so far between iterations."""
-
-    loss: float  # at those factors, without the penalty
-
-    def iterate(self) -> bool | None:
-        """None to go on. Otherwise it can do no more, and says whether it has converged."""
-
-    def state(self) -> dict[str, Array]: ...
-
-    def restore(self, state: Mapping[str, Array]) -> None: ...
-
-
-def _settings(method: str, given: Mapping[str, Any], cells: Cells, found: Survey) -> Settings:
+def _settings(method: str, given: Mapping[str, Any], cells: Cells) -> Settings:
     for_adam = [name for name in _ADAM_ONLY if name in given]
     if method == "auto":
         method = "lbfgs" if cells.exact_is_affordable and not for_adam else "adam"
@@ -115,13 +105,12 @@ def _settings(method: str, given: Mapping[str, Any], cells: Cells, found: Survey
         raise OptionError("Adam has no line search; L-BFGS always has one")
     if "rate" in given and not not_negative("rate", given["rate"]):
         raise OptionError("rate must be positive")
-    nonneg = nonneg_modes(given.get("nonneg", False), len(cells.shape))
     return Settings(
         method,
         whole_number("max_iters", given.get("max_iters", _MOST_ITERATIONS[method]), 1),
         not_negative("tol", given.get("tol", 1e-7)),
         not_negative("reg", given.get("reg", 0)),
-        nonneg if found.takes_negatives else tuple(range(len(cells.shape))),
+        nonneg_modes(given.get("nonneg", False), len(cells.shape)),
         one_of("sampler", given.get("sampler", "stratified"), get_args(Sampler)),  # type: ignore[arg-type]
         _samples(given.get("samples"), cells),
         float(given["rate"]) if "rate" in given else None,

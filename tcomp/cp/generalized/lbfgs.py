@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcomp.cp.generalized.job import Job
+from tcomp.cp.generalized.job import Job, Verdict
 from tcomp.cp.generalized.objective import Objective, Stack, of_the_others
 from tcomp.formats.arrays import Array
 
@@ -31,7 +31,9 @@ class _Point(NamedTuple):
 
 
 class LBFGS:
-    def __init__(self, job: Job, start: Sequence[Array], seed: int) -> None:
+    loss_is_exact = True
+
+    def __init__(self, job: Job, start: Sequence[Array]) -> None:
         rank, self._job = start[0].shape[1], job
         remembered = 10 if sum(job.data.shape) * rank < _MANY_VARIABLES else 4
         self.stack = stack = Stack(job.data.shape, rank, job.machine, copies=2 * remembered + 9)
@@ -40,12 +42,19 @@ class LBFGS:
         variables = [np.sqrt(factor) if mode in job.settings.nonneg else factor for mode, factor in enumerate(start)]
         self._point = self._at(np.vstack(variables))
         self._recent = deque([self._point.penalised], maxlen=_WINDOW + 1)
+        self._at_edge = False  # whether this iteration has met a point where the loss or its slope is not finite
 
     @property
     def loss(self) -> float:
         return self._point.loss
 
-    def iterate(self) -> bool | None:
+    def iterate(self) -> Verdict:
+        """Gains also dwindle at the edge of where the loss is finite, but that is no minimum."""
+        self._at_edge = False
+        return "going" if self._advance() else "stuck" if self._at_edge else "converged"
+
+    def _advance(self) -> bool:
+        """Returns whether the loss is still falling."""
         with np.errstate(all="ignore"):
             found = self._search()
             if found is None and self._pairs:
@@ -53,14 +62,15 @@ class LBFGS:
                 found = self._search()
         if found is None:  # not even steepest descent gains anything above rounding
             self._place(self._point.variables)
-            return bool(np.isfinite(self._point.gradient).all())
+            self._at_edge |= not np.isfinite(self._point.gradient).all()
+            return False
         step, change = found.variables - self._point.variables, found.gradient - self._point.gradient
         if np.vdot(step, change) > 0:
             self._pairs.append((step, change))
         self._point = found
         self._recent.append(found.penalised)
         gain = (self._recent[0] - found.penalised) / _WINDOW
-        return (len(self._recent) > _WINDOW and self._job.is_negligible(gain, found.penalised)) or None
+        return len(self._recent) <= _WINDOW or not self._job.is_negligible(gain, found.penalised)
 
     def _place(self, variables: Array) -> None:
         stack = self.stack
@@ -112,8 +122,9 @@ class LBFGS:
         for _ in range(_MOST_TRIALS if -math.inf < slope < 0 else 0):
             trial = self._at(point.variables + length * direction)
             new_slope = np.vdot(trial.gradient, direction)
-            lower = -math.inf < trial.penalised < point.penalised + _SUFFICIENT_DECREASE * length * slope
-            if not (lower and math.isfinite(new_slope)):
+            if not math.isfinite(trial.penalised + new_slope):
+                long, self._at_edge = length, True
+            elif trial.penalised >= point.penalised + _SUFFICIENT_DECREASE * length * slope:
                 long = length
             elif new_slope >= _FLATTER * slope:
                 return trial

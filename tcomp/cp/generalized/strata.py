@@ -89,9 +89,27 @@ class Cells:
             low, high = (middle + 1, high) if self.cell(middle) == _unravelled(middle, self.shape) else (low, middle)
         return _unravelled(low, self.shape)
 
+    @cached_property
+    def activity(self) -> list[Array]:
+        """For each mode, how many nonzeros each slice has beside the mean slice. Missing cells leave it unknown."""
+        counts: list[Array]
+        if not self._complete:
+            counts = [np.zeros(length) for length in self.shape]
+        elif isinstance(self._tensor, SparseTensor):
+            columns = zip(_columns(self._tensor), self.shape, strict=True)
+            counts = [np.bincount(column.astype(np.intp), self.values != 0, length) for column, length in columns]
+        else:
+            modes, nonzero = range(len(self.shape)), self._tensor != 0
+            counts = [nonzero.sum(tuple(other for other in modes if other != mode)) for mode in modes]
+        return [(count + 1) / (count.mean() + 1) for count in counts]
+
+    @property
+    def exact_visits(self) -> int:
+        return self.count if self._quadratic is None else len(self.values)
+
     @property
     def exact_is_affordable(self) -> bool:
-        return self._quadratic is not None or self.count <= max(_FEW_CELLS, _CELLS_PER_ENTRY * len(self.values))
+        return self.exact_visits <= max(_FEW_CELLS, _CELLS_PER_ENTRY * len(self.values))
 
     def exact(self) -> Terms:
         columns = _columns(self._tensor) if isinstance(self._tensor, SparseTensor) else ()

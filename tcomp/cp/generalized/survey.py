@@ -9,13 +9,14 @@ from tcomp.cp.generalized import kernels
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.generalized.strata import Cells
 from tcomp.cp.native import NativeCall
-from tcomp.errors import OperandError
+from tcomp.errors import OperandError, OptionError
 from tcomp.formats.arrays import Array
-from tcomp.formats.distributions import DOMAINS
+from tcomp.formats.distributions import DOMAINS, OFFSET
 from tcomp.ir.machine import Target
 
 _VALUES_TRIED = 128
-_SIZES = 2 ** np.arange(-200, 200.5, 0.5)
+_SIZES = 2 ** np.arange(-200, 200.5, 0.5)  # of the constants
+_SMALLEST, _LARGEST = 1e-50, 1e50  # for the data's peak: well among those sizes, and with fourth powers in range
 _SPREAD_SHARE = 0.1  # of the deviance
 
 
@@ -26,7 +27,8 @@ class Survey(NamedTuple):
     deviance: float  # roughly, how much less than that model's loss a perfect one has
 
 
-def survey(cells: Cells, loss: Loss, target: Target) -> Survey:
+def survey(cells: Cells, loss: Loss, target: Target, signed: bool = True) -> Survey:
+    """`signed` says whether the user lets the model be negative. Data that the loss cannot take is refused."""
     kernel = NativeCall(target, 1, kernels.table, loss)
 
     def losses(data: Array, models: Array) -> Array:
@@ -44,8 +46,11 @@ def survey(cells: Cells, loss: Loss, target: Target) -> Survey:
     else:
         _check(cells, is_finite, f"the loss {loss.name} is not finite for it")
     data, counts = _summary(cells)
-    takes_negatives = bool(np.isfinite(losses(data, np.array([-1.0, -16.0]))).all())
-    models = np.concatenate([_SIZES, -_SIZES]) if takes_negatives else _SIZES
+    # A built-in's bound must not depend on the data, and zeros alone would hide a logarithm.
+    takes_negatives = np.isfinite(losses(np.ones(1) if loss.domain else data, np.array([-1.0, -16.0]))).all()
+    _check_scale(cells, data, loss, has_offset=bool(loss.domain) and not takes_negatives)
+    signed = signed and bool(takes_negatives)
+    models = np.append(0, np.outer(_SIZES, [1, -1] if signed else [1]))  # by size, so that the smallest wins a tie
     with np.errstate(all="ignore"):
         table = losses(data, models)
         table[~np.isfinite(table)] = np.inf
@@ -53,8 +58,11 @@ def survey(cells: Cells, loss: Loss, target: Target) -> Survey:
     if not np.isfinite(deviance := totals.min()):
         raise OperandError(f"the loss {loss.name} overflows on this tensor for every constant model; scale the values")
     centre = models[totals.argmin()]
-    near = np.abs(models[totals <= (1 + _SPREAD_SHARE) * deviance] - centre)
-    return Survey(takes_negatives, float(centre), float(near.max()), float(deviance))
+    if abs(centre) == _SIZES[-1]:
+        remedy = "check its signs" + (", or bound it with nonneg=True" if centre < 0 else "")
+        raise OptionError(f"the loss {loss.name} has no minimum: it is still falling at m = {centre:.0e}; {remedy}")
+    near = np.abs(models[totals < (1 + _SPREAD_SHARE) * deviance] - centre)
+    return Survey(signed, float(centre), float(near.max(initial=0)), float(deviance))
 
 
 def _summary(cells: Cells) -> tuple[Array, Array]:
@@ -64,6 +72,21 @@ def _summary(cells: Cells) -> tuple[Array, Array]:
     data = np.sort(nonzeros)[places.astype(int)]
     counts = np.append(np.full(len(data), len(nonzeros) / _VALUES_TRIED), float(cells.count - len(nonzeros)))
     return np.append(data, 0)[counts > 0], counts[counts > 0]
+
+
+def _check_scale(cells: Cells, summary: Array, loss: Loss, has_offset: bool) -> None:
+    if not (peak := float(np.abs(cells.values).max(initial=0))):
+        return
+    if not _SMALLEST <= peak <= _LARGEST:
+        raise OperandError(
+            f"the tensor's largest value has size {peak:.3g}, and gcp needs one from {_SMALLEST} to {_LARGEST}; "
+            "multiply the tensor by a constant"
+        )
+    if has_offset and (typical := np.median(summary[summary != 0])) < 100 * OFFSET:
+        raise OperandError(
+            f"the loss {loss.name} adds {OFFSET} to the model, which would swamp this tensor's values of about "
+            f"{typical:.1g}; multiply the tensor by a constant"
+        )
 
 
 def _check(cells: Cells, takes: Callable[[Array], Array], problem: str) -> None:
