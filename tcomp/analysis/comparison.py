@@ -46,12 +46,12 @@ def compare(
     `labels` replaces the tensor's own: for each mode a sequence or None, in a list, or in a dict by the modes' names.
     """
     given = _models(models)
-    data = Evidence.of(X, mask, absent, options, given[0].loss_name)
+    data = Evidence.of(X, mask, absent, options, given)
     if labels is not None:
         data = replace(data, labels=_labels(labels, data.shape))
     given = [_with_loss(data, model) for model in given]
     _check_same_data(data, min(given, key=data.misfit))
-    held = None if test is None else _held_out(test, data, given[0].loss_name)
+    held = None if test is None else _held_out(test, data, given)
     rows: list[RankSummary] = []
     for rank in sorted({model.rank for model in given}):
         row = summarise(data, held, (model for model in given if model.rank == rank))
@@ -87,9 +87,9 @@ def _models(models: Any) -> list[CPModel]:
     return given
 
 
-def _held_out(test: Any, data: Evidence, loss: str) -> Evidence:
+def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
     sparse = isinstance(test, SparseTensor) or is_foreign(test)
-    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, loss)
+    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, models)
     if held.shape != data.shape:
         raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")
     return held

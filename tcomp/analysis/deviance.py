@@ -25,10 +25,11 @@ _REACH, _NARROWINGS = 200.0, 90  # of the search for a value's least loss, over 
 class Deviance:
     """`perfect` is the least loss that any model could have, and `total` about how much more the best constant has."""
 
-    def __init__(self, data: Observed, name: str, options: Options) -> None:
+    def __init__(self, data: Observed, name: str, signed: bool, options: Options) -> None:
+        """Without `signed`, only models that are nowhere negative count. Some losses have no minimum otherwise."""
         self._loss, self._options, self._machine = Loss.of(name), options, resolve(options, 1).machine
         self._cells = cells = Cells(data, self._loss)
-        found = survey(cells, self._loss, self._machine.target)
+        found = survey(cells, self._loss, self._machine.target, signed)
         values, counts = np.unique(cells.values.astype(np.float64), return_counts=True)
         self.total = found.deviance or 1.0
         self.perfect = float(counts @ self._least_losses(values, found.takes_negatives))

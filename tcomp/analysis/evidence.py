@@ -34,11 +34,14 @@ class Evidence:
     deviance: Deviance | None  # None for least squares
 
     @classmethod
-    def of(cls, X: object, mask: Any, absent: str, options: Options, loss: str = "gaussian") -> Evidence:
-        """Read as the decompositions read it, but always in float64."""
+    def of(cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = ()) -> Evidence:
+        """Read as the decompositions read it, but always in float64. It is judged by the loss of `models`."""
         resolve(options, 1)
         options, given = options | {"dtype": "float64"}, observe(X, mask, absent, "float64")
-        data, deviance = given.in_range(), None if loss == "gaussian" else Deviance(given, loss, options)
+        data, deviance = given.in_range(), None
+        if models and models[0].loss_name != "gaussian":
+            signed = any(np.any(array < 0) for model in models for array in (model.weights, *model.factors))
+            deviance = Deviance(given, models[0].loss_name, signed, options)
         if data.mask is None:
             cells = math.prod(data.shape)
         else:

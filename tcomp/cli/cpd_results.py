@@ -66,7 +66,7 @@ def _leading_components(model: CPModel) -> list[list[dict[str, Any]]]:
 def print_summary(result: dict[str, Any], writing: bool) -> None:
     seconds, models = result["seconds"], result.get("models", [])
     stored = "dense" if result["nnz"] is None else f"{result['nnz']:,} nonzeros"
-    ending = "converged" if result["converged"] else "stopped at the limit, -i"
+    ending = "converged" if result["converged"] else "not converged; -i sets the limit"
     pace = f" ({1000 * seconds['iteration']:,.1f} ms an iteration)" if seconds["iteration"] else ""
     start = "from --init" if result["seed"] is None else f"seed {result['seed']}"
     rows = [("tensor", f"{result['file']}: {format_shape(result['shape'])}, {stored}")]

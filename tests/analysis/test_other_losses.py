@@ -8,7 +8,8 @@ from planted_tensors import SHAPE, full
 from scipy.special import xlogy
 
 import tcomp
-from tcomp.analysis.evidence import Evidence
+from tcomp.analysis.deviance import Deviance
+from tcomp.cp.observed import observe
 
 _generator = np.random.default_rng(0)
 PLANTED = tcomp.CPModel(np.full(2, 3.0), [_generator.gamma(0.7, size=(n, 2)) for n in SHAPE], loss_name="poisson")
@@ -34,7 +35,7 @@ def test_the_planted_rank_is_suggested_though_higher_ones_lower_the_loss(X, loss
     ],
 )
 def test_the_loss_of_a_perfect_model(X, loss, perfect):
-    deviance = Evidence.of(tcomp.SparseTensor.from_dense(X), None, "zero", {}, loss).deviance
+    deviance = Deviance(observe(tcomp.SparseTensor.from_dense(X)), loss, True, {})
     assert deviance.perfect == pytest.approx(perfect, abs=1e-6)
 
 
