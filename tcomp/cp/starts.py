@@ -33,8 +33,9 @@ def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> li
 def given_model(init: Any, shape: Sequence[int], rank: int) -> CPModel:
     """Factor matrices, or a model of any library, checked and in float64."""
     matrices = getattr(init, "factors", getattr(init, "factor_matrices", init))
-    if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:  # (weights, factors)
-        matrices = init[1]
+    weights = getattr(init, "weights", None)
+    if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:
+        weights, matrices = init
     if isinstance(matrices, str) or not hasattr(matrices, "__len__"):
         raise OperandTypeError(f"init must be a model or a list of factor matrices, not {init!r}")
     if len(matrices) != len(shape):
@@ -47,7 +48,6 @@ def given_model(init: Any, shape: Sequence[int], rank: int) -> CPModel:
         if array.dtype.kind == "c" or not np.isfinite(array).all():
             raise OperandError(f"factor {mode} of init must be real and finite")
         factors.append(array.astype(np.float64, copy=False))
-    weights = getattr(init, "weights", None)
     weights = np.ones(rank) if weights is None else numeric_array(weights, "the weights of init")
     if weights.shape != (rank,) or weights.dtype.kind == "c" or not np.isfinite(weights).all():
         raise OperandError(f"init must have {rank} real and finite weights")

@@ -73,7 +73,9 @@ class CProgram:
     def run(self, compiler=("cc", "-std=c99"), runner=()):
         name = self.export.name
         (self.folder / "driver.c").write_text(_MAIN % {"name": name, "body": "\n    ".join(self.lines)})
-        subprocess.run([*compiler, *STRICT, "driver.c", f"{name}.o", "-o", "driver"], cwd=self.folder, check=True)
+        subprocess.run(
+            [*compiler, *STRICT, "driver.c", f"{name}.o", "-o", "driver", "-lm"], cwd=self.folder, check=True
+        )
         done = subprocess.run([*runner, self.folder / "driver"], input=self.input, capture_output=True)
         if done.returncode:
             raise RuntimeError(f"exit {done.returncode}: {done.stderr.decode()}")
