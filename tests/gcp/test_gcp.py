@@ -149,6 +149,20 @@ def test_a_given_start_is_the_model_that_it_stands_for():
     assert tcomp.gcp(SPARSE_COUNTS, RANK, init=first, max_iters=1).loss <= first.loss
 
 
+@pytest.mark.parametrize("loss", ["poisson", "gaussian", "poisson-log"])
+def test_an_svd_start_does_as_well_as_a_random_one(loss):
+    array = planted("poisson", (14, 12, 10))[1]
+    svd, random = (tcomp.gcp(array, RANK, loss, seed=0, init=init, max_iters=150) for init in ("svd", "random"))
+    assert svd.loss < random.loss + 0.01 * (random.history[0].loss - random.loss)
+
+
+def test_adam_leaves_no_row_frozen():
+    """Entries that were clipped to 0 would meet a logarithm's slope of 1e10, and never move again."""
+    _, array = planted("poisson", (14, 12, 10))
+    best, sampled = (tcomp.gcp(array, RANK, seed=0, **how).loss for how in METHODS.values())
+    assert sampled < best + 2
+
+
 def test_a_dead_component_of_the_start_comes_to_life():
     first = tcomp.gcp(SPARSE_COUNTS, RANK, seed=0)
     assert tcomp.gcp(SPARSE_COUNTS, RANK, init=tcomp.CPModel(first.weights * [1, 1, 0], first.factors)).weights[2] > 1

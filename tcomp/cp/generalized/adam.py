@@ -19,6 +19,7 @@ from tcomp.ir.loops import INDEX, ONE, TASK, ZERO, Expr, Module, Unary, binary, 
 
 _BETA_1, _BETA_2 = 0.9, 0.999
 _EPSILON = 1e-150  # only against 0 / 0: the usual 1e-8 would stall the steps on small data
+_LIFT = 0.1  # of a typical root; without it a root's slope vanishes near 0, and a small entry could not grow again
 _DECAY, _MOST_FAILURES = 0.1, 3
 _RELATIVE_RATE = 0.01  # times the size of an entry at the start
 _LEAST_LOSS_SAMPLES, _LOSS_SAMPLES_A_STEP_SAMPLE = 100_000, 10
@@ -99,9 +100,10 @@ def _update(lanes: int) -> Module:
     """Add up the tasks' gradients and take one step, in one pass."""
     code = Routine("adam")
     rate, correction = (code.let("step", load(code.array("step") + place)) for place in (0, 1))
-    root_rate = code.let("step", binary("/", rate, real(2) * load(code.array("root"))))  # moves a typical entry as far
+    typical_root = code.let("root", load(code.array("root")))
+    root_rate = code.let("step", binary("/", rate, real(2) * typical_root))  # moves a typical entry as far
 
-    def update(place: Expr, squared: bool) -> None:
+    def update(place: Expr, nonneg: bool) -> None:
         factor, mean, square, gradients = (
             code.array(name) + place for name in ("factors", "first", "second", "gradients")
         )
@@ -109,20 +111,20 @@ def _update(lanes: int) -> Module:
         slope = code.variable("slope", real(2) * load(code.array("reg")) * entry + load(gradients, lanes))
         with code.for_("copy", ONE, code.number("copies")) as copy:
             code.assign(slope, slope + load(gradients + copy * code.number("elements"), lanes))
-        if squared:
+        if nonneg:
             entry = code.let("root", Unary(entry.type, "sqrt", entry))
-            code.assign(slope, slope * entry)
+            code.assign(slope, slope * (entry + real(_LIFT) * typical_root))
         code.store(mean, real(_BETA_1) * load(mean, lanes) + real(1 - _BETA_1) * slope)
         code.store(square, real(_BETA_2) * load(square, lanes) + real(1 - _BETA_2) * slope * slope)
         size = Unary(entry.type, "sqrt", correction * load(square, lanes)) + real(_EPSILON)
-        moved = code.let("moved", entry - binary("/", (root_rate if squared else rate) * load(mean, lanes), size))
-        code.store(factor, moved * moved if squared else moved)
+        moved = code.let("moved", entry - binary("/", (root_rate if nonneg else rate) * load(mean, lanes), size))
+        code.store(factor, moved * moved if nonneg else moved)
 
     with code.for_("mode", ZERO, code.number("order")) as mode:
         start, end = (code.let("bound", load(code.array("bounds", INDEX.name) + place)) for place in (mode, mode + 1))
         first, last = code.share(end - start, TASK, code.number("tasks"))
-        for squared in (False, True):
-            chosen = load(code.array("nonneg", INDEX.name) + mode).equals(int(squared))
+        for nonneg in (False, True):
+            chosen = load(code.array("nonneg", INDEX.name) + mode).equals(int(nonneg))
             with code.if_(chosen), code.for_("vector", start + first, start + last) as vector:
-                update(vector * lanes, squared)
+                update(vector * lanes, nonneg)
     return code.module()

@@ -22,6 +22,7 @@ _SPREAD_SHARE = 0.1  # of the deviance
 
 class Survey(NamedTuple):
     takes_negatives: bool  # otherwise the factors have the lower bound 0
+    has_link: bool  # whether the data's 0 is best fitted by another value than 0, as under a logit
     centre: float  # the best constant model
     spread: float  # how far from it a constant is still nearly as good
     deviance: float  # roughly, how much less than that model's loss a perfect one has
@@ -62,7 +63,9 @@ def survey(cells: Cells, loss: Loss, target: Target, signed: bool = True) -> Sur
         remedy = "check its signs" + (", or bound it with nonneg=True" if centre < 0 else "")
         raise OptionError(f"the loss {loss.name} has no minimum: it is still falling at m = {centre:.0e}; {remedy}")
     near = np.abs(models[totals < (1 + _SPREAD_SHARE) * deviance] - centre)
-    return Survey(signed, float(centre), float(near.max(initial=0)), float(deviance))
+    at_zero = losses(np.zeros(1), models)[0]
+    has_link = signed and bool(at_zero[0] > np.fmin.reduce(at_zero))
+    return Survey(signed, has_link, float(centre), float(near.max(initial=0)), float(deviance))
 
 
 def _summary(cells: Cells) -> tuple[Array, Array]:
