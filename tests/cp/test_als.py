@@ -1,6 +1,5 @@
 """Whole runs of `cp_als` against a naive ALS, pyttb and published fits."""
 
-import sys
 from itertools import permutations
 from pathlib import Path
 
@@ -57,8 +56,7 @@ def test_a_strided_integer_array():
     assert_like_naive(model, array, START)
 
 
-def test_against_pyttb(monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)  # optional for pyttb, and half of its time to import
+def test_against_pyttb():
     pyttb = pytest.importorskip("pyttb")
     tensor = pyttb.tensor(ARRAY).to_sptensor()
     model = tcomp.cp_als(tensor, 3, init=pyttb.ktensor(START), max_iters=20, tol=0)
