@@ -5,7 +5,7 @@ Every side fits ranks 1 to 10, with ten starts each, for exactly 50 iterations. 
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,7 +30,7 @@ def timed(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def together(tensor: Any, threads: int) -> tcomp.CPModels:
+def together(tensor: Any, threads: int) -> Sequence[tcomp.CPModel]:
     return tcomp.cp_many(tensor, RANKS, STARTS, seed=0, max_iters=ITERATIONS, tol=0, threads=threads)
 
 
