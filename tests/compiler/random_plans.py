@@ -6,7 +6,7 @@ import tcomp
 from tcomp import Layout, Plan, Split, Step
 from tcomp.api.operands import Source, bind
 from tcomp.api.options import resolve
-from tcomp.errors import PlanError
+from tcomp.errors import MemoryLimitError, PlanError
 from tcomp.grammar.parser import parse
 from tcomp.ir.algebra import free_indices
 from tcomp.plan.build import build_graph
@@ -82,7 +82,7 @@ class PlanMaker:
         plan = Plan(steps, self.plan.splits if splits is None else splits)
         try:
             tcomp.compile(self.source, self.operands, **self.options, plan=plan)
-        except PlanError:
+        except (PlanError, MemoryLimitError):
             return False
         self.plan = plan
         return True
