@@ -10,7 +10,7 @@ from typing import Any
 
 import tcomp
 from tcomp.cli import inputs, planning
-from tcomp.errors import FileAccessError, OperandTypeError, OptionError
+from tcomp.errors import FileAccessError, OptionError
 from tcomp.runtime.targets import NAMES
 
 SUMMARY = "compile a program in the tensor language, and print its code or export it"
@@ -108,9 +108,7 @@ def _operand(value: str, dtype: str | None) -> tuple[object, str]:
     try:
         shape = () if first == "scalar" else inputs.integers(first)
     except argparse.ArgumentTypeError:
-        sample = tcomp.read(value, dtype=dtype)
-        if isinstance(sample, tcomp.CPModel):
-            raise OperandTypeError(f"{value} holds a model, not a tensor") from None
+        sample = inputs.checked_tensor(tcomp.read(value, dtype=dtype), value)
         return sample, "sparse" if isinstance(sample, tcomp.SparseTensor) else "dense"
     format, nnz = None, None
     for note in notes:

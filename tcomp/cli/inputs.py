@@ -51,7 +51,7 @@ def read_tensor(arguments: argparse.Namespace) -> "tcomp.SparseTensor":
     return data if isinstance(data, tcomp.SparseTensor) else tcomp.SparseTensor.from_dense(data)
 
 
-def checked_tensor(data: Any, path: Path) -> Any:
+def checked_tensor(data: Any, path: Path | str) -> Any:
     if isinstance(data, tcomp.CPModel):
         raise OperandTypeError(f"{path} holds a model, not a tensor")
     return data

@@ -33,6 +33,11 @@ def checked_callback(callback: Callback | None) -> Callback | None:
     return callback
 
 
+def asks_to_stop(answer: object) -> bool:
+    """Only True itself does, so a callback may return whatever its last call happened to."""
+    return answer is True or answer is np.True_
+
+
 def nonneg_modes(nonneg: Any, order: int) -> tuple[int, ...]:
     if isinstance(nonneg, bool | np.bool_):
         return tuple(range(order)) if nonneg else ()

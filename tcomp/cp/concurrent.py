@@ -5,8 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
+from tcomp.cp.arguments import asks_to_stop
 from tcomp.cp.batch import Batch
 from tcomp.cp.checkpoint import Checkpoint
 from tcomp.cp.factors import Columns
@@ -81,6 +80,6 @@ def _iterate(batch: Batch) -> list[Run]:
             run.began = began
         history.append(Iteration(square * scale * scale, fit, now - run.began))
         answer = job.callback and job.callback(batch.model(run))
-        if answer is True or answer is np.True_ or run.converged or len(history) >= job.max_iters:
+        if asks_to_stop(answer) or run.converged or len(history) >= job.max_iters:
             leaving.append(run)
     return leaving

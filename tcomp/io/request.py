@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array, coordinate_type
-from tcomp.formats.checks import checked_shape
+from tcomp.formats.checks import checked_shape, number_type
 from tcomp.formats.entries import Entries
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels, SparseTensor
@@ -55,12 +55,11 @@ class Request:
 
 
 def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
-    try:
-        if dtype is None or np.dtype(dtype).kind in "biufc":
-            return None if dtype is None else np.dtype(dtype).newbyteorder("=")
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise OptionError(f"dtype must be a number type such as 'float32', not {dtype!r}")
+    if dtype is None:
+        return None
+    if (found := number_type(dtype)) is None:
+        raise OptionError(f"dtype must be a number type such as 'float32', not {dtype!r}")
+    return found.newbyteorder("=")
 
 
 def cast(values: Array, dtype: np.dtype[Any] | None, source: str) -> Array:

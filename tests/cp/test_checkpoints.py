@@ -6,10 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from interruptions import despite_interruptions, interrupt_after
 from naive_als import ARRAY, SEEN, SPARSE, assert_same_model
 
 import tcomp
@@ -17,16 +19,6 @@ from tcomp.cp.checkpoint import Checkpoint
 
 HERE = Path(__file__).parent
 MANY = {"ranks": [2, 3], "starts": 8, "seed": 1, "tol": 1e-3, "max_iters": 15}
-
-
-def interrupt_after(count):
-    calls = iter(range(count))
-
-    def callback(_):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-
-    return callback
 
 
 @pytest.fixture
@@ -46,14 +38,7 @@ def test_one_model_resumes_to_the_same_bits(tmp_path, always_due, extra):
 
 @pytest.mark.parametrize("X", [SPARSE, ARRAY], ids=["sparse", "dense"])
 def test_many_models_survive_repeated_interruptions(tmp_path, always_due, X):
-    models, attempts = None, 0
-    while models is None:
-        attempts += 1
-        try:
-            models = tcomp.cp_many(X, checkpoint=tmp_path, callback=interrupt_after(40), **MANY)
-        except KeyboardInterrupt:
-            assert attempts < 10
-    assert attempts > 2
+    models = despite_interruptions(partial(tcomp.cp_many, X, checkpoint=tmp_path, **MANY), every=40)
     for model, expected in zip(models, tcomp.cp_many(X, **MANY), strict=True):
         assert_same_model(model, expected, 1e-12)
     again = tcomp.cp_many(X, checkpoint=tmp_path, callback=interrupt_after(0), **MANY)

@@ -1,12 +1,13 @@
 """`gcp` and `gcp_many`, as a user calls them."""
 
-import itertools
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from interruptions import despite_interruptions
 from known_losses import COUNTS, RANK, REFERENCES, SHAPE, SIGNED, SPARSE_COUNTS, assert_same_fit, data_for, dense
 from scipy import special
 
@@ -212,27 +213,11 @@ def test_a_callback_can_stop_the_run():
     assert model.iterations == 2 and not model.converged
 
 
-def interrupt_after(count):
-    calls = itertools.count()
-
-    def callback(_):
-        if next(calls) == count:
-            raise KeyboardInterrupt
-
-    return callback
-
-
 @both_methods
 def test_a_checkpoint_resumes_to_the_same_bits(tmp_path, monkeypatch, how):
     monkeypatch.setattr(Checkpoint, "due", True)
-    settings, models, attempts = {"ranks": RANK, "starts": 2, "seed": 0, "max_iters": 14, **how}, None, 0
-    while models is None:
-        attempts += 1
-        try:
-            models = tcomp.gcp_many(SPARSE_COUNTS, checkpoint=tmp_path, callback=interrupt_after(4), **settings)
-        except KeyboardInterrupt:
-            assert attempts < 10
-    assert attempts > 2
+    settings = {"ranks": RANK, "starts": 2, "seed": 0, "max_iters": 14, **how}
+    models = despite_interruptions(partial(tcomp.gcp_many, SPARSE_COUNTS, checkpoint=tmp_path, **settings), every=4)
     for model, expected in zip(models, tcomp.gcp_many(SPARSE_COUNTS, **settings), strict=True):
         assert_same_fit(model, expected)
     with pytest.raises(OptionError, match="another loss"):

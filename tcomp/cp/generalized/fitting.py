@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tcomp.cp.arguments import asks_to_stop
 from tcomp.cp.generalized.adam import Adam
 from tcomp.cp.generalized.job import Job, Verdict
 from tcomp.cp.generalized.lbfgs import LBFGS
@@ -52,8 +53,7 @@ class Fitting:
         run.converged = verdict == "converged"
         run.history.append(Iteration(self._solver.loss, self._fit(self._solver.loss), time.perf_counter() - run.began))
         answer = job.callback and job.callback(self._model())
-        told_to_stop = answer is True or answer is np.True_
-        return verdict == "going" and len(run.history) < job.settings.max_iters and not told_to_stop
+        return verdict == "going" and len(run.history) < job.settings.max_iters and not asks_to_stop(answer)
 
     def finished(self) -> CPModel:
         """The model, with its exact loss wherever one pass can give it."""

@@ -10,7 +10,18 @@ from numpy.polynomial import Polynomial
 from tcomp.errors import OptionError
 from tcomp.formats.distributions import NAMES, built_in
 from tcomp.grammar.parser import parse_expression
-from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product, accesses, map_children, walk
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Apply,
+    Expression,
+    Number,
+    Pointwise,
+    Product,
+    accesses,
+    map_children,
+    walk,
+)
 
 DATA, MODEL = Access("x", ()), Access("m", ())
 
@@ -54,7 +65,7 @@ def _without_data(expression: Expression) -> Expression | None:
     found: dict[Expression, Expression | None] = {}
     rest = map_children(expression, lambda part: found.setdefault(part, _without_data(part)) or Number(0))
     absent = {part for part, left in found.items() if left is None}
-    if isinstance(expression, Addition | Apply):
+    if isinstance(expression, Pointwise):
         return None if absent.issuperset(expression.support) else rest
     return None if absent or expression == DATA else rest
 
