@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
+from tcomp.codegen.collapse import collapsed
 from tcomp.codegen.jam import jammed
 from tcomp.ir.loops import (
     INDEX,
@@ -79,6 +80,18 @@ class Builder:
             While(first + copies <= stop, (*jammed(plain.body, variable, first, copies), Assign(first, first + copies)))
         )
         self.add(replace(plain, start=first))
+
+    @contextmanager
+    def segmented_for(self, hint: str, start: Expr, stop: Expr, ends: Callable[[Expr], Expr]) -> Iterator[Variable]:
+        """A loop over segments from `start` on, whose body has one loop that runs to `stop`. They become one loop.
+
+        `ends` says whether a position of the inner loop is its segment's last.
+        """
+        with self.for_(hint, start, stop) as variable:
+            yield variable
+        segments = self._statements.pop()
+        assert isinstance(segments, For)
+        self._statements += collapsed(segments, self.variable("ended", TRUE), ends)
 
     def take(self) -> tuple[Statement, ...]:
         """All that was written so far. The builder then starts a new body."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from tcomp.codegen.builder import Builder
 from tcomp.ir.loops import INDEX, ONE, TASK, TRUE, ZERO, Constant, Expr, Store, Type, Variable, load
-from tcomp.ir.nest import LEVEL_RANGES, TASK_PADDING, Kernel, Operand, Parameter
+from tcomp.ir.nest import LEVEL_RANGES, Kernel, Operand, Parameter
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ class Context(Builder):
 
     def task_share(self, buffer: Expr, size: Expr, task: Expr = TASK) -> Expr:
         """The start of a task's own part of a buffer."""
-        return buffer + task * ((size + (TASK_PADDING - 1)) & -TASK_PADDING)
+        padding = self.kernel.tasks.padding
+        return buffer + task * ((size + (padding - 1)) & -padding if padding > 1 else size)
 
     def task_field(self, column: int, task: Expr = TASK) -> Expr:
         divided = [operand for operand in self.kernel.operands if operand.name == self.kernel.tasks.operand]

@@ -13,11 +13,15 @@ class DenseWriter:
     def __init__(self, context: Context) -> None:
         self.context, self.block = context, context.kernel.result.block
         self.conflict = context.kernel.tasks.conflict
-        self.result = self.base = _result(context)
+        self.result = self.base = result_of(context)
         self.unwritten: Variable | None = None
+        self.prepare()
+
+    def prepare(self) -> None:
+        context = self.context
         size = context.volume(self.block)
         if self.conflict == "private":
-            copy = context.task_share(_spare(context), size, TASK - 1)
+            copy = context.task_share(spare_of(context), size, TASK - 1)
             self.base = context.let("copy", select(TASK.equals(0), self.result, copy))
             context.add(Clear(self.base, size))
         elif self.conflict != "atomic":  # atomic results are zeroed before the launch
@@ -25,7 +29,7 @@ class DenseWriter:
             self.first = context.let("first_row", context.task_field(FIRST_ROW))
             self.end = context.let("end_row", context.task_field(END_ROW))
             if self.conflict == "boundary":
-                self.boundary = context.let("boundary", context.task_share(_spare(context), self.row_size))
+                self.boundary = context.let("boundary", context.task_share(spare_of(context), self.row_size))
                 context.add(Clear(self.boundary, self.row_size))
             if _streams(context.kernel):
                 self.unwritten = context.variable("unwritten", self.first)
@@ -73,21 +77,21 @@ class DenseWriter:
             with context.for_("other", ONE, tasks) as other:
                 row = context.let("row", context.task_field(SHARED_ROW, other))
                 with context.if_(row.differs(-1)):
-                    source = context.task_share(_spare(context), size, other)
-                    _add_range(context, _result(context) + row * size, source, ZERO, size)
+                    source = context.task_share(spare_of(context), size, other)
+                    _add_range(context, result_of(context) + row * size, source, ZERO, size)
             return
         size = context.volume(block)
         share = context.let("share", binary("/", size + tasks - 1, tasks))
         start, stop = context.let("start", share * TASK), context.let("stop", binary("min", share * (TASK + 1), size))
         with context.for_("other", ZERO, tasks - 1) as other:
-            _add_range(context, _result(context), context.task_share(_spare(context), size, other), start, stop)
+            _add_range(context, result_of(context), context.task_share(spare_of(context), size, other), start, stop)
 
 
-def _result(context: Context) -> Expr:
+def result_of(context: Context) -> Expr:
     return context.buffer(Parameter("result"), RESULT)
 
 
-def _spare(context: Context) -> Expr:
+def spare_of(context: Context) -> Expr:
     return context.buffer(Parameter("spare"), "spare")
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from tcomp.codegen.builder import Builder
 from tcomp.ir.algebra import Apply
+from tcomp.ir.limits import LONGEST_MULTIPLIED
 from tcomp.ir.loops import Constant, Expr, Unary, binary
-
-_LONGEST_MULTIPLIED = 8  # each multiplication of floats rounds, so a higher power is left to the C library
 
 
 def applied(code: Builder, node: Apply, arguments: Sequence[Expr]) -> Expr:
@@ -22,7 +21,7 @@ def applied(code: Builder, node: Apply, arguments: Sequence[Expr]) -> Expr:
 
 
 def power(code: Builder, base: Expr, exponent: int) -> Expr:
-    if exponent > _LONGEST_MULTIPLIED and base.type.name.startswith("float"):
+    if exponent > LONGEST_MULTIPLIED and base.type.name.startswith("float"):
         return binary("**", base, Constant(base.type, exponent))
     if not exponent:
         return Constant(base.type, 1)

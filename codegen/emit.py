@@ -42,11 +42,15 @@ def link(artifacts: Iterable[Artifact], target: Target) -> str:
 
 def emit(module: loops.Module, target: Target) -> Artifact:
     variables = [variable for _, variable in module.parameters]
-    phases = tuple((function.phase, f"tcomp_{_symbol(module.name)}_{function.phase}") for function in module.functions)
+    phases = phases_of(module)
     parts = []
     for function, (_, symbol) in zip(module.functions, phases, strict=True):
-        parts += [_Emitter(target).function(f"{symbol}_body", variables, function.body), _entry(symbol, variables)]
+        parts += [Emitter(target).function(f"{symbol}_body", variables, function.body), _entry(symbol, variables)]
     return Artifact("\n\n".join(parts), phases, tuple(parameter for parameter, _ in module.parameters))
+
+
+def phases_of(module: loops.Module) -> tuple[tuple[str, str], ...]:
+    return tuple((function.phase, f"tcomp_{_symbol(module.name)}_{function.phase}") for function in module.functions)
 
 
 def _symbol(name: str) -> str:
@@ -67,7 +71,11 @@ def _entry(symbol: str, variables: list[Variable]) -> str:
     return text.text(f"define void @{symbol}(ptr %{arguments}, i64 %{task}) #0")
 
 
-class _Emitter:
+class Emitter:
+    zeros = "ptr @zeros"  # what a load reads when it must not happen
+    atomic_ordering = "monotonic"
+    loop_notes = ""
+
     def __init__(self, target: Target) -> None:
         self.text = FunctionText()
         self.vector_bytes = target.vector_bytes
@@ -126,18 +134,18 @@ class _Emitter:
                 loop, done = text.fresh("while"), text.fresh("done")
                 self.branch(condition, loop, done, loop)
                 self.block(body)
-                self.branch(condition, loop, done, done)
+                self.branch(condition, loop, done, done, self.loop_notes)
             case loops.For(variable, start, stop, nonempty, body):
                 loop, done = text.fresh(f"for.{variable.name}"), text.fresh(f"done.{variable.name}")
                 self.assign(variable, self.value(start))
                 self.branch(TRUE if nonempty else variable < stop, loop, done, loop)
                 self.block(body)
                 self.assign(variable, [text.compute("i64", f"add nuw nsw {self.scalar(variable)}, 1", "next")])
-                self.branch(variable < stop, loop, done, done)
+                self.branch(variable < stop, loop, done, done, self.loop_notes)
 
-    def branch(self, condition: Expr, yes: str, no: str, next_block: str) -> None:
+    def branch(self, condition: Expr, yes: str, no: str, next_block: str, notes: str = "") -> None:
         jump = f"br label %{yes}" if condition == TRUE else f"br {self.scalar(condition)}, label %{yes}, label %{no}"
-        self.text.perform(jump)
+        self.text.perform(jump + notes)
         self.text.label(next_block)
 
     def assign(self, variable: Variable, registers: list[Register]) -> None:
@@ -156,7 +164,7 @@ class _Emitter:
         registers = self.value(value)
         for place, register in zip(self.addresses(address, self.pieces(value.type)), registers, strict=True):
             if mode == "atomic +=":
-                arithmetic.atomic_add(text, element, place, register)
+                arithmetic.atomic_add(text, element, place, register, self.atomic_ordering)
                 continue
             if mode == "+=":
                 old = text.compute(register.type, f"load {register.type}, {place}, align {element.slot_bytes}")
@@ -184,7 +192,7 @@ class _Emitter:
         places = self.addresses(load.address, pieces)
         if load.when != TRUE:
             when = self.scalar(load.when)
-            places = [text.compute("ptr", f"select {when}, {place}, ptr @zeros, {_NO_BRANCH}") for place in places]
+            places = [text.compute("ptr", f"select {when}, {place}, {self.zeros}, {_NO_BRANCH}") for place in places]
         loaded = []
         for place, lanes in zip(places, pieces, strict=True):
             type = element.of(lanes)

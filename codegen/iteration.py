@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tcomp.codegen import spaces
 from tcomp.codegen.context import Context, Cursor, Scope
-from tcomp.codegen.levels import children, digit_at, level_size, locate, seek
+from tcomp.codegen.levels import children, digit_at, is_last_child, level_size, locate, seek
 from tcomp.codegen.spaces import Everywhere, Space, Stored
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import INDEX, TRUE, ZERO, Constant, Expr, Variable, binary, convert, select
@@ -115,6 +116,12 @@ def _level_loop(context: Context, loop: str, cursor: Cursor, scope: Scope, body:
         visit(cursor.position)
         return
     start, stop = children(context, cursor)
+    if Kind.FLAGGED in (below.kind for below in operand.levels[depth + 1 :]):
+        _, last = children(context, cursor.down(start))
+        ends = partial(is_last_child, context, operand, depth + 1)
+        with context.segmented_for(f"{operand.name}_p{depth}", start, last, ends) as position:
+            visit(position)
+        return
     nonempty = depth > 0 and cursor.present == TRUE and operand.levels[depth - 1].kind != Kind.DENSE
     if shared_out and level.searchable:
         first, end = _bounds(context, loop)

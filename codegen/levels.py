@@ -15,6 +15,8 @@ def children(context: Context, cursor: Cursor) -> tuple[Expr, Expr]:
     operand, depth = cursor.operand, cursor.depth
     assert operand.format
     divided = context.kernel.tasks.operand == operand.name
+    if operand.levels[depth].kind == Kind.FLAGGED:  # its flags cut this range up as it is walked
+        return _task_range(context, depth)
     if depth == 0:
         start, stop = _task_range(context, 0) if divided else (ZERO, level_size(context, operand, 0))
     else:
@@ -29,6 +31,11 @@ def children(context: Context, cursor: Cursor) -> tuple[Expr, Expr]:
 
 def _task_range(context: Context, depth: int) -> tuple[Expr, Expr]:
     return context.task_field(LEVEL_RANGES + 2 * depth), context.task_field(LEVEL_RANGES + 2 * depth + 1)
+
+
+def is_last_child(context: Context, operand: Operand, depth: int, position: Expr) -> Expr:
+    flags = context.buffer(Parameter("flags", operand.name, depth), f"{operand.name}_flags{depth}", "uint8")
+    return (load_index(flags + (position >> 3)) >> (position & 7) & 1).differs(0)
 
 
 def digit_at(context: Context, operand: Operand, depth: int, position: Expr, when: Expr = TRUE) -> Expr:

@@ -113,8 +113,8 @@ def convert(text: FunctionText, value: Register, source: Element, target: Elemen
     return text.compute(target.of(count), f"shufflevector {value}, {type} zeroinitializer, {mask}")
 
 
-def atomic_add(text: FunctionText, element: Element, address: Register, value: Register) -> None:
+def atomic_add(text: FunctionText, element: Element, address: Register, value: Register, ordering: str) -> None:
     for slot in range(_slots(value)):
         part = _part(text, element, value, slot, 1) if _slots(value) > 1 else value
         place = text.compute("ptr", f"getelementptr {element.slot}, {address}, i64 {slot}")
-        text.compute(element.slot, f"atomicrmw {'fadd' if element.floating else 'add'} {place}, {part} monotonic")
+        text.compute(element.slot, f"atomicrmw {'fadd' if element.floating else 'add'} {place}, {part} {ordering}")

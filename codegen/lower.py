@@ -9,6 +9,7 @@ from tcomp.codegen.dense_result import DenseWriter
 from tcomp.codegen.elementwise import applied
 from tcomp.codegen.iteration import Body, lane_loop, lower_loop
 from tcomp.codegen.sparse_result import AppendingWriter, WorkspaceWriter
+from tcomp.codegen.tree_result import TreeWriter
 from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import (
@@ -42,9 +43,13 @@ def lower(kernel: Kernel) -> Module:
         _Lowering(context, counting=phase == "count").run()
         functions.append(Function(phase, context.take()))
     if kernel.tasks.conflict in ("boundary", "private"):
-        DenseWriter.merge(context)
+        _dense_writer(kernel).merge(context)
         functions.append(Function("merge", context.take()))
     return Module(kernel.name, tuple(context.parameters.items()), tuple(functions))
+
+
+def _dense_writer(kernel: Kernel) -> type[DenseWriter]:
+    return TreeWriter if kernel.tasks.fan_in else DenseWriter
 
 
 class _Lowering:
@@ -54,7 +59,7 @@ class _Lowering:
         self.context, self.kernel, self.counting = context, context.kernel, counting
         self.writer: Writer
         if not self.kernel.result.sparse:
-            self.writer = DenseWriter(context)
+            self.writer = _dense_writer(self.kernel)(context)
         else:
             self.writer = (WorkspaceWriter if self.kernel.result.scattered else AppendingWriter)(context, counting)
 

@@ -15,13 +15,15 @@ from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.values import Update, Value, sources
 from tcomp.runtime.blas import dense_product
 from tcomp.runtime.frame import Frame
-from tcomp.runtime.launch import Datum, Launcher
+from tcomp.runtime.launch import Datum
+
+Launching = Callable[[Mapping[str, Datum], Frame, Array | None, int], Datum]
 
 
 class Executable:
     """It holds no operand and no result, so one can serve any number of callers at once."""
 
-    def __init__(self, listing: Listing, launchers: Mapping[str, Launcher]) -> None:
+    def __init__(self, listing: Listing, launchers: Mapping[str, Launching]) -> None:
         self.listing, self._launchers = listing, launchers
         self._names = {value: name for name, value in listing.outputs.items()}
         made = [_value(instruction) for instruction in listing.instructions]
@@ -46,83 +48,93 @@ class Executable:
             try:
                 if isinstance(instruction, Launch):
                     target = out.get(self._names.get(name, "")) if out else None
-                    direct = target if target is not None and _can_write(target, instruction, values) else None
+                    direct = target if target is not None and self._can_write(target, instruction, values) else None
                     memory = self._memory_left(values) if instruction.value.type.sparse else 0
                     values[name] = self._launchers[name](values, frame, direct, memory)
                 elif isinstance(instruction, DenseProduct):
-                    values[name] = dense_product(instruction, values)
+                    values[name] = self._dense_product(instruction, values)
             except MemoryLimitError:
                 raise
             except MemoryError as error:
                 raise MemoryLimitError(f"no memory is left for {name}: {error}") from None
             if isinstance(instruction, Update):
                 values[name] = (
-                    _stand_in(instruction, frame)
+                    self._stand_in(instruction, frame)
                     if functions is None
-                    else _call(instruction, functions[instruction.function], values)
+                    else self._call(instruction, functions[instruction.function], values)
                 )
             for source in dying:
                 del values[source]
-        return _results({name: values[value] for name, value in self.listing.outputs.items()}, out)
+        return self._results({name: values[value] for name, value in self.listing.outputs.items()}, out)
+
+    def wait(self) -> None:
+        """Until all that was started has run. On a CPU, `run` has seen to that."""
 
     def _memory_left(self, values: Mapping[str, Datum]) -> int:
         made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
         return self.listing.memory - sum(storage.entries().nbytes for storage in made)
+
+    def _can_write(self, target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
+        """Whether a kernel may write straight into an array of `out`."""
+        if target.dtype != launch.kernel.dtype or not (target.flags.c_contiguous and target.flags.aligned):
+            return False
+        for datum in live.values():
+            for array in datum.borrowed if isinstance(datum, Storage) else (datum,):
+                if isinstance(array, np.ndarray) and np.may_share_memory(target, array):
+                    return False
+        return True
+
+    def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
+        return dense_product(instruction, values)
+
+    def _call(self, update: Update, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
+        arguments = (values[name] for name in update.arguments)
+        borrowed = (read_only(datum) if isinstance(datum, np.ndarray) else datum for datum in arguments)
+        result = self._checked(update, function(*map(public, borrowed)))
+        if isinstance(result, SparseTensor):
+            return Storage.of(result.astype(update.type.dtype)._entries, kept=False)
+        array: Array = result.astype(update.type.dtype, copy=False)
+        return array
+
+    def _checked(self, update: Update, returned: Any) -> Any:
+        type, what = update.type, f"the value that {update.function} returned for {update.name.partition('@')[0]}"
+        result = SparseTensor.from_sparse(returned) if type.sparse else self._array(returned, what)
+        if result.shape != type.shape:
+            raise ShapeError(f"{what} has shape {result.shape}, but a call must keep the shape {type.shape}")
+        if not np.can_cast(result.dtype, type.dtype, "same_kind"):
+            raise OperandTypeError(f"{what} is {result.dtype}, but a call must keep the type {type.dtype}")
+        return result
+
+    def _array(self, returned: Any, what: str) -> Array:
+        return numeric_array(returned, what)
+
+    def _stand_in(self, update: Update, frame: Frame) -> Datum:
+        type = update.type
+        if type.sparse:
+            return SparseTensor([], np.empty(0, type.dtype), type.shape)._storage
+        if update.name not in frame.buffers:
+            frame.buffer(update.name, math.prod(type.shape), type.dtype).fill(1)
+        return frame.buffers[update.name].reshape(type.shape)
+
+    def _results(self, results: dict[str, Datum], out: Mapping[str, Array]) -> dict[str, Any]:
+        moving = {name: result for name, result in results.items() if name in out and result is not out[name]}
+        for name, result in results.items():
+            if isinstance(result, np.ndarray):
+                # A function may have returned what it borrowed, or an array that `out` is about to overwrite.
+                at_risk = result is not out.get(name) and any(
+                    np.may_share_memory(result, out[other]) for other in moving
+                )
+                results[name] = result.copy() if at_risk or not result.flags.writeable else result
+        for name in moving:
+            out[name][...] = results[name]
+        return {name: out[name] if name in out else public(result) for name, result in results.items()}
 
 
 def _value(instruction: Instruction) -> Value:
     return instruction if isinstance(instruction, Update) else instruction.value
 
 
-def _can_write(target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
-    """Whether a kernel may write straight into an array of `out`."""
-    if target.dtype != launch.kernel.dtype or not (target.flags.c_contiguous and target.flags.aligned):
-        return False
-    for datum in live.values():
-        for array in datum.borrowed if isinstance(datum, Storage) else (datum,):
-            if isinstance(array, np.ndarray) and np.may_share_memory(target, array):
-                return False
-    return True
-
-
-def _results(results: dict[str, Datum], out: Mapping[str, Array]) -> dict[str, Any]:
-    moving = {name: result for name, result in results.items() if name in out and result is not out[name]}
-    for name, result in results.items():
-        if isinstance(result, np.ndarray):
-            # A function may have returned what it borrowed, or an array that `out` is about to overwrite.
-            at_risk = result is not out.get(name) and any(np.may_share_memory(result, out[other]) for other in moving)
-            results[name] = result.copy() if at_risk or not result.flags.writeable else result
-    for name in moving:
-        out[name][...] = results[name]
-    return {name: out[name] if name in out else _public(result) for name, result in results.items()}
-
-
-def _public(datum: Datum) -> Any:
+def public(datum: Datum) -> Any:
     if isinstance(datum, Storage):
         return SparseTensor._of(datum.entries().copy() if datum.borrowed else datum.entries())
     return datum[()] if isinstance(datum, np.ndarray) and not datum.ndim else datum
-
-
-def _stand_in(update: Update, frame: Frame) -> Datum:
-    type = update.type
-    if type.sparse:
-        return SparseTensor([], np.empty(0, type.dtype), type.shape)._storage
-    if update.name not in frame.buffers:
-        frame.buffer(update.name, math.prod(type.shape), type.dtype).fill(1)
-    return frame.buffers[update.name].reshape(type.shape)
-
-
-def _call(update: Update, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
-    arguments = (values[name] for name in update.arguments)
-    returned = function(
-        *(read_only(datum) if isinstance(datum, np.ndarray) and datum.ndim else _public(datum) for datum in arguments)
-    )
-    type, what = update.type, f"the value that {update.function} returned for {update.name.partition('@')[0]}"
-    result = SparseTensor.from_sparse(returned) if type.sparse else numeric_array(returned, what)
-    if result.shape != type.shape:
-        raise ShapeError(f"{what} has shape {result.shape}, but a call must keep the shape {type.shape}")
-    if not np.can_cast(result.dtype, type.dtype, "same_kind"):
-        raise OperandTypeError(f"{what} is {result.dtype}, but a call must keep the type {type.dtype}")
-    if isinstance(result, SparseTensor):
-        return Storage.of(result.astype(type.dtype)._entries, kept=False)
-    return result.astype(type.dtype, copy=False)

@@ -1,7 +1,7 @@
 """What one run of a program sets up, and a later run can use again."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tcomp.formats.arrays import Array, address, aligned_empty
@@ -37,9 +37,9 @@ class Frame:
     buffers: dict[object, Array] = field(default_factory=dict)
     nbytes: int = 0
 
-    def buffer(self, key: object, count: int, dtype: str) -> Array:
+    def buffer(self, key: object, count: int, dtype: str, empty: Callable[..., Array] = aligned_empty) -> Array:
         found = self.buffers.get(key)
         if found is None or len(found) < count:
-            found = self.buffers[key] = aligned_empty((count,), dtype)
+            found = self.buffers[key] = empty((count,), dtype)
             self.nbytes += found.nbytes
         return found

@@ -30,17 +30,27 @@ def as_dtype(datum: Array | int | float | complex, dtype: str, name: str) -> Arr
         raise OperandError(f"the scalar {name} = {datum} does not fit in {dtype}") from None
 
 
-class Launcher:
-    def __init__(self, launch: Launch, artifact: Artifact, code: LoadedCode) -> None:
-        self.launch, self.kernel, self.value, self._code = launch, launch.kernel, launch.value, code
-        self.parameters = artifact.parameters
-        self.phases = {phase: code.address(symbol) for phase, symbol in artifact.phases}
+class Extents:
+    """The sizes of what a kernel reads and writes, on any device."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self.kernel, self.value = launch, launch.kernel, launch.value
         self.block_shape = tuple(launch.lengths[index] for index in self.kernel.result.block)
         dense = [index for index in self.value.indices if index in self.kernel.result.block]
         self.block_axes = tuple(map(self.kernel.result.block.index, dense))  # undo the kernel's own layout
         self.in_place = dense == list(self.kernel.result.block) and not self.kernel.result.sparse
         loop = self.kernel.tasks.loop
         self.rows = launch.lengths[index_of(loop)] if loop else (*self.block_shape, 1)[0]
+
+    def volume(self, indices: tuple[str, ...]) -> int:
+        return math.prod(self.launch.lengths[index] for index in indices)
+
+
+class Launcher(Extents):
+    def __init__(self, launch: Launch, artifact: Artifact, code: LoadedCode) -> None:
+        super().__init__(launch)
+        self.parameters, self._code = artifact.parameters, code
+        self.phases = {phase: code.address(symbol) for phase, symbol in artifact.phases}
 
     def __call__(self, values: Mapping[str, Datum], frame: Frame, out: Array | None, memory: int) -> Datum:
         """`out`, if given, is a contiguous array of the result's type that overlaps nothing still in use."""
@@ -73,7 +83,7 @@ class Launcher:
                 arguments.give(packed.sizes[depth], "size", operand.name, depth)
             if not operand.memo:
                 arguments.point(packed.values, "values", operand.name)
-        arguments.task_table = self._task_table(copies)
+        arguments.task_table = starts.task_table(self.kernel, copies, self.launch.tasks, self.rows)
         arguments.point(arguments.task_table, "starts")
 
     def _run(self, phase: str, arguments: Arguments, tasks: int | None = None, alone: bool = False) -> None:
@@ -138,27 +148,7 @@ class Launcher:
 
     def _memo(self, operand: Operand, packed: Packed, frame: Frame) -> Array:
         rows = packed.sizes[len(operand.levels) - 1] + self.launch.tasks
-        return frame.buffer(operand.memo, rows * self._volume(operand.block), self.kernel.dtype)
-
-    def _task_table(self, copies: Mapping[str, Packed]) -> Array:
-        tasks, count = self.kernel.tasks, self.launch.tasks
-        if tasks.operand:
-            packed = copies[tasks.operand]
-            key: tuple[object, ...] = tasks.balance, count, self.rows
-            if key not in packed.task_tables:
-                packed.task_tables[key] = starts.by_nonzeros(packed, count, tasks.balance, self.rows)
-            return packed.task_tables[key]
-        stepping = [operand for operand in self.kernel.operands if tasks.loop in operand.loops]
-        if not stepping or not tasks.loop:
-            return starts.by_rows(None, 0, count, self.rows)
-        largest = max(stepping, key=lambda operand: copies[operand.name].sizes[-1])
-        packed, depth = copies[largest.name], largest.loops.index(tasks.loop)
-        if (key := (depth, count, self.rows)) not in packed.task_tables:
-            packed.task_tables[key] = starts.by_rows(packed, depth, count, self.rows)
-        return packed.task_tables[key]
-
-    def _volume(self, indices: tuple[str, ...]) -> int:
-        return math.prod(self.launch.lengths[index] for index in indices)
+        return frame.buffer(operand.memo, rows * self.volume(operand.block), self.kernel.dtype)
 
     def _new_arguments(self, frame: Frame) -> Arguments:
         """Those that are the same at every call are filled in here."""
@@ -172,7 +162,7 @@ class Launcher:
         return arguments
 
     def _task_buffers(self, parameter: Parameter, frame: Frame) -> Array:
-        tasks, size, dtype = self.launch.tasks, self._volume(parameter.indices), self.kernel.dtype
+        tasks, size, dtype = self.launch.tasks, self.volume(parameter.indices), self.kernel.dtype
         if parameter.role == "spare":
             private = self.kernel.tasks.conflict == "private"
             tasks, size = tasks - private, math.prod(self.block_shape if private else self.block_shape[1:])

@@ -53,7 +53,7 @@ def _machine(target: Target) -> binding.TargetMachine:
 
 
 def _optimised(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
-    module = binding.parse_assembly(text + _WRITABLE_WORD)
+    module = binding.parse_assembly(text if machine.triple.startswith("nvptx") else text + _WRITABLE_WORD)
     module.data_layout = str(machine.target_data)
     module.verify()
     # Vectors are explicit, and sparse loops are too short for unrolling to pay.

@@ -1,14 +1,35 @@
 """Task tables: where each task starts and ends, and which rows of the result it owns."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from tcomp.formats.arrays import Array
 from tcomp.formats.packing import Packed
-from tcomp.ir.nest import END_ROW, FIRST_ROW, LEVEL_RANGES, SHARED_ROW
+from tcomp.ir.nest import END_ROW, FIRST_ROW, LEVEL_RANGES, SHARED_ROW, Kernel
 from tcomp.ir.plan import Balance
 
 _NODE_WORK = 4  # a node that starts a loop, in leaves
 _SAMPLES_PER_TASK = 32
+
+
+def task_table(kernel: Kernel, copies: Mapping[str, Packed], count: int, rows: int) -> Array:
+    """A table that depends on a copy is kept with it."""
+    tasks = kernel.tasks
+    if tasks.operand:
+        packed = copies[tasks.operand]
+        key: tuple[object, ...] = tasks.balance, count, rows
+        if key not in packed.task_tables:
+            packed.task_tables[key] = by_nonzeros(packed, count, tasks.balance, rows)
+        return packed.task_tables[key]
+    stepping = [operand for operand in kernel.operands if tasks.loop in operand.loops]
+    if not stepping or not tasks.loop:
+        return by_rows(None, 0, count, rows)
+    largest = max(stepping, key=lambda operand: copies[operand.name].sizes[-1])
+    packed, depth = copies[largest.name], largest.loops.index(tasks.loop)
+    if (key := (depth, count, rows)) not in packed.task_tables:
+        packed.task_tables[key] = by_rows(packed, depth, count, rows)
+    return packed.task_tables[key]
 
 
 def by_nonzeros(packed: Packed, tasks: int, balance: Balance, rows: int) -> Array:
@@ -32,6 +53,15 @@ def by_nonzeros(packed: Packed, tasks: int, balance: Balance, rows: int) -> Arra
     table[:, END_ROW] = np.maximum.accumulate(table[:, END_ROW])
     table[1:, FIRST_ROW] = table[:-1, END_ROW]
     return table
+
+
+def with_unbroken_runs(table: Array) -> Array:
+    """A task with no nonzeros adds its zeros to the next one's shared row, so that a row's sharers are neighbours."""
+    working = np.flatnonzero(table[:, -2] < table[:, -1])
+    following = np.append(table[working, SHARED_ROW], -1)[working.searchsorted(np.arange(len(table)))]
+    unbroken = table.copy()
+    unbroken[:, SHARED_ROW] = following
+    return unbroken
 
 
 def by_rows(packed: Packed | None, depth: int, tasks: int, rows: int) -> Array:

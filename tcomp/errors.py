@@ -45,6 +45,10 @@ class UnsupportedError(TcompError, NotImplementedError):
     """The request is meaningful, but this release cannot run it."""
 
 
+class DeviceError(TcompError, RuntimeError):
+    """The GPU cannot be used: CuPy, the driver or the device is missing, or CUDA reports a failure."""
+
+
 class FileFormatError(TcompError, ValueError):
     """A file's content is not what its format requires."""
 

@@ -1,31 +1,40 @@
 """The pipeline, from parsed statements to machine code."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Resolved
-from tcomp.codegen.emit import emit, link
+from tcomp.codegen import emit as cpu
+from tcomp.codegen.cuda import emit as cuda
+from tcomp.codegen.cuda.teams import for_threads
 from tcomp.codegen.lower import lower
 from tcomp.formats.arrays import aligned_empty
 from tcomp.formats.storage import Storage
 from tcomp.ir.caching import cached_property
 from tcomp.ir.instructions import Launch
-from tcomp.ir.machine import Machine, Target
+from tcomp.ir.loops import Module
+from tcomp.ir.machine import Gpu, Machine, Target
 from tcomp.ir.nest import Artifact, Kernel
 from tcomp.ir.plan import Plan
 from tcomp.ir.values import TensorType
 from tcomp.plan.build import build_graph
 from tcomp.plan.cardinality import with_graph
+from tcomp.plan.gpu.support import check_supported
 from tcomp.plan.listing import Realised, realise
 from tcomp.plan.planner import find_plans
 from tcomp.plan.setting import Setting, Wishes
 from tcomp.runtime.cache import object_code
+from tcomp.runtime.cuda import device
+from tcomp.runtime.cuda.arrays import all_to_device
+from tcomp.runtime.cuda.executable import GpuExecutable
+from tcomp.runtime.cuda.launch import GpuLauncher, LoadedPtx
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Launcher
-from tcomp.runtime.llvm import LoadedCode
+from tcomp.runtime.llvm import LoadedCode, assembly
 
 _TIMED_RUNS = 5
 
@@ -46,12 +55,21 @@ class Compiled:
         return [instruction for instruction in self.realised.listing.instructions if isinstance(instruction, Launch)]
 
     @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [part.kernel for launch in self.launches for part in launch.parts]
+
+    @cached_property
     def result_types(self) -> dict[str, TensorType]:
         graph = self.realised.graph
         return {name: graph.values[value].type for name, value in graph.outputs.items()}
 
     @cached_property
     def executable(self) -> Executable:
+        if gpu := self.machine.gpu:
+            with device.using(gpu):
+                load = partial(device_code, device.current())
+                on_gpu = {launch.value.name: GpuLauncher(launch, load) for launch in self.launches}
+            return GpuExecutable(self.realised.listing, on_gpu, gpu)
         launchers = {
             launch.value.name: Launcher(launch, *machine_code(launch.kernel, self.machine.target))
             for launch in self.launches
@@ -61,6 +79,8 @@ class Compiled:
 
 def setting_for(source: Source, bound: Bound, options: Resolved) -> Setting:
     graph = build_graph(source.statements, bound.types, bound.functions, options.dtype, bound.formats)
+    if options.gpu:
+        check_supported(graph)
     profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
     wishes = Wishes(options.runs, bound.formats, options.copies, options.select, options.deterministic)
     return with_graph(Setting(graph, profiles, options.machine, wishes), graph)
@@ -79,10 +99,27 @@ def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled
     return Compiled(best, realise(setting, best), machine, options.select, rivals)
 
 
+def loop_ir(kernel: Kernel) -> Module:
+    return for_threads(lower(kernel), kernel.team) if kernel.team else lower(kernel)
+
+
+def llvm_text(kernels: Iterable[Kernel], target: Target) -> tuple[list[Artifact], str]:
+    emitter = cuda if target == device.TARGET else cpu
+    artifacts = [emitter.emit(loop_ir(kernel), target) for kernel in kernels]
+    return artifacts, emitter.link(artifacts, target)
+
+
 @lru_cache(maxsize=1024)
 def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, LoadedCode]:
-    artifact = emit(lower(kernel), target)
-    return artifact, LoadedCode(object_code(link([artifact], target), target), target)
+    (artifact,), text = llvm_text([kernel], target)
+    return artifact, LoadedCode(object_code(text, target), target)
+
+
+@lru_cache(maxsize=1024)
+def device_code(gpu: Gpu, kernel: Kernel) -> LoadedPtx:
+    (artifact,), text = llvm_text([kernel], device.TARGET)
+    with device.using(gpu):
+        return LoadedPtx(artifact, assembly(text, device.TARGET))
 
 
 def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:
@@ -90,7 +127,7 @@ def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:
     earlier = {datum: datum.formats for datum in bound.data.values() if isinstance(datum, Storage)}
 
     def keep_copies_for(compiled: Compiled) -> None:
-        needed = {operand.format for launch in compiled.launches for operand in launch.kernel.operands}
+        needed = {operand.format for kernel in compiled.kernels for operand in kernel.operands}
         for storage, formats in earlier.items():
             storage.keep_only(needed | formats)
 
@@ -112,8 +149,13 @@ def _time(compiled: Compiled, bound: Bound) -> float:
         for name, type in compiled.result_types.items()
         if executable.listing.outputs[name] in computed
     }
+    operands = bound.data
+    if compiled.machine.gpu:  # what is sent to and fro is the same under every plan
+        with device.using(compiled.machine.gpu):
+            operands, out = all_to_device(operands), all_to_device(out)
     for _ in range(1 + _TIMED_RUNS):
         start = time.perf_counter()
-        executable.run(bound.data, None, out, frame)
+        executable.run(operands, None, out, frame)
+        executable.wait()
         times.append(time.perf_counter() - start)
     return min(times[1:])

@@ -10,7 +10,7 @@ from tcomp.api.options import Resolved
 from tcomp.errors import MemoryLimitError, OperandTypeError, OptionError, ShapeError
 from tcomp.formats.arrays import Array
 from tcomp.formats.checks import numeric_array
-from tcomp.formats.foreign import borrow, dense_data, is_foreign
+from tcomp.formats.foreign import borrow, dense_data, is_foreign, is_on_gpu
 from tcomp.formats.storage import Storage
 from tcomp.formats.tensor import SparseTensor
 from tcomp.ir.algebra import Assignment, Statement, accesses, distinct
@@ -65,7 +65,7 @@ def as_datum(name: str, operand: object) -> Datum:
         return operand
     if isinstance(operand, SparseTensor):
         return operand._storage
-    if isinstance(operand, Storage) or type(operand) in _PYTHON_SCALARS:
+    if isinstance(operand, Storage) or type(operand) in _PYTHON_SCALARS or is_on_gpu(operand):
         return operand  # type: ignore[return-value]
     return borrow(operand) if is_foreign(operand) else numeric_array(dense_data(operand), f"operand {name}")
 
@@ -87,6 +87,8 @@ def bind(source: Source, operands: Mapping[str, object], options: Resolved) -> B
             if id(operand) not in converted:
                 converted[id(operand)] = as_datum(name, operand)
             bound.data[name] = converted[id(operand)]
+            if not options.gpu and type(operand) is not np.ndarray and is_on_gpu(operand):
+                raise OperandTypeError(f"operand {name} is on a GPU; pass device='cuda', or fetch it with get()")
     if options.formats:
         _apply_formats(source, list(operands), options, bound)
     return bound
@@ -113,16 +115,18 @@ def _apply_formats(source: Source, given: list[str], options: Resolved, bound: B
 def _signature(datum: Datum) -> object:
     if isinstance(datum, np.ndarray):
         return datum.shape, datum.dtype
-    return datum.signature if isinstance(datum, Storage) else type(datum)
+    if isinstance(datum, Storage):
+        return datum.signature
+    return (datum.shape, datum.dtype) if is_on_gpu(datum) else type(datum)
 
 
 def _type(datum: Datum) -> TensorType:
-    if isinstance(datum, np.ndarray):
+    if isinstance(datum, np.ndarray) or is_on_gpu(datum):
         return TensorType(datum.shape, datum.dtype.name)
     return datum.type if isinstance(datum, Storage) else TensorType((), _PYTHON_SCALARS[type(datum)], weak=True)
 
 
-def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) -> dict[str, Array]:
+def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType], on_gpu: bool) -> dict[str, Array]:
     """The arrays to write into. Scalars and sparse tensors are immutable, so earlier ones are replaced instead."""
     arrays = {}
     for name, target in out.items():
@@ -131,7 +135,9 @@ def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) ->
         type = results[name]
         if isinstance(target, SparseTensor if type.sparse else np.generic) and target.shape == type.shape:
             continue
-        if type.sparse or not isinstance(target, np.ndarray):
+        if is_on_gpu(target) and not on_gpu:
+            raise OperandTypeError(f"the array for {name} in out is on a GPU; pass device='cuda'")
+        if type.sparse or not (isinstance(target, np.ndarray) or is_on_gpu(target)):
             advice = f'; pass formats={{"{name}": "dense"}} to write into an array' if type.sparse else ""
             kind = "sparse" if type.sparse else "an array"
             raise OperandTypeError(f"{name} is {kind}, but out holds {target.__class__.__name__}{advice}")
@@ -140,7 +146,7 @@ def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType]) ->
         if isinstance(target, np.ma.MaskedArray):
             raise OperandTypeError(f"the array for {name} in out is masked, and its mask would hide the result")
         holds = target.dtype.kind in "iufc" and np.can_cast(type.dtype, target.dtype, "same_kind")
-        if not (target.flags.writeable and holds):
+        if not (holds and (is_on_gpu(target) or target.flags.writeable)):
             raise OperandTypeError(f"the array for {name} in out must be writable and able to hold {type.dtype}")
         arrays[name] = target
     return arrays

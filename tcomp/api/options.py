@@ -11,11 +11,12 @@ from numpy.typing import DTypeLike
 from tcomp.errors import LimitError, OperandTypeError, OptionError, UnsupportedError
 from tcomp.formats.checks import number_type
 from tcomp.ir.limits import MAX_THREADS
-from tcomp.ir.machine import Machine
-from tcomp.ir.plan import Plan
+from tcomp.ir.machine import Gpu, Machine
+from tcomp.ir.plan import GPU_LAYOUTS, Plan
 from tcomp.runtime import host
+from tcomp.runtime.cuda import device as cuda
 
-_SPARSE_FORMATS = ("csf", "coo", "hicoo", "tiled")
+_SPARSE_FORMATS = ("csf", "coo", "hicoo", "tiled", *GPU_LAYOUTS)
 
 
 class Options(TypedDict, total=False):
@@ -28,7 +29,7 @@ class Options(TypedDict, total=False):
     select: Literal["model", "stef", "measure"]
     runs: int | None
     deterministic: bool
-    device: Literal["cpu"]
+    device: Literal["cpu", "cuda"]
     target: str
 
 
@@ -45,10 +46,18 @@ class Resolved(NamedTuple):
     runs: int
     deterministic: bool
     target: str
+    gpu: Gpu | None = None
 
     @property
     def machine(self) -> Machine:
+        if self.gpu:
+            return cuda.machine(self.gpu, self.memory)
         return Machine(host.target(self.target), host.caches(), self.threads, self.memory)
+
+    def on_gpu(self) -> Resolved:
+        """A CPU's options, as far as they apply to a GPU."""
+        gpu = cuda.to_plan_for()
+        return self._replace(gpu=gpu, memory=gpu.memory, target="native", select="model", plan=None)
 
 
 def resolve(options: Options, runs: int) -> Resolved:
@@ -62,29 +71,38 @@ def resolve(options: Options, runs: int) -> Resolved:
         raise OptionError(f"memory_limit must be a positive number of bytes, not {memory!r}")
     if plan is not None and not isinstance(plan, Plan):
         raise OptionError(f"plan must be a tcomp.Plan, not {type(plan).__name__}; Plan.from_json reads a saved one")
-    device, select, copies = (
-        str(options.get("device", "cpu")),
-        str(options.get("select", "model")),
-        options.get("copies"),
-    )
-    if device == "cuda" or select == "learned":
-        raise UnsupportedError(
-            f"{'device=' + repr(device) if device == 'cuda' else 'select=' + repr(select)} is not available yet"
-        )
-    one_of("device", device, ["cpu"])
+    select, copies = str(options.get("select", "model")), options.get("copies")
+    if select == "learned":
+        raise UnsupportedError("select='learned' is not available yet")
+    gpu, formats = _gpu(options), _formats(options.get("formats"))
+    for format in [formats] if isinstance(formats, str) else dict(formats).values():
+        if format in GPU_LAYOUTS and not gpu:
+            raise OptionError(f"the format {format!r} needs device='cuda'")
+    installed = gpu.memory if gpu else host.memory()
     given_runs = options.get("runs")
     return Resolved(
         threads,
-        host.memory() if memory is None else int(min(memory, 2**62)),
+        installed if memory is None else int(min(memory, 2**62)),
         _dtype(options.get("dtype")),
-        _formats(options.get("formats")),
+        formats,
         None if copies is None else one_of("copies", copies, ["one", "two", "all"]),
         plan,
         one_of("select", select, ["model", "stef", "measure"]),
         runs if given_runs is None else whole_number("runs", given_runs, 1),
         bool(options.get("deterministic", True)),
         str(options.get("target", "native")),
+        gpu,
     )
+
+
+def _gpu(options: Options) -> Gpu | None:
+    if one_of("device", options.get("device", "cpu"), ["cpu", "cuda"]) == "cpu":
+        return None
+    if (select := options.get("select")) in ("stef", "learned"):
+        raise UnsupportedError(f"select={select!r} knows only CPUs; with device='cuda', use 'model' or 'measure'")
+    if options.get("target", "native") != "native":
+        raise OptionError("target names a CPU; with device='cuda' the driver compiles for the GPU that it finds")
+    return cuda.to_plan_for()
 
 
 def whole_number(name: str, value: object, least: int) -> int:

@@ -8,11 +8,9 @@ from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from tcomp.api.declared import Declared, stand_in
-from tcomp.api.driver import Compiled, compile_program
+from tcomp.api.driver import Compiled, compile_program, llvm_text, loop_ir
 from tcomp.api.operands import Bound, Source, bind, checked_out
 from tcomp.api.options import Resolved
-from tcomp.codegen.emit import emit, link
-from tcomp.codegen.lower import lower
 from tcomp.errors import OperandError, OperandTypeError, OptionError, UnsupportedError
 from tcomp.io.streams import StrPath
 from tcomp.ir.plan import Plan
@@ -20,6 +18,7 @@ from tcomp.ir.printing import format_kernel, format_module
 from tcomp.ir.values import TensorType
 from tcomp.plan.explanation import explain
 from tcomp.runtime import llvm
+from tcomp.runtime.cuda.executable import GpuExecutable
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 
@@ -56,7 +55,7 @@ def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
 def run(
     compiled: Runnable, bound: Bound, out: Mapping[str, object] | None, large_frames: list[Frame]
 ) -> dict[str, Any]:
-    arrays = checked_out(out, compiled.result_types) if out else {}
+    arrays = checked_out(out, compiled.result_types, isinstance(compiled.executable, GpuExecutable)) if out else {}
     frame = _take(large_frames) or _take(compiled.frames) or Frame()
     results = compiled.executable.run(bound.data, bound.functions, arrays, frame)
     (large_frames if frame.nbytes > _LARGEST_CACHED_FRAME else compiled.frames).append(frame)
@@ -150,9 +149,12 @@ class Program(BoundProgram[Compiled]):
         return explain(compiled.plan, compiled.realised, compiled.machine, compiled.selector, compiled.rivals)
 
     def dump(self, stage: str) -> str:
-        """One stage as text: "graph", "dot", "plan", "nest", "loops", "llvm" or "asm"."""
+        """One stage as text: "graph", "dot", "plan", "nest", "loops", "llvm", "asm" or "ptx".
+
+        "ptx" needs no GPU. A program for the CPU is planned anew for it.
+        """
         graph, target = self._compiled.realised.graph, self._compiled.machine.target
-        kernels = [launch.kernel for launch in self._compiled.launches]
+        kernels = self._compiled.kernels
         match stage:
             case "graph":
                 return str(graph)
@@ -163,13 +165,13 @@ class Program(BoundProgram[Compiled]):
             case "nest":
                 return "\n\n".join(map(format_kernel, kernels))
             case "loops":
-                return "\n\n".join(format_module(lower(kernel)) for kernel in kernels)
-            case "llvm" | "asm":
-                text = link([emit(lower(kernel), target) for kernel in kernels], target)
+                return "\n\n".join(format_module(loop_ir(kernel)) for kernel in kernels)
+            case "ptx" if not self._options.gpu:
+                return Program(self._source, self._operands, self._options.on_gpu()).dump(stage)
+            case "llvm" | "asm" | "ptx":
+                _, text = llvm_text(kernels, target)
                 return llvm.optimised_text(text, target) if stage == "llvm" else llvm.assembly(text, target)
-            case "ptx":
-                raise UnsupportedError('dump("ptx") is not available yet')
-        raise OptionError(f"the stages are graph, dot, plan, nest, loops, llvm and asm, not {stage!r}")
+        raise OptionError(f"the stages are graph, dot, plan, nest, loops, llvm, asm and ptx, not {stage!r}")
 
     def export(
         self,
@@ -187,4 +189,6 @@ class Program(BoundProgram[Compiled]):
         """
         from tcomp.api.exporting import export
 
+        if self._options.gpu:
+            raise UnsupportedError("an export is for a CPU; for device='cuda', dump(\"ptx\") gives the kernels")
         export(self._source, self._bind(self._operands), self._options, self.plan, folder, name, target, pin, library)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tcomp.export import restore, schema
 from tcomp.export.lengths import Axes, length_names
@@ -71,6 +72,11 @@ def kernel(launch: Launch, module: Module, artifact: Artifact, axes: Axes, threa
     )
 
 
+def _known(word: str) -> Any:
+    """The manifest has no words for what only a GPU's kernels use, and those are never exported."""
+    return word
+
+
 def _operand(operand: Operand, written: bool) -> schema.Operand:
     format = _format(operand.format) if operand.format else None
     return schema.Operand(
@@ -80,7 +86,7 @@ def _operand(operand: Operand, written: bool) -> schema.Operand:
 
 def _format(format: Format) -> schema.Format:
     levels = tuple(
-        schema.Level(level.kind.value, *level.digit, level.width, level.searchable) for level in format.levels
+        schema.Level(_known(level.kind.value), *level.digit, level.width, level.searchable) for level in format.levels
     )
     described = schema.Format(
         levels, format.pointer_width, format.value_type, format.block, format.z_order, format.by_length
@@ -98,4 +104,4 @@ def _arguments(kernel: Kernel, module: Module) -> Iterator[schema.Argument]:
         words = (role, owner, str(level) if role in _BY_LEVEL else "")
         names.append(unused(c_identifier("_".join(filter(None, words))), names))
         layout = blocks.get((role, owner), parameter.indices)
-        yield schema.Argument(names[-1], role, variable.type.name, variable.type.pointer, owner, level, layout)
+        yield schema.Argument(names[-1], _known(role), variable.type.name, variable.type.pointer, owner, level, layout)

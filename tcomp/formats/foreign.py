@@ -1,7 +1,7 @@
 """Other libraries' sparse tensors. They can change in place, so they are checked and read anew at every call."""
 
 import sys
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -27,6 +27,11 @@ def _is_scipy(value: object) -> bool:
 
 def is_foreign(value: object) -> bool:
     return _is_scipy(value) or _is_instance(value, "sparse", "SparseArray") or _is_instance(value, "pyttb", "sptensor")
+
+
+def is_on_gpu(value: object) -> TypeGuard[Array]:
+    """Whether it is an array of CuPy's. Those are annotated as NumPy's, whose interface they follow."""
+    return _is_instance(value, "cupy", "ndarray")
 
 
 def dense_data(value: Any) -> Any:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from tcomp.errors import PlanError
 from tcomp.formats.arrays import bits_for, index_type
-from tcomp.ir.levels import Digit, Format, Kind, Level
-from tcomp.ir.plan import Layout
+from tcomp.ir.levels import Digit, Format, Kind, Level, Slices
+from tcomp.ir.plan import GPU_LAYOUTS, Layout
 from tcomp.ir.values import TensorType
 
 HICOO_ELEMENT_BITS = 8
@@ -32,7 +32,20 @@ def format_of(layout: Layout, tensor: TensorType, pointer_width: str, value_type
     if layout.kind == "csr":
         # SciPy's own arrays serve as they are, and its two index arrays have one type.
         levels = [replace(levels[0], kind=Kind.DENSE), replace(levels[1], width=pointer_width)]
+    if layout.kind == "fcoo":
+        levels[1] = replace(levels[1], kind=Kind.FLAGGED, searchable=False)
     return Format(tuple(levels), pointer_width, value_type, tensor.block, layout.kind == "hicoo", by_length)
+
+
+def hybrid_parts(layout: Layout, tensor: TensorType) -> dict[Slices, Layout]:
+    """HB-CSF is three copies, each of one class of slices, and each without the loops that its class has no use for."""
+    _check(layout, tensor)
+    order = layout.order
+    return {
+        Slices.DEEP: Layout(order),
+        Slices.FLAT: Layout(order, singletons=len(order) - 2),
+        Slices.SINGLE: Layout(order, "coo"),
+    }
 
 
 def _tree_runs(layout: Layout, digits: list[Digit]) -> list[list[Digit]]:
@@ -43,7 +56,7 @@ def _tree_runs(layout: Layout, digits: list[Digit]) -> list[list[Digit]]:
         if whole.bits > low_bits:
             top = [[Digit(axis, low_bits, whole.bits - low_bits)]]
             digits = [Digit(axis, 0, low_bits) if digit == whole else digit for digit in digits]
-    last_loop = 0 if layout.kind == "coo" else len(digits) - 1 - layout.singletons
+    last_loop = {"coo": 0, "fcoo": 1}.get(layout.kind, len(digits) - 1 - layout.singletons)
     return [*top, *([digit] for digit in digits[:last_loop]), digits[last_loop:]]
 
 
@@ -69,6 +82,7 @@ def _check(layout: Layout, tensor: TensorType) -> None:
     require(layout.kind == "csf" or layout == Layout(layout.order, layout.kind), "only csf takes further settings")
     require(layout.kind != "csr" or len(layout.order) == 2, "csr has two levels")
     require(layout.kind != "csr" or max(tensor.shape) < 2**31, "csr needs lengths below 2**31")
+    require(layout.kind not in GPU_LAYOUTS or len(layout.order) > 1, f"{layout.kind} needs two levels or more")
     if layout.tile:
         axis, rows = layout.tile
         require(axis in layout.order and rows > 1 and rows & (rows - 1) == 0, "a tile is (axis, a power of two)")

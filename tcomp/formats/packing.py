@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tcomp.formats.arrays import Array
 from tcomp.formats.entries import Entries
 from tcomp.formats.sorting import extract, mark_changes, sort_order
-from tcomp.ir.levels import Digit, Format, Kind
+from tcomp.ir.levels import Digit, Format, Kind, Slices
 
 _LONG_FIBRE = 63  # fibres at least this long amortise a missed branch, and keep their order
 
@@ -24,11 +24,19 @@ class Packed:
     coordinates: tuple[Array | None, ...]  # None for a dense level
     values: Array | None
     task_tables: dict[Hashable, Array] = field(default_factory=dict, compare=False)
+    on_devices: dict[Hashable, Array] = field(default_factory=dict, compare=False)  # its arrays, once a GPU has them
     serial: int = field(default_factory=itertools.count().__next__)  # names this copy without keeping it alive
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in (*self.pointers, *self.coordinates, self.values) if array is not None)
+
+    def flags(self, depth: int) -> Array:
+        """A level's pointers as bits, from the lowest of each byte up: set at the last child of each parent."""
+        pointers, last = self.pointers[depth], np.zeros(self.sizes[depth], bool)
+        assert pointers is not None
+        last[pointers[1:] - 1] = True
+        return np.packbits(last, bitorder="little")
 
 
 def pack(entries: Entries, format: Format) -> Packed:
@@ -45,6 +53,9 @@ def pack(entries: Entries, format: Format) -> Packed:
     reorder(sort_order(entries.columns, _sort_digits(entries, format), count))
     if format.by_length:
         reorder(_order_by_length(digits, format))
+    if format.slices:
+        reorder(np.flatnonzero(classify_slices(digits)[format.slices]))
+        count = len(digits[0])
 
     sizes: list[int] = []
     pointers: list[Array | None] = [None] * len(digits)
@@ -71,6 +82,22 @@ def pack(entries: Entries, format: Format) -> Packed:
             sizes.append(size)
         parents = firsts
     return Packed(format, tuple(sizes), tuple(pointers), tuple(coordinates), values)
+
+
+def classify_slices(columns: Sequence[Array]) -> dict[Slices, Array]:
+    """For each class, which entries lie in a slice of it. The entries are sorted by `columns`, the root's first."""
+    count = len(columns[0])
+    starts = np.zeros(count, bool)
+    mark_changes(columns[:1], starts)
+    slices = np.flatnonzero(starts)
+    mark_changes(columns[1:-1], starts)
+    entries, fibres = np.diff(slices, append=count), np.add.reduceat(starts, slices, dtype=np.int64)
+    classes = {
+        Slices.SINGLE: entries == 1,
+        Slices.FLAT: (entries == fibres) & (entries > 1),
+        Slices.DEEP: fibres < entries,
+    }
+    return {name: np.repeat(members, entries) for name, members in classes.items()}
 
 
 def _stored_values(entries: Entries, format: Format) -> Array | None:

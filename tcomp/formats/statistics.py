@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tcomp.formats.arrays import Array
 from tcomp.formats.entries import Entries
+from tcomp.formats.packing import classify_slices
+from tcomp.ir.levels import Slices
 
 Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
 
@@ -26,6 +28,11 @@ def whole(axes: Iterable[int]) -> Prefix:
     return frozenset((axis, 0) for axis in axes)
 
 
+class Census(NamedTuple):
+    slices: float
+    entries: float
+
+
 class Statistics(Protocol):
     @property
     def count(self) -> float:
@@ -36,6 +43,9 @@ class Statistics(Protocol):
 
     def hot_share(self, axis: int, fraction: float) -> float:
         """The share of the entries that lies in the fullest `fraction` of an axis's non-empty slices."""
+
+    def census(self, order: tuple[int, ...], slices: Slices) -> Census:
+        """How much of the tensor lies in one class of slices, when it is stored in this order."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,43 @@ class Estimated:
     def hot_share(self, axis: int, fraction: float) -> float:
         return min(fraction, 1.0)
 
+    def census(self, order: tuple[int, ...], slices: Slices) -> Census:
+        roots = self.fibres(whole(order[:1]))
+        mean = max(self.count / max(roots, 1), 1.0)
+        single = roots * math.exp(1 - mean)
+        flat = min(self.fibres(whole(order[:-1])) / max(self.count, 1), 1.0) ** mean if len(order) > 2 else 0.0
+        share = flat if slices == Slices.FLAT else 1 - flat
+        if slices == Slices.SINGLE:
+            return Census(single, single)
+        return Census(share * (roots - single), share * max(self.count - single, 0.0))
+
+
+@dataclass(frozen=True)
+class Part:
+    """One class of a tensor's slices. Along the other axes it is taken to resemble the whole."""
+
+    tensor: Statistics
+    order: tuple[int, ...]
+    slices: Slices
+
+    @property
+    def count(self) -> float:
+        return self.tensor.census(self.order, self.slices).entries
+
+    def fibres(self, prefix: Prefix) -> float:
+        own, root = self.tensor.census(self.order, self.slices), whole(self.order[:1])
+        if not root <= prefix:
+            return min(self.tensor.fibres(prefix), own.entries)
+        # In the other classes, each entry is a fibre.
+        others = self.tensor.count - own.entries if self.slices == Slices.DEEP else 0
+        return own.slices if prefix == root else min(max(self.tensor.fibres(prefix) - others, own.slices), own.entries)
+
+    def hot_share(self, axis: int, fraction: float) -> float:
+        return self.tensor.hot_share(axis, fraction)
+
+    def census(self, order: tuple[int, ...], slices: Slices) -> Census:
+        return self.tensor.census(order, slices) if slices == self.slices else Census(0.0, 0.0)
+
 
 class Measured:
     """Counts taken from the entries when first asked for, without sorting them.
@@ -69,6 +116,8 @@ class Measured:
         self._fibres: dict[Prefix, float] = {frozenset(): min(count, 1)}
         self._shares: dict[int, Array] = {}
         self._samples: dict[int, Mapping[int, Array]] = {}
+        self._slice_samples: dict[int, tuple[Mapping[int, Array], float]] = {}
+        self._censuses: dict[tuple[int, ...], dict[Slices, Census]] = {}
 
     def fibres(self, prefix: Prefix) -> float:
         if prefix not in self._fibres:
@@ -84,6 +133,30 @@ class Measured:
         rows = min(fraction, 1.0) * slices
         known = min(int(rows), len(shares) - 1)
         return float(shares[known] + (1 - shares[known]) * (rows - known) / max(slices - known, 1))
+
+    def census(self, order: tuple[int, ...], slices: Slices) -> Census:
+        if order not in self._censuses:
+            sample, rate = self._sample_of_slices(order[0])
+            ranking = np.lexsort([sample[axis] for axis in reversed(order)])
+            columns = [sample[axis][ranking] for axis in order]
+            found = self._censuses[order] = {
+                name: Census(len(np.unique(columns[0][members])) / rate, min(members.sum() / rate, self.count))
+                for name, members in classify_slices(columns).items()
+            }
+            # A sample hits or misses the few huge slices, so the class that holds them gets what the others leave.
+            roots, entries = np.add(found[Slices.SINGLE], found[Slices.FLAT]).tolist()
+            deep = max(self.count - entries, 0.0)
+            found[Slices.DEEP] = Census(min(max(self.fibres(whole(order[:1])) - roots, 1.0), deep), deep)
+        return self._censuses[order][slices]
+
+    def _sample_of_slices(self, axis: int) -> tuple[Mapping[int, Array], float]:
+        """Whole slices, and the chance that each had. Far more than were expected are cut short."""
+        if axis not in self._slice_samples:
+            columns, rate = self._entries().columns, min(_SAMPLE / max(self.count, 1), 1.0)
+            hashes = _hashes(columns, whole([axis]), slice(None), np.uint32)
+            chosen = np.flatnonzero(hashes <= min(int(rate * 2**32), 2**32 - 1))[: 4 * _SAMPLE]
+            self._slice_samples[axis] = {other: column[chosen] for other, column in columns.items()}, rate
+        return self._slice_samples[axis]
 
     def _sample(self, size: int) -> Mapping[int, Array]:
         if size not in self._samples:

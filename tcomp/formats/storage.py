@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from tcomp.formats.arrays import Array
 from tcomp.formats.entries import Entries
 from tcomp.formats.layouts import format_of
 from tcomp.formats.packing import Packed, pack
-from tcomp.formats.statistics import Measured, Statistics
+from tcomp.formats.statistics import Measured, Part, Statistics
 from tcomp.ir.caching import cached_property
-from tcomp.ir.levels import Format
+from tcomp.ir.levels import Format, Slices
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import TensorType
 
@@ -38,9 +39,15 @@ class Profile:
     value_type: str | None
     native: Layout  # needs no sorting
     kept: bool  # copies outlive the call, so that many runs share the cost of packing
+    slices: Slices | None = None  # the only class of slices that it holds
 
     def format(self, layout: Layout) -> Format:
-        return format_of(layout, self.type, self.pointer_width, self.value_type)
+        format = format_of(layout, self.type, self.pointer_width, self.value_type)
+        return replace(format, slices=self.slices) if self.slices else format
+
+    def part(self, order: tuple[int, ...], slices: Slices) -> Profile:
+        """That of one class of the slices along `order[0]`."""
+        return replace(self, statistics=Part(self.statistics, order, slices), slices=slices)
 
 
 class Storage:
@@ -97,8 +104,13 @@ class Storage:
 
     def keep(self, copy: Packed) -> None:
         """Hold on to a copy. The oldest go, so that trying many plans does not fill the memory."""
-        newest = [*self._copies.items()][-(2 * len(self.type.shape) + 1) :]
-        self._copies = dict([*newest, (copy.format, copy)])  # replaced whole, so concurrent callers need no lock
+        newest = [*self._copies.items()][::-1]
+        held = accumulate(1 if format.slices else len(Slices) for format, _ in newest)  # a part counts as a part
+        room = (2 * len(self.type.shape) + 1) * len(Slices)
+        kept = [item for item, parts in zip(newest, held, strict=True) if parts <= room]
+        self._copies = dict(
+            [*reversed(kept), (copy.format, copy)]
+        )  # replaced whole, so concurrent callers need no lock
 
 
 def _narrowest(values: Array) -> str | None:

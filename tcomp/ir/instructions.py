@@ -1,5 +1,7 @@
 """A scheduled program: what the runtime does at each call, in order."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,6 +17,11 @@ class Launch:
     tasks: int
     threads: int
     realign: int  # an array up to this many bytes is worth copying to the start of a cache line
+    rest: tuple[Launch, ...] = ()  # where a copy is stored in parts, those that add the other parts to the result
+
+    @property
+    def parts(self) -> tuple[Launch, ...]:
+        return self, *self.rest
 
 
 @dataclass(frozen=True)

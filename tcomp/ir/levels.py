@@ -13,6 +13,15 @@ class Kind(StrEnum):
     DENSE = "dense"  # every coordinate is there, and equals its position; only at the root
     COMPRESSED = "compressed"  # a parent points at a range of stored coordinates
     SINGLETON = "singleton"  # one stored coordinate, at the parent's position
+    FLAGGED = "flagged"  # as compressed, but a bit marks each parent's last child; only just below the root
+
+
+class Slices(StrEnum):
+    """The classes of a root's slices that HB-CSF stores apart."""
+
+    SINGLE = "single"  # one entry
+    FLAT = "flat"  # several fibres, each of one entry
+    DEEP = "deep"  # all others
 
 
 class Digit(NamedTuple):
@@ -39,6 +48,7 @@ class Format:
     block: tuple[int, ...] = ()  # the dense axes under each leaf, in storage order
     z_order: bool = False  # the upper runs are sorted along a Morton curve
     by_length: bool = False  # the leaves' parents are sorted by their number of children
+    slices: Slices | None = None  # the only class of slices that it holds
 
     def __hash__(self) -> int:
         return self._hash

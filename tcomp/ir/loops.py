@@ -103,6 +103,14 @@ class Load(Expr):
     when: Expr  # otherwise the result is zero, and the address is not read
 
 
+@dataclass(frozen=True)
+class Exchange(Expr):
+    """The operand as another thread of the team has it: the one whose number differs in the bit `distance`."""
+
+    operand: Expr
+    distance: int
+
+
 TRUE, FALSE = Constant(BOOL, 1), Constant(BOOL, 0)
 ZERO, ONE = Constant(INDEX, 0), Constant(INDEX, 1)
 
@@ -190,6 +198,11 @@ class Prefetch:
 
 
 @dataclass(frozen=True)
+class Barrier:
+    """A team's threads wait for each other, and then see each other's stores."""
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     body: tuple[Statement, ...]
@@ -210,8 +223,9 @@ class For:
     body: tuple[Statement, ...]
 
 
-Statement = Let | Assign | Store | Clear | Prefetch | If | While | For
+Statement = Let | Assign | Store | Clear | Prefetch | Barrier | If | While | For
 TASK = Variable(INDEX, "task")
+MEMBER = Variable(INDEX, "task.member")  # a thread's number in its team
 
 
 @dataclass(frozen=True)
@@ -220,6 +234,7 @@ class Function:
 
     phase: str
     body: tuple[Statement, ...]
+    team: int = 1  # the threads that run it for each task. If there are several, it may use `MEMBER`.
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tcomp.ir.units import format_bytes
+
 
 @dataclass(frozen=True)
 class Target:
@@ -12,9 +14,31 @@ class Target:
     vector_registers: int
 
 
+WARP = 32  # threads
+BLOCK = 4 * WARP  # few enough that each may have all the registers that a thread can
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    number: int | None  # among the process's devices; None for one that is only planned for
+    multiprocessors: int
+    warps: int  # resident on each of them
+    cache: int  # bytes of the L2 cache, which they share
+    memory: int
+
+
 @dataclass(frozen=True)
 class Machine:
+    """A GPU's multiprocessors count as its threads, and the cache that they share as its last."""
+
     target: Target
     caches: tuple[int, int, int]  # bytes of data cache at levels 1, 2 and 3
     threads: int
     memory: int  # bytes that one program may allocate
+    gpu: Gpu | None = None
+
+    def __str__(self) -> str:
+        if self.gpu:
+            return f"{self.gpu.name} ({self.threads} multiprocessors, {format_bytes(self.gpu.cache)} of L2 cache)"
+        return f"{self.threads} threads on {self.target.cpu} (caches {', '.join(map(format_bytes, self.caches))})"

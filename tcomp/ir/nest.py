@@ -10,6 +10,9 @@ from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Format, Level
 from tcomp.ir.plan import Balance, Conflict
 
+# Each task's scratch starts on a multiple of this many elements, so that a CPU's tasks share no cache line.
+TASK_PADDING = 128
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -49,6 +52,17 @@ class Tasks:
     loop: str | None = None  # each task takes a range of this loop's coordinates,
     operand: str | None = None  # or of this operand's nonzeros; with neither, there is one task
     balance: Balance = "work"
+    padding: int = TASK_PADDING
+    grain: int = 1  # the fewest nonzeros that are worth a task
+    fan_in: int | None = None  # of the tree that merges the tasks' parts; without one, they are added in turn
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads of a warp that run one task in step. Each holds its own share of the lanes."""
+
+    threads: int
+    batch: int  # iterations of an innermost loop whose loads are in flight together
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,7 @@ class Kernel:
     saves: tuple[Operand, ...] = ()
     jam: tuple[str, int] | None = None  # a dense loop, and how many of its iterations run at once
     uncached: tuple[str, ...] = ()  # of the result and the saves, those too large to be worth writing into the cache
+    team: Team | None = None  # on a GPU
 
 
 Role = Literal[
@@ -116,12 +131,15 @@ Role = Literal[
     "values",  # of the operand `owner`: an array's elements, a sparse tensor's values, or a memo
     "pointers",  # of level `depth` of the operand `owner`
     "coordinates",  # likewise
+    "flags",  # likewise, a bit for each position
     "size",  # likewise, its number of positions
     "result",
     "result_coordinates",  # of the index `owner`
     "entries",  # of a sparse result, by task: counted by one phase, read as offsets by the next
     "starts",  # the task table
     "tasks",  # their number
+    "stride",  # between the parts that one round of a merging tree adds up
+    "span",  # and between the sums that it leaves
     "spare",  # boundary rows or private copies
     "scratch",  # each task's block for the temporary `owner`, over `indices`
     "workspace",  # likewise; zero on entry and on exit
@@ -139,7 +157,10 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Artifact:
-    """A kernel as LLVM IR. Each phase is `void symbol(i64 *arguments, i64 task)`, run for every task in turn."""
+    """A kernel as LLVM IR. Each phase is `void symbol(i64 *arguments, i64 task)`, run for every task in turn.
+
+    On a GPU it is `void symbol(i64 tasks, arguments...)`, launched once with a team of threads for each task.
+    """
 
     llvm: str
     phases: tuple[tuple[str, str], ...]  # ("count" | "compute" | "merge", symbol)
@@ -149,8 +170,6 @@ class Artifact:
 # A row of the task table: the result rows that the task owns, the row that it shares with an earlier task
 # (or -1), then a start and an end position for each level.
 FIRST_ROW, END_ROW, SHARED_ROW, LEVEL_RANGES = range(4)
-# Each task's scratch starts on a multiple of this many elements, so that tasks share no cache line.
-TASK_PADDING = 128
 
 
 def digit_loop(index: str, shift: int) -> str:

@@ -12,7 +12,8 @@ from tcomp.ir.plain_data import conform
 
 _FORMAT, _VERSION = "tcomp plan", 1
 
-LayoutKind = Literal["csf", "coo", "hicoo", "csr"]
+LayoutKind = Literal["csf", "coo", "hicoo", "csr", "fcoo", "hbcsf"]
+GPU_LAYOUTS = ("fcoo", "hbcsf")
 Conflict = Literal["boundary", "owned", "private", "atomic"]
 Balance = Literal["work", "nonzeros", "slices"]
 
@@ -22,7 +23,7 @@ class Layout:
     """How one copy of a sparse operand is stored."""
 
     order: tuple[int, ...]  # its sparse axes, from root to leaf
-    kind: LayoutKind = "csf"  # "csr" is CSF with a dense root
+    kind: LayoutKind = "csf"  # "csr" is CSF with a dense root; "fcoo" and "hbcsf" are for a GPU
     singletons: int = 0  # how many of the lowest CSF levels have no loop of their own
     tile: tuple[int, int] | None = None  # (axis, rows): that axis's tile number becomes the root
     by_length: bool = False  # fibres of equal length lie together, so that branches predict

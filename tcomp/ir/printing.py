@@ -35,6 +35,7 @@ def format_kernel(kernel: nest.Kernel) -> str:
     tasks = kernel.tasks
     share = f"the nonzeros of {tasks.operand}" if tasks.operand else tasks.loop
     division = f"tasks share {share}; conflicts: {tasks.conflict}" if share else "one task"
+    division += f"; {kernel.team.threads} threads a task" if kernel.team else ""
     return "\n".join(_indented(f"kernel {kernel.name} ({kernel.dtype}; {division}):", lines(kernel.body)))
 
 
@@ -58,6 +59,8 @@ def _statements(body: Iterable[loops.Statement]) -> Iterator[str]:
                 yield f"{_element(address, _bare(count))} = 0"
             case loops.Prefetch(address, count):
                 yield f"prefetch {_element(address, count)}"
+            case loops.Barrier():
+                yield "barrier"
             case loops.If(condition, inner):
                 yield from _indented(f"if {_bare(condition)}:", _statements(inner))
             case loops.While(condition, inner):
@@ -94,6 +97,8 @@ def _bare(expression: loops.Expr) -> str:
             return _bare(operand)
         case loops.Unary(_, operator, operand):
             return f"{operator}({_bare(operand)})"
+        case loops.Exchange(_, operand, distance):
+            return f"exchange({_bare(operand)}, {distance})"
         case loops.Select(_, condition, then, otherwise):
             return f"({_bare(then)} if {_bare(condition)} else {_bare(otherwise)})"
         case loops.Load(type, address, when):

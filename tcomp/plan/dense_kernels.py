@@ -32,8 +32,8 @@ def core_of(setting: Setting, contraction: Contraction) -> Access | None:
 
 
 def dense_step(setting: Setting, contraction: Contraction) -> Step | None:
-    """None leaves the product to BLAS."""
-    if (core := core_of(setting, contraction)) is None:
+    """None leaves the product to BLAS. On a GPU that is every one, since the tiles here are made for a CPU."""
+    if setting.machine.gpu or (core := core_of(setting, contraction)) is None:
         return None
     graph, (_, cache, last_cache) = setting.graph, setting.machine.caches
     lengths, lane = graph.lengths(contraction.factors), contraction.indices[-1]

@@ -35,19 +35,19 @@ def choose_lanes(
         return min(lengths[index], native), contraction.indices[-1:] == (index,), last_axis, lengths[index]
 
     index = max(eligible, key=merit)
-    return Lanes(index, _widths(lengths[index], native, native * target.vector_registers // 2))
+    return Lanes(index, lane_widths(lengths[index], native, native * target.vector_registers // 2))
 
 
 def register_tile(index: str, length: int, dtype: str, target: Target) -> tuple[Lanes, int]:
     """For a jammed loop: narrower lanes, and as many rows as then fit in the registers beside a broadcast each."""
     native = max(1, target.vector_bytes // np.dtype(dtype).itemsize)
-    lanes = Lanes(index, _widths(length, native, native * target.vector_registers // 8))
+    lanes = Lanes(index, lane_widths(length, native, native * target.vector_registers // 8))
     each = -(-lanes.widths[0] // native)
     fitting = max(1, (target.vector_registers - 2) // (each + 1))
     return lanes, min(8, 1 << (fitting.bit_length() - 1))
 
 
-def _widths(length: int, native: int, widest: int) -> tuple[int, ...]:
+def lane_widths(length: int, native: int, widest: int) -> tuple[int, ...]:
     """A running sum gets half the registers. A longer index is cut into equal tiles."""
     if length > LONGEST_PINNED:
         return tuple(dict.fromkeys((widest // 2, native, 1)))

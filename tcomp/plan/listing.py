@@ -13,9 +13,13 @@ from tcomp.ir.nest import RESULT, Kernel
 from tcomp.ir.plan import Layout, Plan, Step
 from tcomp.ir.values import Contraction, Update
 from tcomp.plan.cardinality import with_graph
+from tcomp.plan.gpu.pricing import TeamPricing, pricing_of
+from tcomp.plan.gpu.schedule import TeamSchedule
+from tcomp.plan.gpu.search import stored_cost
+from tcomp.plan.gpu.support import check_supported
 from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.planner import check_results_fit, too_large
-from tcomp.plan.pricing import Cost, StepPricing, copy_cost, dense_product_cost
+from tcomp.plan.pricing import Cost, StepPricing, dense_product_cost
 from tcomp.plan.schedule import Schedule
 from tcomp.plan.setting import Setting
 from tcomp.plan.sharing import apply_splits
@@ -43,6 +47,8 @@ class Realised:
 def realise(setting: Setting, plan: Plan) -> Realised:
     setting = with_graph(setting, apply_splits(setting.graph, plan.splits))
     graph, threads = setting.graph, setting.machine.threads
+    if setting.machine.gpu:  # a plan's splits may have made a sparse value
+        check_supported(graph)
     needed = [contraction.name for contraction in graph.contractions if not graph.is_dense_product(contraction)]
     if not set(needed) <= set(plan.steps) <= {contraction.name for contraction in graph.contractions}:
         raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
@@ -65,7 +71,7 @@ def realise(setting: Setting, plan: Plan) -> Realised:
             )
             memory += 0 if value.type.sparse else forecasts[name].cost.memory
             for access, layout in zip(graph.sparse_accesses(*value.factors), step.layouts, strict=True):
-                copies[access.tensor, layout] = copy_cost(setting, access.tensor, layout).memory
+                copies[access.tensor, layout] = stored_cost(setting, access.tensor, layout).memory
     # A computed operand's size is only a guess, so it is no ground for a refusal.
     memory += sum(size for (source, _), size in copies.items() if not isinstance(graph.values[source], Contraction))
     if memory > setting.machine.memory * (1 + 1e-9):
@@ -81,12 +87,29 @@ def realise(setting: Setting, plan: Plan) -> Realised:
 def _launch(setting: Setting, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:
     if not 1 <= step.tasks_per_thread <= MAX_TASKS_PER_THREAD:
         raise PlanError(f"the step for {value.name} must have 1 to {MAX_TASKS_PER_THREAD} tasks per thread")
-    schedule = Schedule(setting, value, step.layouts, step.loops, step.lane)
+    schedule = (TeamSchedule if setting.machine.gpu else Schedule)(setting, value, step.layouts, step.loops, step.lane)
     memos.update(
         {schedule.partials[level].key: f"{value.name}:{level}" for level in step.saves if level in schedule.partials}
     )
     kernel = schedule.kernel(step, memos)
-    pricing = StepPricing(schedule, step.workspace)
+    if isinstance(schedule, TeamSchedule):
+        return _for_teams(pricing_of(schedule), step, kernel)
+    return _for_threads(StepPricing(schedule, step.workspace), step, kernel)
+
+
+def _for_teams(pricing: TeamPricing, step: Step, kernel: Kernel) -> tuple[Launch, Forecast]:
+    """A part's size is only an estimate, so each may have as many tasks as the whole."""
+    schedule, tasks = pricing.schedule, pricing.tasks(step)
+    kernels = [
+        replace(part.kernel(step), name=f"{kernel.name}.{slices}") for slices, part in schedule.parts.items()
+    ] or [kernel]
+    first, *rest = (Launch(schedule.contraction, part, schedule.lengths, tasks, 1, 0) for part in kernels)
+    cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
+    return replace(first, rest=tuple(rest)), Forecast(cost, pricing.traffic(step))
+
+
+def _for_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple[Launch, Forecast]:
+    schedule, setting, value = pricing.schedule, pricing.setting, pricing.schedule.contraction
     cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
     kernel = replace(kernel, uncached=_uncached(pricing, kernel))
     threads = setting.machine.threads

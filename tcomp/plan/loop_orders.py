@@ -11,6 +11,8 @@ from tcomp.ir.values import Contraction
 from tcomp.plan.candidates import plain_layout, tiles
 from tcomp.plan.cardinality import Cardinality
 from tcomp.plan.cost import CYCLES
+from tcomp.plan.gpu.pricing import TeamPricing
+from tcomp.plan.gpu.schedule import TeamSchedule
 from tcomp.plan.lanes import choose_lanes
 from tcomp.plan.pricing import Cost, StepPricing, copy_cost
 from tcomp.plan.schedule import LARGEST_WORKSPACE, Schedule
@@ -34,14 +36,20 @@ def priced_steps(setting: Setting, contraction: Contraction, at_hand: Collection
         layouts = _layouts(setting, contraction, sparse, loops)
         copies = frozenset((access.tensor, layout) for access, layout in zip(sparse, layouts, strict=True))
         packing = [copy_cost(setting, *copy) for copy in copies if copy not in at_hand]
-        for pricing in _pricings(Schedule(setting, contraction, layouts, loops)):
+        for pricing in _pricings(setting, contraction, layouts, loops):
             for conflict in pricing.conflicts:
                 found.append(PricedStep(pricing.step(conflict), pricing.cost(conflict).plus(*packing), copies))
     limit = setting.machine.memory
     return sorted(found, key=lambda priced: (max(priced.cost.memory, limit), priced.cost))
 
 
-def _pricings(schedule: Schedule) -> Iterator[StepPricing]:
+def _pricings(
+    setting: Setting, contraction: Contraction, layouts: tuple[Layout, ...], loops: tuple[str, ...]
+) -> Iterator[StepPricing]:
+    if setting.machine.gpu:
+        yield TeamPricing(TeamSchedule(setting, contraction, layouts, loops))
+        return
+    schedule = Schedule(setting, contraction, layouts, loops)
     yield (appending := StepPricing(schedule))
     if not appending.kernel.result.canonical:
         scattered = schedule.contraction.sparse_indices

@@ -66,7 +66,7 @@ def _parts(graph: ContractionGraph, whole: Contraction) -> Iterator[tuple[tuple[
 
 def _best_part(setting: Setting, whole: Contraction, users: Counter[Hashable]) -> tuple[int, ...] | None:
     graph = setting.graph
-    parts = list(_parts(graph, whole))
+    parts = [found for found in _parts(graph, whole) if not (setting.machine.gpu and found[1].type.sparse)]
     if not parts:
         return None
     earlier = graph.contractions[: graph.contractions.index(whole)]

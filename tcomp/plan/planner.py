@@ -10,6 +10,7 @@ from tcomp.ir.units import format_bytes, format_shape
 from tcomp.ir.values import Contraction
 from tcomp.plan.copies import CopySearch
 from tcomp.plan.dense_kernels import dense_step
+from tcomp.plan.gpu.search import TeamSearch
 from tcomp.plan.graph import ContractionGraph
 from tcomp.plan.loop_orders import Copy, priced_steps
 from tcomp.plan.ordering import choose_splits
@@ -45,7 +46,7 @@ def find_plans(setting: Setting) -> list[Candidate]:
 
     copies: set[Copy] = set()
     for source, statements in driven.items():
-        found = CopySearch(setting, source, statements).arrangements(memory)
+        found = (TeamSearch if setting.machine.gpu else CopySearch)(setting, source, statements).arrangements(memory)
         if found[0].cost.memory > memory:
             raise too_large(
                 setting, f"the smallest plan for {source}", setting.machine.memory - memory + found[0].cost.memory

@@ -12,7 +12,7 @@ from tcomp.formats.arrays import bits_for, coordinate_type
 from tcomp.ir.algebra import Access, Expression, Sum, accesses, distinct, free_indices, map_accesses, walk
 from tcomp.ir.caching import cached_property
 from tcomp.ir.nest import RESULT, Kernel, Lanes, Nest, Operand, Result, Tasks, digit_loop, index_of
-from tcomp.ir.plan import Conflict, Layout, Step
+from tcomp.ir.plan import GPU_LAYOUTS, Conflict, Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.canonical import canonical
 from tcomp.plan.lanes import LONGEST_PINNED, choose_lanes, register_tile
@@ -33,6 +33,8 @@ class Partial(NamedTuple):
 class Schedule:
     """A contraction with its layouts and loop order fixed. `kernel` settles the rest."""
 
+    refused_layouts: tuple[str, ...] = GPU_LAYOUTS
+
     def __init__(
         self,
         setting: Setting,
@@ -43,10 +45,12 @@ class Schedule:
     ) -> None:
         self.setting, self.contraction, self.layouts = setting, contraction, layouts
         self.lengths = setting.graph.lengths(contraction.factors)
-        self.lanes = choose_lanes(setting.graph, contraction, setting.machine.target, lane)
+        self.lanes = self.choose_lanes(lane)
         self.lane = self.lanes.index if self.lanes else None
         wanted = len(setting.graph.sparse_accesses(*contraction.factors))
         self._require(len(layouts) == wanted, f"it needs {wanted} layouts, one for each use of a sparse operand")
+        for layout in layouts:
+            self._require(layout.kind not in self.refused_layouts, f"{layout.kind} needs device='cuda'")
         self.operands: dict[str, Operand] = {}
         self.sources: dict[str, Access] = {}
         self.factors = [map_accesses(factor, self._operand) for factor in contraction.factors]
@@ -63,6 +67,9 @@ class Schedule:
             for loop, level in zip(operand.loops, operand.levels, strict=True)
             if not level.searchable
         }
+
+    def choose_lanes(self, wanted: str | None) -> Lanes | None:
+        return choose_lanes(self.setting.graph, self.contraction, self.setting.machine.target, wanted)
 
     def _require(self, holds: bool, reason: str) -> None:
         if not holds:
@@ -149,7 +156,7 @@ class Schedule:
         )
         return next(shareable, None)
 
-    @cached_property
+    @property
     def conflicts(self) -> tuple[Conflict, ...]:
         """The valid ways to divide the work, the default first."""
         if self.contraction.type.sparse or not set(self.order) - {self.lane}:
@@ -159,7 +166,7 @@ class Schedule:
         outermost = next(loop for loop in self.order if loop != self.lane)
         return ("owned", "private", "atomic") if self.owned_loop == outermost else ("private", "atomic", "owned")
 
-    def _tasks(self, step: Step) -> Tasks:
+    def tasks(self, step: Step) -> Tasks:
         conflict = step.conflict or self.conflicts[0]
         self._require(conflict in self.conflicts, f"its conflict policy must be one of {', '.join(self.conflicts)}")
         self._require(conflict != "atomic" or not self.setting.wishes.deterministic, "atomics need deterministic=False")
@@ -206,7 +213,7 @@ class Schedule:
 
     def kernel(self, step: Step, memos: Mapping[Hashable, str] | None = None) -> Kernel:
         """`memos` names the buffer of each partial that the step saves or reads."""
-        tasks, expression, operands = self._tasks(step), self.expression, dict(self.operands)
+        tasks, expression, operands = self.tasks(step), self.expression, dict(self.operands)
         levels = [*step.saves, *([] if step.reads is None else [step.reads])]
         self._require(set(levels) <= set(self.partials), f"it has partial sums only at levels {list(self.partials)}")
         self._require(set(step.prefetch) <= set(self.lengths), f"prefetch may name only {', '.join(self.lengths)}")

@@ -23,17 +23,20 @@ def fit_tasks(launches: Sequence[Launch], threads: int, memory: float) -> list[L
 
     # A memo has rows for each task, so all who touch one must still divide the tensor alike.
     cut = [fitting(launch) for launch in launches if _memoizes(launch) and fitting(launch) < launch.tasks]
-    return [
-        replace(launch, tasks=min([launch.tasks, *cut]) if _memoizes(launch) else fitting(launch))
-        for launch in launches
-    ]
+
+    def fitted(launch: Launch) -> Launch:
+        tasks = min([launch.tasks, *cut]) if _memoizes(launch) else fitting(launch)
+        return replace(launch, tasks=tasks, rest=tuple(map(fitted, launch.rest)))
+
+    return list(map(fitted, launches))
 
 
 def task_bytes(launch: Launch) -> int:
-    """One task's boundary row, workspace and scratch. Private copies are part of a step's price instead."""
+    """One task's boundary row, workspace and scratch. A CPU's few private copies are in a step's price instead."""
     kernel, result = launch.kernel, launch.kernel.result
     blocks = list(_scratch(kernel.body, kernel.lanes.index if kernel.lanes else None))
     blocks += [result.block[1:]] if kernel.tasks.conflict == "boundary" else []
+    blocks += [result.block] if kernel.tasks.conflict == "private" and kernel.team else []
     blocks += [result.scattered + result.block] if result.scattered else []
     return np.dtype(kernel.dtype).itemsize * sum(
         math.prod(launch.lengths[index] for index in block) for block in blocks

@@ -1,0 +1,53 @@
+"""Walking and rewriting loop IR."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from tcomp.ir.loops import Assign, Binary, Clear, Expr, Let, Statement, Store, Variable
+
+
+def nodes(node: Any) -> Iterator[Any]:
+    """A statement, an expression or a tuple of them, and all that is inside it."""
+    yield node
+    parts = [getattr(node, field.name) for field in fields(node)] if isinstance(node, Expr | Statement) else []
+    for part in node if isinstance(node, tuple) else parts:
+        yield from nodes(part)
+
+
+def variables(node: object) -> set[Variable]:
+    return {found for found in nodes(node) if isinstance(found, Variable)}
+
+
+def dependent(body: Sequence[Statement], known: set[Variable]) -> set[Variable]:
+    """The known variables, and those whose values depend on them."""
+    definitions = [node for node in nodes(tuple(body)) if isinstance(node, Let | Assign)]
+    grown = known | {found.variable for found in definitions if not known.isdisjoint(variables(found.value))}
+    return known if grown == known else dependent(body, grown)
+
+
+def rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
+    """With `change` applied to every statement and expression, from the inside out."""
+    if isinstance(node, tuple):
+        return tuple(rewritten(part, change) for part in node)
+    if not isinstance(node, Expr | Statement):
+        return node
+    return change(replace(node, **{field.name: rewritten(getattr(node, field.name), change) for field in fields(node)}))
+
+
+def renamed(node: Any, names: Mapping[Variable, Variable]) -> Any:
+    return rewritten(node, lambda part: names.get(part, part) if isinstance(part, Variable) else part)
+
+
+def buffer_of(address: Expr) -> Expr:
+    """The pointer that an address is an offset from."""
+    return buffer_of(address.left) if isinstance(address, Binary) else address
+
+
+def read_only(body: Sequence[Statement]) -> set[Variable]:
+    """The buffers that are never written. One that is given a second name may be."""
+    inside = list(nodes(tuple(body)))
+    written = [node.address for node in inside if isinstance(node, Store | Clear)]
+    written += [part for node in inside if isinstance(node, Let | Assign) for part in (node.variable, node.value)]
+    suspects = variables(tuple(buffer_of(pointer) for pointer in written if pointer.type.pointer))
+    return {variable for variable in variables(tuple(body)) if variable.type.pointer} - suspects

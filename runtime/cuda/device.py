@@ -1,0 +1,83 @@
+"""Finding a GPU, describing it to the planner, and saying why it cannot be used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from tcomp.errors import DeviceError, MemoryLimitError
+from tcomp.ir.machine import WARP, Gpu, Machine, Target
+
+# The driver compiles PTX for whichever GPU it finds, so one target serves all. This is the first whose warps' threads
+# can branch apart and meet again at a barrier. A register is as wide as a warp's float64 values.
+TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx70", vector_bytes=8 * WARP, vector_registers=32)
+_OLDEST = (7, 0)
+_USUAL = Gpu("a GPU like the A100, as none was found", None, 108, warps=64, cache=40 << 20, memory=40 << 30)
+_NEAR_CACHE = 128 << 10  # of each multiprocessor
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # of cudaError_t
+
+
+def library() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"does not load ({error.__cause__ or error})"
+        raise DeviceError(f"device='cuda' needs CuPy, which {problem}; run pip install 'tcomp[cuda]'") from None
+    return cupy
+
+
+def current() -> Gpu:
+    """The one that CuPy has selected."""
+    runtime = library().cuda.runtime
+    try:
+        if not runtime.driverGetVersion():
+            raise DeviceError("device='cuda' needs NVIDIA's driver, and none is installed")
+        runtime.getDeviceCount()  # the first call that fails if there is no device
+        return _described(runtime, runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        problem = {
+            _INSUFFICIENT_DRIVER: "needs a newer NVIDIA driver for this build of CuPy",
+            _NO_DEVICE: "needs an NVIDIA GPU, and the driver finds none; is CUDA_VISIBLE_DEVICES hiding it?",
+        }.get(error.status, "cannot open the GPU")
+        raise DeviceError(f"device='cuda' {problem} ({error})") from None
+
+
+@cache
+def _described(runtime: Any, number: int) -> Gpu:
+    found = runtime.getDeviceProperties(number)
+    name, capability = found["name"].decode(), (found["major"], found["minor"])
+    if capability < _OLDEST:
+        raise DeviceError(
+            "device='cuda' needs compute capability {}.{} or later, but {} has {}.{}".format(
+                *_OLDEST, name, *capability
+            )
+        )
+    warps = found["maxThreadsPerMultiProcessor"] // WARP
+    return Gpu(name, number, found["multiProcessorCount"], warps, found["l2CacheSize"], found["totalGlobalMem"])
+
+
+def to_plan_for() -> Gpu:
+    """Plans and PTX can be made on any machine. If there is no GPU, running them says why."""
+    with suppress(DeviceError):
+        return current()
+    return _USUAL
+
+
+def machine(gpu: Gpu, memory: int) -> Machine:
+    return Machine(TARGET, (_NEAR_CACHE, _NEAR_CACHE, gpu.cache), gpu.multiprocessors, memory, gpu)
+
+
+@contextmanager
+def using(gpu: Gpu) -> Iterator[Any]:
+    """CuPy, with this GPU selected, and with its errors turned into ours."""
+    gpu = current() if gpu.number is None else gpu
+    cupy = library()
+    try:
+        with cupy.cuda.Device(gpu.number):
+            yield cupy
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise MemoryLimitError(
+            f"{gpu.name} has too little free memory ({error}); free some, or set memory_limit for a smaller plan"
+        ) from None
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        raise DeviceError(f"CUDA failed on {gpu.name}: {error}") from error

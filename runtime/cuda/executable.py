@@ -1,0 +1,109 @@
+"""Running a listing on a GPU. Values stay there from the first step to the last.
+
+Results, and the arguments of called functions, are CuPy's arrays if any operand is one, and NumPy's otherwise.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tcomp.formats.arrays import Array, read_only
+from tcomp.formats.foreign import is_on_gpu
+from tcomp.ir.algebra import Access, Number, free_indices
+from tcomp.ir.instructions import DenseProduct, Launch, Listing
+from tcomp.ir.machine import Gpu
+from tcomp.ir.values import Update
+from tcomp.runtime.cuda.arrays import all_to_device, to_device, to_host
+from tcomp.runtime.cuda.device import library, using
+from tcomp.runtime.cuda.launch import dense_operand
+from tcomp.runtime.executable import Executable, Launching, public
+from tcomp.runtime.frame import Frame
+from tcomp.runtime.launch import Datum
+
+
+class GpuExecutable(Executable):
+    def __init__(self, listing: Listing, launchers: Mapping[str, Launching], gpu: Gpu) -> None:
+        super().__init__(listing, launchers)
+        self._gpu = gpu
+
+    def run(
+        self,
+        operands: Mapping[str, Datum],
+        functions: Mapping[str, Callable[..., Any]] | None,
+        out: Mapping[str, Array],
+        frame: Frame,
+    ) -> dict[str, Any]:
+        resident = any(map(is_on_gpu, operands.values()))
+        with using(self._gpu):
+            sent = all_to_device({name: operands[name] for name in self._inputs})
+            there = all_to_device({name: array for name, array in out.items() if is_on_gpu(array)})
+            if functions is not None:
+                functions = {name: partial(_on_device if resident else _on_host, f) for name, f in functions.items()}
+            results = super().run(sent, functions, there, frame)
+            for name in results.keys() - there.keys():
+                if name in out:
+                    out[name][...] = to_host(results[name])
+                    results[name] = out[name]
+                elif not resident:
+                    results[name] = public(to_host(results[name]))
+        return results
+
+    def wait(self) -> None:
+        with using(self._gpu) as cupy:
+            cupy.cuda.get_current_stream().synchronize()
+
+    def _can_write(self, target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
+        fits = target.dtype == launch.kernel.dtype and target.flags.c_contiguous
+        return fits and not any(
+            is_on_gpu(datum) and library().may_share_memory(target, datum) for datum in live.values()
+        )
+
+    def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
+        """CuPy's einsum contracts two operands at a time, by cuBLAS."""
+        value, dtype = instruction.value, instruction.value.type.dtype
+        numbers = {index: number for number, index in enumerate(free_indices(value.factors))}
+        arguments: list[Any] = []
+        for factor in value.factors:
+            if isinstance(factor, Number):
+                arguments += [to_device(np.asarray(factor.value).astype(dtype)), []]
+                continue
+            assert isinstance(factor, Access)
+            array = dense_operand(values[factor.tensor], dtype, factor.tensor).astype(dtype, copy=False)
+            arguments += [array, [numbers[index] for index in factor.indices]]
+        path = "greedy", 2**62  # with no cap on intermediates, every step is a pair
+        result: Array = library().einsum(*arguments, [numbers[index] for index in value.indices], optimize=path)
+        return result.astype(dtype, order="C", copy=len(value.factors) == 1)
+
+    def _call(self, update: Update, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
+        returned = self._checked(update, function(*(values[name] for name in update.arguments)))
+        return to_device(returned, f"what {update.function} returned").astype(update.type.dtype, copy=False)
+
+    def _array(self, returned: Any, what: str) -> Array:
+        return returned if is_on_gpu(returned) else super()._array(returned, what)
+
+    def _stand_in(self, update: Update, frame: Frame) -> Datum:
+        ones: Array = library().ones(update.type.shape, update.type.dtype)
+        return ones
+
+    def _results(self, results: dict[str, Any], out: Mapping[str, Array]) -> dict[str, Any]:
+        moving = [name for name in out if results[name] is not out[name]]
+        for name, result in results.items():
+            # A function may have returned an array that `out` is about to overwrite.
+            if result is not out.get(name) and any(library().may_share_memory(result, out[other]) for other in moving):
+                results[name] = result.copy()
+        for name in moving:
+            out[name][...] = results[name]
+        return results | dict(out)
+
+
+def _on_host(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*(public(read_only(to_host(datum)) if is_on_gpu(datum) else datum) for datum in arguments))
+
+
+def _on_device(function: Callable[..., Any], *arguments: Any) -> Any:
+    """CuPy cannot make an array read-only. One that is handed back is copied, so that no result is an operand."""
+    borrowed = [datum.view() if is_on_gpu(datum) else public(datum) for datum in arguments]
+    returned = function(*borrowed)
+    return returned.copy() if is_on_gpu(returned) and any(returned is view for view in borrowed) else returned

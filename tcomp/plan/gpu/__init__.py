@@ -1,0 +1,1 @@
+"""What planning does differently for a GPU: the programs that it takes, their schedules, prices and layouts."""

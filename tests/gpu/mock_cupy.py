@@ -1,0 +1,211 @@
+"""Stands in for the part of CuPy that tcomp calls, with `ptx_machine` as its GPU.
+
+It is stricter than CuPy. Its arrays and NumPy's never mix, a new one holds NaN, and a function or keyword that is not
+listed here does not exist. `test_cupy.py` compares the list with CuPy itself wherever that is installed.
+"""
+
+import operator
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import ptx_machine
+
+state = SimpleNamespace(driver=12080, devices=1, current=0, capability=(8, 0), free=1 << 40, transfers=[], launches=[])
+
+# With the keywords that each may be given.
+FUNCTIONS = {
+    "einsum": {"optimize", "dtype"},
+    "may_share_memory": set(),
+}
+CONSTRUCTORS = {"ones": set(), "zeros": set()}
+METHODS = {
+    "astype": {"order", "copy"},
+    "copy": {"order"},
+    "fill": set(),
+    "transpose": set(),
+    "view": set(),
+}
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, host):
+        self._host, self.device = np.asarray(host), SimpleNamespace(id=state.current)
+        if self._host.dtype.kind not in "biufc":
+            raise ValueError(f"Unsupported dtype {self._host.dtype}")
+
+    shape, dtype, ndim, size, nbytes, itemsize, strides = (
+        property(operator.attrgetter(f"_host.{name}"))
+        for name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides")
+    )
+
+    @property
+    def flags(self):
+        return SimpleNamespace(c_contiguous=self._host.flags.c_contiguous)
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __array_function__(self, *_):
+        return NotImplemented
+
+    def __len__(self):
+        return len(self._host)
+
+    def __bool__(self):
+        return bool(asnumpy(self))
+
+    def __getitem__(self, key):
+        key = key if isinstance(key, tuple) else (key,)
+        # A subscript may be on the host. One element is still an array, and a view.
+        return ndarray(self._host[*_subscripts(key), *(() if any(part is ... for part in key) else (...,))])
+
+    def __setitem__(self, key, value):
+        self._host[_subscripts(key if isinstance(key, tuple) else (key,))] = _inside(value)
+
+
+def _subscripts(key):
+    return tuple(part._host if isinstance(part, ndarray) else part for part in key)
+
+
+def _inside(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return type(value)(map(_inside, value))
+    return value._host if isinstance(value, ndarray) else value
+
+
+def _on_device(function, keywords):
+    def call(*arguments, **options):
+        if unknown := options.keys() - keywords:
+            raise TypeError(f"{function.__name__} got an unexpected keyword argument {min(unknown)!r}")
+        with np.errstate(all="ignore"):
+            result = function(*_inside(arguments), **{name: _inside(value) for name, value in options.items()})
+        given = [value for value in (*arguments, *options.values()) if isinstance(value, ndarray)]
+
+        def outside(part):
+            same = next((array for array in given if array._host is part), None)
+            return same if same is not None else ndarray(part) if isinstance(part, np.ndarray | np.generic) else part
+
+        return tuple(map(outside, result)) if isinstance(result, tuple) else outside(result)
+
+    return call
+
+
+for _name, _keywords in (FUNCTIONS | CONSTRUCTORS).items():
+    globals()[_name] = _on_device(getattr(np, _name), _keywords)
+for _name, _keywords in METHODS.items():
+    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name), _keywords))
+for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or"):
+    for _form in ("", "r", "i"):
+        setattr(ndarray, f"__{_form}{_name}__", _on_device(getattr(np.ndarray, f"__{_form}{_name}__"), set()))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
+    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__"), set()))
+
+
+def _allocate(shape, dtype):
+    array = np.empty(shape, dtype)
+    if array.nbytes > state.free:
+        raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes (allocated so far: 0 bytes).")
+    return array
+
+
+def empty(shape, dtype):
+    array = _allocate(shape, dtype)
+    array.reshape(-1).view(np.uint8).fill(0xFF)
+    return ndarray(array)
+
+
+def asarray(array, *, blocking=False):
+    if isinstance(array, ndarray):
+        return array
+    copy = _allocate(np.shape(array), np.asarray(array).dtype)
+    copy[...] = array
+    state.transfers.append(("to device", copy.nbytes))
+    return ndarray(copy)
+
+
+def asnumpy(array):
+    state.transfers.append(("to host", array.nbytes))
+    return array._host.copy()
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"cudaError {status}")
+        self.status = status
+
+
+class runtime:
+    CUDARuntimeError = CUDARuntimeError
+
+    def driverGetVersion():
+        return state.driver
+
+    def getDeviceCount():
+        if state.driver < 12000 or not state.devices:
+            raise CUDARuntimeError(35 if state.driver < 12000 else 100)
+        return state.devices
+
+    def getDevice():
+        return state.current
+
+    def getDeviceProperties(number):
+        major, minor = state.capability
+        sizes = {"multiProcessorCount": 2, "maxThreadsPerMultiProcessor": 2048, "l2CacheSize": 1 << 20}
+        return {"name": b"Mock GPU", "major": major, "minor": minor, "totalGlobalMem": 1 << 32, **sizes}
+
+
+@contextmanager
+def _selected(number):
+    before, state.current = state.current, number
+    try:
+        yield
+    finally:
+        state.current = before
+
+
+class Module:
+    def load(self, image):
+        assert type(image) is bytes
+        self._entries, self._device = ptx_machine.parse(image.decode()), state.current
+
+    def get_function(self, name):
+        if name not in self._entries:
+            raise CUDADriverError("CUDA_ERROR_NOT_FOUND: named symbol not found")
+
+        def launch(grid, block, arguments):
+            assert type(grid) is type(block) is tuple and state.current == self._device
+            state.launches.append(name)
+            ptx_machine.Launch(self._entries[name], *grid, *block, list(map(_argument, arguments))).run()
+
+        return launch
+
+
+def _argument(value):
+    if isinstance(value, ndarray) and value._host.flags.c_contiguous and value.device.id == state.current:
+        return value._host
+    if type(value) is not np.int64:
+        raise TypeError(f"a kernel takes 64-bit integers and contiguous arrays of its own device, not {value!r}")
+    return value
+
+
+cuda = SimpleNamespace(
+    Device=_selected,
+    Module=Module,
+    runtime=runtime,
+    driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+)
