@@ -51,3 +51,7 @@ class FileFormatError(TcompError, ValueError):
 
 class FileAccessError(TcompError, OSError):
     """A file cannot be opened, read or written."""
+
+
+class ProcessError(TcompError, RuntimeError):
+    """Another process of an MPI job raised an exception that is not tcomp's, or the processes are out of step."""

@@ -21,7 +21,7 @@ _OUTSIZED = 2.0  # times the whole model's norm; a pair reaches this just past _
 def as_model(model: Any) -> CPModel:
     """A `CPModel`, from one or from any `(weights, factors)`, as TensorLy's models are."""
     if isinstance(model, CPModel):
-        return model
+        return model._whole()
     try:
         weights, matrices = model
         factors = [numeric_array(matrix, "a factor") for matrix in matrices]

@@ -28,6 +28,7 @@ class Deviance:
     def __init__(self, data: Observed, name: str, signed: bool, options: Options) -> None:
         """Without `signed`, only models that are nowhere negative count. Some losses have no minimum otherwise."""
         self._loss, self._options, self._machine = Loss.of(name), options, resolve(options, 1).machine
+        self._data = data
         self._cells = cells = Cells(data, self._loss)
         found = survey(cells, self._loss, self._machine.target, signed)
         values, counts = np.unique(cells.values.astype(np.float64), return_counts=True)
@@ -45,8 +46,8 @@ class Deviance:
 
     def exact_loss(self, model: CPModel) -> float:
         live = Components.of(model, self._cells.shape)
-        stack = Stack(model.shape, model.rank, self._machine, copies=1)
-        stack.matrix[:, live.places] = np.vstack([live.factors[0] * live.weights, *live.factors[1:]])
+        stack = Stack(self._data, model.rank, self._machine, copies=1)
+        stack.padded[:, live.places] = np.vstack([live.factors[0] * live.weights, *live.factors[1:]])
         return Objective(self._loss, self._cells.exact(), stack, with_loss=True, with_gradient=False)()
 
     def mean_excess(self, model: CPModel) -> float:

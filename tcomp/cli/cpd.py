@@ -6,12 +6,13 @@ import argparse
 import re
 import time
 import warnings
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tcomp
-from tcomp.cli import cpd_results, inputs, losses, planning, report
+from tcomp.cli import cpd_results, inputs, losses, planning, processes, report
 from tcomp.cli.printing import print_json
 from tcomp.errors import OperandTypeError, OptionError
 
@@ -57,30 +58,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
     long_runs = parser.add_argument_group("long runs and many models")
     long_runs.add_argument("--checkpoint", type=Path, metavar="FOLDER", help="keep the run's state in this folder")
     long_runs.add_argument("--resume", action="store_true", help="go on from the state in --checkpoint")
+    long_runs.add_argument("--mpi", action="store_true", help="share the work among the processes of mpiexec or srun")
     report.add_report(long_runs)
     inputs.add_input(parser)
     planning.add_planning(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    with processes.communicator(arguments) as comm:
+        _run(arguments, comm)
+
+
+def _run(arguments: argparse.Namespace, comm: Any) -> None:
     from tcomp.cp.arguments import ranks_and_starts
     from tcomp.io.files import model_files
+    from tcomp.processes.group import group_of
 
-    ranks = list(dict(ranks_and_starts(chain(*arguments.rank), 1)))
-    targets = _checked_targets(arguments, ranks)
-    _check_checkpoint(arguments)
+    group, ranks = group_of(comm), list(dict(ranks_and_starts(chain(*arguments.rank), 1)))
+    targets = _targets(arguments, ranks)
+    if group.leads:  # no other process writes a file
+        _check_targets(arguments, targets)
+        _check_checkpoint(arguments)
     report.check(arguments)
     options = losses.options(arguments) | planning.options(arguments)
     options |= inputs.given(arguments, "max_iters", "tol", "line_search", "reg", "seed", "checkpoint", "absent")
 
     started = time.perf_counter()
-    tensor = inputs.checked_tensor(inputs.read_input(arguments), arguments.file)
-    mask = arguments.mask and inputs.checked_tensor(tcomp.read(arguments.mask, shape=tensor.shape), arguments.mask)
+    held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]
+    shape, nnz = held[0].shape, group.sum(held[0].nnz) if hasattr(held[0], "nnz") else None
+    mask = arguments.mask and inputs.checked_tensor(tcomp.read(arguments.mask, shape=shape, comm=comm), arguments.mask)
     was_read = time.perf_counter()
-    models = _fit(tensor, ranks, arguments, options | {"mask": mask})
+    # A process lets go of the portion that it read, once that is sent to where it belongs.
+    tensor = held.pop if arguments.mpi else held[0]
+    models = _fit(tensor, len(shape), ranks, arguments, options | {"mask": mask, "comm": comm})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
-    result = cpd_results.results(arguments.file, tensor, models, seconds)
+    result = cpd_results.results(arguments.file, nnz, models, seconds, group)
     written = result["written"] = []
     try:
         for target, rank in targets.items():
@@ -90,30 +103,32 @@ def run(arguments: argparse.Namespace) -> None:
             result["suggestion"] = suggestion
             written.append(str(arguments.report))
     finally:  # the seed and the fit are worth having even if the disk is full
-        if arguments.json:
+        if group.leads and arguments.json:
             print_json(result)
-        else:
+        elif group.leads:
             cpd_results.print_summary(result, bool(targets))
 
 
-def _fit(tensor: Any, ranks: list[int], arguments: argparse.Namespace, options: dict[str, Any]) -> CPModels:
+def _fit(tensor: Any, order: int, ranks: list[int], arguments: argparse.Namespace, options: dict[str, Any]) -> CPModels:
     from tcomp.cp.collection import CPModels
 
     def modes(name: str) -> list[int] | None:
         given = getattr(arguments, name)
-        if given and not all(1 <= mode <= tensor.ndim for mode in given):
-            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {tensor.ndim}")
+        if given and not all(1 <= mode <= order for mode in given):
+            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {order}")
         return given and [mode - 1 for mode in given]
 
     options = options | {
-        "init": arguments.init if arguments.init in (None, "random", "svd") else _model(arguments.init),
+        "init": arguments.init
+        if arguments.init in (None, "random", "svd")
+        else _model(arguments.init, options["comm"]),
         "nonneg": modes("nonneg_modes") or arguments.nonneg,
         "progress": not arguments.quiet,
     }
-    if order := modes("update_order"):
-        if sorted(order) != list(range(tensor.ndim)):
-            raise OptionError(f"--update-order must hold each of the modes 1 to {tensor.ndim} once")
-        options["update_order"] = order
+    if updates := modes("update_order"):
+        if sorted(updates) != list(range(order)):
+            raise OptionError(f"--update-order must hold each of the modes 1 to {order} once")
+        options["update_order"] = updates
     if len(ranks) == 1 and arguments.starts in (None, 1):
         model = (tcomp.gcp if "loss" in options else tcomp.cp_als)(tensor, ranks[0], **options)
         return CPModels([model], model.seed)
@@ -121,21 +136,23 @@ def _fit(tensor: Any, ranks: list[int], arguments: argparse.Namespace, options: 
     return many(tensor, ranks, _STARTS if arguments.starts is None else arguments.starts, **options)
 
 
-def _checked_targets(arguments: argparse.Namespace, ranks: list[int]) -> dict[Path, int | None]:
+def _targets(arguments: argparse.Namespace, ranks: list[int]) -> dict[Path, int | None]:
     """The files to write, each with the rank whose best model it gets."""
-    from tcomp.io.files import check_target
-
     names = [*arguments.output, *([] if arguments.stem is None else [f"{arguments.stem}.mat"])]
-    targets = {
+    return {
         Path(name.replace(_EACH_RANK, str(rank))): rank
         for name in ([] if arguments.nowrite else names)
         for rank in (ranks if _EACH_RANK in name else [None])
     }
+
+
+def _check_targets(arguments: argparse.Namespace, targets: Iterable[Path]) -> None:
+    from tcomp.io.files import check_target
+
     for target in targets:
         for source in filter(None, (arguments.file, arguments.mask)):
             inputs.refuse_overwriting(source, target)
         check_target(target, "model")
-    return targets
 
 
 def _check_checkpoint(arguments: argparse.Namespace) -> None:
@@ -152,8 +169,8 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
         warnings.warn(f"{arguments.checkpoint} holds no state yet, so the run starts afresh", stacklevel=1)
 
 
-def _model(path: str) -> tcomp.CPModel:
-    if not isinstance(model := tcomp.read(path), tcomp.CPModel):
+def _model(path: str, comm: Any) -> tcomp.CPModel:
+    if not isinstance(model := tcomp.read(path, comm=comm), tcomp.CPModel):
         raise OperandTypeError(f"--init needs a model, but {path} holds a tensor")
     return model
 

@@ -3,33 +3,36 @@
 from __future__ import annotations
 
 import warnings
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import tcomp
 from tcomp.cli.printing import print_table
 from tcomp.ir.units import format_shape
 
 if TYPE_CHECKING:
     from tcomp.cp.collection import CPModels
     from tcomp.formats.model import CPModel
+    from tcomp.processes.group import Group
 
 _COMPONENTS_SHOWN = 5
 _LABELS_SHOWN = 4
 _FAINT = 0.1  # a label is not shown below this share of its column's largest entry
 
 
-def results(file: Path, tensor: Any, models: CPModels, seconds: dict[str, float]) -> dict[str, Any]:
+def results(file: Path, nnz: int | None, models: CPModels, seconds: dict[str, float], group: Group) -> dict[str, Any]:
     """The keys that describe a model are those of the best one."""
     from tcomp.analysis.components import degeneracy
 
     best, alone = models.best(), len(models) == 1
-    result = {"file": str(file), "shape": tensor.shape, "nnz": getattr(tensor, "nnz", None)}
+    result: dict[str, Any] = {"file": str(file), "shape": best.shape, "nnz": nnz, "processes": group.size}
     result |= {"seconds": seconds | {"iteration": _pace(best) if alone else None}}
     result |= _record(best) | {"loss_name": best.loss_name, "loss_is_exact": best.loss_is_exact}
-    result |= {"weights": best.weights.tolist(), "components": _leading_components(best)}
+    result |= {"weights": best.weights.tolist(), "components": _leading_components(best, group)}
     if not alone:
         result |= {"run_seed": models.seed, "models": [_record(model) for model in models]}
-    if len(models.ranks) == 1 and (fault := degeneracy(best)):
+    if len(models.ranks) == 1 and (fault := degeneracy(_with_same_angles(best, group))) and group.leads:
         warnings.warn(f"{fault}; try a lower rank, --nonneg or --reg", stacklevel=1)
     return result
 
@@ -44,21 +47,33 @@ def _pace(model: CPModel) -> float | None:
     return (last.time - first.time) / (model.iterations - 1) if model.iterations > 1 else None
 
 
-def _leading_components(model: CPModel) -> list[list[dict[str, Any]]]:
+def _with_same_angles(model: CPModel, group: Group) -> CPModel:
+    """A small model whose columns have the same inner products, and which every process holds whole."""
+    import numpy as np
+
+    from tcomp.cp.factors import gram
+
+    values, vectors = np.linalg.eigh(group.sum(np.array([gram(factor) for factor in model.factors])))
+    return tcomp.CPModel(model.weights, list(np.sqrt(values.clip(0))[:, :, None] * vectors.mT))
+
+
+def _leading_components(model: CPModel, group: Group) -> list[list[dict[str, Any]]]:
     """For each component and mode, the labels of the largest entries, by magnitude."""
     import numpy as np
 
     from tcomp.io.labels import label_texts, mode_names
 
-    components = []
+    components, rows = [], model.rows
     for component in np.flatnonzero(model.weights)[:_COMPONENTS_SHOWN]:
         modes = []
         for mode, name in enumerate(mode_names(model.labels, len(model.factors))):
             column = model.factors[mode][:, component]
             size = np.abs(column)
-            strong = np.flatnonzero(size >= _FAINT * size.max())
-            top = strong[np.argsort(-size[strong], kind="stable")[:_LABELS_SHOWN]]
-            modes.append({"mode": name, "labels": label_texts(model.labels, mode, top), "values": column[top].tolist()})
+            strong = np.flatnonzero(size >= _FAINT * group.max(float(size.max(initial=0))))
+            own = strong[np.argsort(-size[strong], kind="stable")[:_LABELS_SHOWN]]
+            found = chain(*group.collect(list(zip(rows[mode][own].tolist(), column[own].tolist(), strict=True))))
+            top, values = zip(*sorted(found, key=lambda pair: (-abs(pair[1]), pair[0]))[:_LABELS_SHOWN], strict=True)
+            modes.append({"mode": name, "labels": label_texts(model.labels, mode, np.array(top)), "values": values})
         components.append(modes)
     return components
 
@@ -70,6 +85,8 @@ def print_summary(result: dict[str, Any], writing: bool) -> None:
     pace = f" ({1000 * seconds['iteration']:,.1f} ms an iteration)" if seconds["iteration"] else ""
     start = "from --init" if result["seed"] is None else f"seed {result['seed']}"
     rows = [("tensor", f"{result['file']}: {format_shape(result['shape'])}, {stored}")]
+    if result["processes"] > 1:
+        rows += [("processes", str(result["processes"]))]
     if models:
         rows += [("models", f"{len(models)}, from seed {result['run_seed']}")]
     rows += [

@@ -2,8 +2,10 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from tcomp.cli import inputs, planning
+from tcomp.cli import inputs, planning, processes
+from tcomp.errors import OptionError
 
 SUMMARY = "show the plan for an ALS sweep, its predicted cost, and the runners-up"
 
@@ -13,7 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     stages = ("graph", "dot", "plan", "nest", "loops", "llvm", "asm")
     parser.add_argument("--dump", choices=stages, help="print one stage of the compiler instead")
     parser.add_argument("--save-plan", type=Path, metavar="FILE", help="also save the plan as JSON, for --plan")
-    inputs.add_input(parser)
+    add = parser.add_argument_group("MPI").add_argument
+    add("--processes", type=int, metavar="N", help="show instead what each of N processes would hold and send")
+    add("--nonzeros", type=int, metavar="N", help="with --shape and no file: so many, spread evenly at random")
+    inputs.add_input(parser, required=False)
     planning.add_planning(parser)
 
 
@@ -21,6 +26,12 @@ def run(arguments: argparse.Namespace) -> None:
     from tcomp.cp.sweep import sweep_program
     from tcomp.io.streams import check_writable, write_text
 
+    if arguments.file is None and None in (arguments.shape, arguments.nonzeros, arguments.processes):
+        raise OptionError("name a FILE, or describe a tensor by --shape and --nonzeros for --processes")
+    if arguments.file is not None and arguments.nonzeros is not None:
+        raise OptionError("--nonzeros describes a tensor that has no file, so it does not go with one")
+    if arguments.processes is not None:
+        return _forecast(arguments)
     if arguments.save_plan:
         inputs.refuse_overwriting(arguments.file, arguments.save_plan)
         check_writable(arguments.save_plan)
@@ -30,3 +41,16 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.save_plan:
         write_text(arguments.save_plan, program.plan.to_json())
     print(program.dump(arguments.dump) if arguments.dump else program.explain())
+
+
+def _forecast(arguments: argparse.Namespace) -> None:
+    from tcomp.cp.distributed.forecast import forecast, forecast_at_random
+
+    for name in inputs.given(arguments, "dump", "save_plan"):
+        raise OptionError(f"each process makes a plan of its own, so {inputs.flag(name)} does not go with --processes")
+    job: tuple[int, int, Any] = arguments.rank, arguments.processes, planning.options(arguments)
+    if arguments.file is None:
+        found = forecast_at_random(arguments.shape, arguments.nonzeros, *job)
+    else:
+        found = forecast(inputs.read_tensor(arguments), *job)
+    processes.print_forecast(found, arguments.rank)

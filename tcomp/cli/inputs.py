@@ -14,8 +14,9 @@ _TABLE_FLAGS = ("value", "delimiter", "encoding", "decimal", "date_format", "mis
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|parquet|pq)(\.\w+)?", re.IGNORECASE)
 
 
-def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE") -> None:
-    parser.add_argument("file", type=Path, metavar=metavar, help="a tensor file, or with --modes a table")
+def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: bool = True) -> None:
+    what = "a tensor file, or with --modes a table"
+    parser.add_argument("file", type=Path, nargs=None if required else "?", metavar=metavar, help=what)
     tensor = parser.add_argument_group("tensor files")
     tensor.add_argument("--shape", type=integers, metavar="I,J,...", help="the lengths, if the last slices are empty")
     tensor.add_argument(
@@ -31,7 +32,7 @@ def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE") -> None:
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, if in doubt")
 
 
-def read_input(arguments: argparse.Namespace) -> Any:
+def read_input(arguments: argparse.Namespace, comm: Any = None) -> Any:
     is_table = arguments.modes is not None
     own, others = (_TABLE_FLAGS, _TENSOR_FLAGS) if is_table else (_TENSOR_FLAGS, _TABLE_FLAGS)
     for name in given(arguments, *others):
@@ -39,7 +40,7 @@ def read_input(arguments: argparse.Namespace) -> Any:
     if is_table:
         return tcomp.from_table(arguments.file, arguments.modes, **given(arguments, *own))
     try:
-        return tcomp.read(arguments.file, **given(arguments, *own))
+        return tcomp.read(arguments.file, comm=comm, **given(arguments, *own))
     except FileFormatError:
         if _TABLE_NAME.fullmatch(arguments.file.name):
             raise OptionError(f"{arguments.file} is a table; name the columns that become modes with --modes") from None

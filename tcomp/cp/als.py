@@ -8,8 +8,9 @@ from tcomp.api.options import Options, resolve, whole_number
 from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative, ranks_and_starts
 from tcomp.cp.collection import CPModels
 from tcomp.cp.concurrent import fit_all
+from tcomp.cp.distributed.parts import own_block, renumbered
+from tcomp.cp.distributed.resources import with_fair_share
 from tcomp.cp.job import Job, Run
-from tcomp.cp.observed import observe
 from tcomp.cp.panels import panels_needed
 from tcomp.cp.runs import Wanted, begin
 from tcomp.cp.starts import peaking_near_one, random_factors
@@ -18,6 +19,7 @@ from tcomp.cp.sweep import EXPECTED_SWEEPS, check_factors_fit, chosen_update_ord
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.io.streams import StrPath
+from tcomp.processes.group import Group, group_of
 from tcomp.runtime.blas import blas_threads
 
 _USUAL_WIDTH = 32  # of a sweep, for guessing how many will share the cost of packing
@@ -40,6 +42,7 @@ def cp_als(
     checkpoint: StrPath | None = None,
     callback: Callback | None = None,
     progress: bool = False,
+    comm: Any = None,
     **options: Unpack[Options],
 ) -> CPModel:
     """Fit a CP model of the given rank to a sparse or dense tensor.
@@ -49,10 +52,12 @@ def cp_als(
     Cells are left out of the fit where a dense `X` holds NaN, where `mask` is false, and with `absent="missing"` where
     a sparse `X` stores nothing. A run that finds its own state in the folder `checkpoint` goes on from there.
     `callback` sees the model after each iteration, and stops the run by returning True.
+    With an MPI communicator `comm`, each process gives any part of a sparse `X`, and gets its own rows of the model.
     """
-    models = [(whole_number("rank", rank, 1), None)]
-    job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
-    return _fit(job, models, seed, init, checkpoint, progress)[0]
+    with (group := group_of(comm)).together():
+        models = [(whole_number("rank", rank, 1), None)]
+        job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, group, options)
+        return _fit(job, models, seed, init, checkpoint, progress)[0]
 
 
 def cp_many(
@@ -73,6 +78,7 @@ def cp_many(
     checkpoint: StrPath | None = None,
     callback: Callback | None = None,
     progress: bool = False,
+    comm: Any = None,
     **options: Unpack[Options],
 ) -> CPModels:
     """Fit `starts` models of each rank, many at a time. Returns a sequence of them, with a method `best(rank)`.
@@ -80,9 +86,10 @@ def cp_many(
     The other arguments are those of `cp_als`, and each model equals `cp_als(X, model.rank, seed=model.seed, ...)` up to
     rounding. A `callback` that returns True stops only the model that it was shown.
     """
-    models = ranks_and_starts(ranks, starts)
-    job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, options)
-    return _fit(job, models, seed, init, checkpoint, progress)
+    with (group := group_of(comm)).together():
+        models = ranks_and_starts(ranks, starts)
+        job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, group, options)
+        return _fit(job, models, seed, init, checkpoint, progress)
 
 
 def _job(
@@ -96,20 +103,23 @@ def _job(
     nonneg: object,
     line_search: bool,
     callback: Callback | None,
+    group: Group,
     options: Options,
 ) -> Job:
-    resolve(options, 1)
+    resolve(options := with_fair_share(options, group), 1)
     with blas_threads(1):
-        data = observe(X, mask, absent, options.get("dtype")).in_range()
+        block = own_block(X, mask, absent, options, group)
+        order = chosen_update_order(block.data.values, update_order, group)
+        data = renumbered(block).in_range()
     return Job(
         data,
-        chosen_update_order(data.values, update_order),
+        order,
         whole_number("max_iters", max_iters, 1),
         not_negative("tol", tol),
         not_negative("reg", reg),
         nonneg_modes(nonneg, len(data.shape)),
         flag("line_search", line_search),
-        checked_callback(callback),
+        checked_callback(callback, group),
         options,
     )
 
@@ -123,12 +133,13 @@ def _fit(job: Job, wanted: Wanted, seed: int | None, init: Any, checkpoint: StrP
 
     def start(run: Run) -> Sequence[Array]:
         if not isinstance(first, str):  # the first update undoes any scaling, so the weights do not matter
-            return [peaking_near_one(factor, data.dtype) for factor in first.factors]
+            return [peaking_near_one(factor, data.dtype, data.group) for factor in first.factors]
         if first == "svd":
             return svd_factors(data, run.rank, run.seed or 0, job.nonneg, job.options)
-        return random_factors(data.shape, run.rank, run.seed or 0, data.dtype)
+        return random_factors(data.shares.spread, run.rank, run.seed or 0, data.dtype)
 
     sweeps = job.max_iters if job.tol == 0 else min(job.max_iters, EXPECTED_SWEEPS)
     defaults: Options = {"runs": sweeps * panels_needed(ranks, max(*ranks, _USUAL_WIDTH))}
+    job, shown = replace(job, options=defaults | job.options), progress and data.group.leads
     with blas_threads(1):
-        return CPModels(fit_all(replace(job, options=defaults | job.options), runs, start, saved, progress), seed)
+        return CPModels(fit_all(job, runs, start, saved, shown), seed)

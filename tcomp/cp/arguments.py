@@ -10,6 +10,7 @@ import numpy as np
 from tcomp.api.options import whole_number
 from tcomp.errors import LimitError, OptionError
 from tcomp.formats.model import CPModel
+from tcomp.processes.group import Group
 
 Callback = Callable[[CPModel], object]
 MAX_MODELS = 100_000
@@ -27,15 +28,19 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def checked_callback(callback: Callback | None) -> Callback | None:
+def checked_callback(callback: Callback | None, group: Group) -> Callable[[CPModel], bool] | None:
+    """A function that says whether any process's callback asks to stop.
+
+    Only True itself does, so a callback may return whatever its last call happened to.
+    """
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
-    return callback
 
+    def stops(model: CPModel) -> bool:
+        answer = None if callback is None else callback(model)
+        return group.any(answer is True or answer is np.True_)
 
-def asks_to_stop(answer: object) -> bool:
-    """Only True itself does, so a callback may return whatever its last call happened to."""
-    return answer is True or answer is np.True_
+    return stops if group.any(callback is not None) else None
 
 
 def nonneg_modes(nonneg: Any, order: int) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Batch:
     def __init__(self, job: Job, layout: Layout, plan: Plan | None = None) -> None:
         self.job, self.layout, self.panels = job, layout, Panels(layout.panels, layout.width)
         self.runs: dict[int, Run] = {}  # in the order of `panels.places`
-        self._state = state = Factors(job.data, self.panels)
+        self._state = state = Factors(job.data, self.panels, job.resolved.machine.target)
         updates = [update_for(job, state, mode) for mode in range(len(job.order))]
         self._last, self._changed = updates[job.order[-1]], False
         self._factors = {f"A{mode}": layout.operand(matrix) for mode, matrix in enumerate(state.matrices)}
@@ -56,10 +57,11 @@ class Batch:
     def model(self, run: Run) -> CPModel:
         job, (factors, grams, weights) = self.job, self.columns(run)
         norms = list(np.sqrt(grams.diagonal(0, 1, 2)))
-        weights, factors = standard_form(weights * job.data.scale, factors, norms, job.nonneg)
+        weights, factors = standard_form(weights * job.data.scale, factors, norms, job.data.shares, job.nonneg)
         loss, fit, _ = run.history[-1]
-        record = {"converged": run.converged, "seed": run.seed, "history": tuple(run.history)}
-        return CPModel(weights, factors, loss=loss, fit=fit, update_order=job.order, labels=job.data.labels, **record)  # type: ignore[arg-type]
+        record: dict[str, Any] = {"converged": run.converged, "seed": run.seed, "history": tuple(run.history)}
+        record |= {"labels": job.data.labels, "_spread": job.data.shares.model_spread}
+        return CPModel(weights, factors, loss=loss, fit=fit, update_order=job.order, **record)
 
     def compacted(self) -> Batch:
         """The same models in fewer panels, if enough have left. The same kernels then run over a shorter index."""

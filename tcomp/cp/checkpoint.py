@@ -1,29 +1,35 @@
-"""A folder from which a decomposition that was killed can go on.
+"""A folder from which a decomposition that was killed can go on, on any number of processes.
 
 Each finished model is an ordinary model file, written once. `state.npz` describes the job, lists those models, and
 holds the arrays that the method needs for the models still running. It is replaced last, so the folder is always whole.
+Only the leader of the processes touches the folder.
 """
 
 import json
+import math
 import time
 import zipfile
 import zlib
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tcomp.cp.distributed.shares import Shares
 from tcomp.errors import FileAccessError, FileFormatError, OptionError, TcompError
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
-from tcomp.io.archives import write_model
-from tcomp.io.files import read
-from tcomp.io.streams import StrPath, Writer, as_path, check_writable, reading, write_all
+from tcomp.io.archives import read_model
+from tcomp.io.files import write
+from tcomp.io.npz import Archive, Stacked, opened, write_arrays
+from tcomp.io.request import Request
+from tcomp.io.streams import StrPath, as_path, check_writable, write_all
 
-VERSION = 1
+VERSION = 2
 _STATE = "state.npz"
+_BY_ROW = ("factors", "moments", "variables", "pairs")  # these arrays are matrices with the rows of all modes
 _LEAST_INTERVAL = 1.0  # seconds
 _WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
 
@@ -43,36 +49,38 @@ def check_folder(path: StrPath) -> None:
 
 
 class Checkpoint:
-    """`job` is all that decides the result, as JSON. Where it holds None for "seed", the saved seed is taken."""
+    """`job` is all that decides the result, as JSON. Where it holds None for "seed", the saved seed is taken.
 
-    def __init__(self, folder: StrPath, job: Mapping[str, Any]) -> None:
-        self.folder, self.job = as_path(folder), json.loads(json.dumps(job))
+    `as_in_version_1` gives the items of the job that version 1 computed in another way.
+    """
+
+    def __init__(
+        self, folder: StrPath, job: Mapping[str, Any], shares: Shares, as_in_version_1: Callable[[], Mapping[str, Any]]
+    ) -> None:
+        self.folder, self.job, self._shares, self._group = as_path(folder), _plain(job), shares, shares.group
         self.finished: dict[int, CPModel] = {}
         self.running: dict[str, Array] = {}
         self._next_save = 0.0
-        check_folder(self.folder)
-        if has_state(self.folder):
-            self._load()
+        if self._group.leads:
+            check_folder(self.folder)
+        self._has_state = self._group.announce(self._group.leads and has_state(self.folder))
+        if self._has_state:
+            self._load(as_in_version_1)
 
     @property
     def due(self) -> bool:
-        return time.monotonic() >= self._next_save
+        return self._group.announce(time.monotonic() >= self._next_save)
 
     def save(self, finished: Mapping[int, CPModel], running: Mapping[str, Array]) -> None:
         """`finished` holds all the finished models, by their number in the job."""
         started = time.monotonic()
-        if finished and not has_state(self.folder):  # or a kill could leave models that no state explains
+        if finished and not self._has_state:  # or a kill could leave models that no state explains
             self.save({}, {})
-        writers: dict[Path, Writer] = {
-            self._model_path(number): partial(write_model, model=model)
-            for number, model in finished.items()
-            if number not in self.finished
-        }
+        for number in sorted(finished.keys() - self.finished.keys()):
+            write(self._model_path(number), finished[number])
         about = json.dumps({"job": self.job, "finished": sorted(finished), "running": list(running)})
-        arrays: dict[str, Any] = {"tcomp_checkpoint": VERSION, "about": about, **running}
-        self.folder.mkdir(exist_ok=True)
-        write_all(writers | {self.folder / _STATE: lambda stream: np.savez(stream, **arrays)})
-        self.finished = dict(finished)
+        self._write_state({"tcomp_checkpoint": VERSION, "about": about, **running})
+        self.finished, self._has_state = dict(finished), True
         now = time.monotonic()
         self._next_save = now + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (now - started))
 
@@ -82,30 +90,64 @@ class Checkpoint:
     def _model_path(self, number: int) -> Path:
         return self.folder / f"model-{number:05d}.npz"
 
-    def _load(self) -> None:
-        with reading(self.folder / _STATE) as stream:
-            try:
-                archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-                if (version := int(archive["tcomp_checkpoint"])) != VERSION:
-                    raise FileFormatError(
-                        f"the checkpoint {self.folder} has version {version}, and this tcomp reads version {VERSION}"
-                    )
-                about = json.loads(str(archive["about"]))
-                self._adopt(dict(about["job"]))
-                self.running = {name: archive[name] for name in about["running"]}
-                self.finished = {number: read(self._model_path(number)) for number in about["finished"]}
-            except TcompError:
-                raise
-            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
-                raise self.damaged(error) from None
+    def _write_state(self, arrays: dict[str, Any]) -> None:
+        shares, by_row = self._shares, {name: array for name, array in arrays.items() if name.startswith(_BY_ROW)}
+        stacks = [array[place] for array in by_row.values() for place in np.ndindex(array.shape[:-2])]
 
-    def _adopt(self, saved: dict[str, Any]) -> None:
+        def write_whole(matrices: list[Any]) -> None:
+            waiting = iter(matrices)
+            for name, array in by_row.items():
+                *layers, _, width = array.shape
+                parts = list(islice(waiting, math.prod(layers) * len(shares.shape)))
+                arrays[name] = Stacked((*layers, sum(shares.shape), width), array.dtype, parts)
+            self.folder.mkdir(exist_ok=True)
+            write_all({self.folder / _STATE: lambda stream: write_arrays(stream, arrays)})
+
+        shares.spread.lend_to_leader([part for one in stacks for part in enumerate(shares.by_mode(one))], write_whole)
+
+    def _load(self, as_in_version_1: Callable[[], Mapping[str, Any]]) -> None:
+        try:
+            with opened(self.folder / _STATE, self._group) as archive:
+                if (version := int(archive.whole("tcomp_checkpoint"))) not in (1, VERSION):
+                    raise FileFormatError(
+                        f"the checkpoint {self.folder} has version {version}, and this tcomp reads up to {VERSION}"
+                    )
+                if version == 1 and self._group.size > 1:
+                    raise OptionError(f"the checkpoint {self.folder} has version 1; resume it once on one process")
+                about = json.loads(str(archive.whole("about")))
+                self._adopt(dict(about["job"]), _plain(as_in_version_1()) if version == 1 else {})
+                self.running = {name: self._read(archive, name) for name in about["running"]}
+            self.finished = {number: self._read_model(number) for number in about["finished"]}
+        except TcompError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise self.damaged(error) from None
+
+    def _read(self, archive: Archive, name: str) -> Array:
+        shape, rows = self._shares.shape, self._shares.spread.rows
+
+        def own_rows(count: int) -> Array:
+            if count != sum(shape):
+                raise ValueError(f"{name} has {count} rows")
+            return np.concatenate([first + own for first, own in zip(accumulate((0, *shape)), rows, strict=False)])
+
+        return archive.rows(name, own_rows) if name.startswith(_BY_ROW) else archive.whole(name)
+
+    def _read_model(self, number: int) -> CPModel:
+        return read_model(Request(self._model_path(number), None, None, None, self._group), self._shares.spread)
+
+    def _adopt(self, saved: dict[str, Any], older_items: dict[str, Any]) -> None:
         if self.job.get("seed") is None:
             self.job["seed"] = saved["seed"]
-        for name, value in self.job.items():
+        for name, value in (self.job | older_items).items():
             if saved.get(name) != value:
                 both = f" ({saved.get(name)} then, {value} now)" if isinstance(value, int | float | str) else ""
                 raise OptionError(
                     f"the checkpoint {self.folder} belongs to a run with another {name}{both}; "
                     "repeat that run's settings, or choose a new folder"
                 )
+
+
+def _plain(job: Mapping[str, Any]) -> dict[str, Any]:
+    """As it will read back."""
+    return dict(json.loads(json.dumps(job)))

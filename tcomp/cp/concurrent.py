@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from tcomp.cp.arguments import asks_to_stop
 from tcomp.cp.batch import Batch
 from tcomp.cp.checkpoint import Checkpoint
 from tcomp.cp.factors import Columns
@@ -61,7 +60,7 @@ class _Queue:
         for rank, waiting in list(self._by_rank.items()):
             while waiting and (place := batch.panels.find(rank)):
                 run = waiting.popleft()
-                batch.add(run, place, Columns.starting(start(run), batch.job.data.norm))
+                batch.add(run, place, Columns.starting(start(run), batch.job.data))
             if not waiting:
                 del self._by_rank[rank]
 
@@ -79,7 +78,7 @@ def _iterate(batch: Batch) -> list[Run]:
         else:
             run.began = began
         history.append(Iteration(square * scale * scale, fit, now - run.began))
-        answer = job.callback and job.callback(batch.model(run))
-        if asks_to_stop(answer) or run.converged or len(history) >= job.max_iters:
+        stopped = job.callback and job.callback(batch.model(run))
+        if stopped or run.converged or len(history) >= job.max_iters:
             leaving.append(run)
     return leaving

@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcomp.cp.distributed.route import Route
 from tcomp.cp.observed import Observed
 from tcomp.cp.panels import Panels, Place
 from tcomp.formats.arrays import Array, aligned_empty
 from tcomp.ir.caching import cached_property
+from tcomp.ir.machine import Target
 
 
 class Columns(NamedTuple):
     """All that ALS keeps of one model."""
 
-    factors: Sequence[Array]
+    factors: Sequence[Array]  # the rows that this process owns
     grams: Array  # by mode
     weights: Array  # of the normalised columns
 
     @classmethod
-    def starting(cls, factors: Sequence[Array], size: float) -> "Columns":
-        return cls(factors, np.array([gram(factor) for factor in factors]), np.full(factors[0].shape[1], size))
+    def starting(cls, factors: Sequence[Array], data: Observed) -> "Columns":
+        grams = data.group.sum(np.array([gram(factor) for factor in factors]))
+        return cls(factors, grams, np.full(factors[0].shape[1], data.norm))
 
 
 def gram(factor: Array) -> Array:
@@ -52,12 +55,17 @@ class Factors:
 
     Normalising the columns would take another pass, so their norms are kept instead. Generated code holds the
     addresses of the arrays, which are therefore only ever changed in place.
+
+    `matrices` have every row that this process holds, and `owned` are their first rows. All else is the whole model's.
     """
 
-    def __init__(self, data: Observed, panels: Panels) -> None:
+    def __init__(self, data: Observed, panels: Panels, target: Target) -> None:
         count, width, order = panels.count, panels.width, len(data.shape)
         self.panels, self._squared_norm = panels, data.norm**2
         self.matrices = [aligned_zeros((count, length, width), data.dtype) for length in data.shape]
+        self.group, self._shares, self._target = data.group, data.shares, target
+        self.owned = [self.own(mode, matrix) for mode, matrix in enumerate(self.matrices)]
+        self.routes = [self.route(mode, matrix) for mode, matrix in enumerate(self.matrices)]
         self.grams, self.norms = np.zeros((order, count, width, width)), np.zeros((order, count, width))
         self.weights = np.zeros((count, width))  # of the normalised columns
         self.pairs = [
@@ -74,13 +82,19 @@ class Factors:
         numbers[upper] = numbers.T[upper] = np.arange(len(upper[0]))
         return numbers
 
+    def own(self, mode: int, matrix: Array) -> Array:
+        return matrix[:, : self._shares.owned[mode]]
+
+    def route(self, mode: int, matrix: Array) -> Route:
+        return Route(self._shares, matrix, {mode: 0}, self._target)
+
     def take_norms(self, mode: int) -> Array:
         norms: Array = np.sqrt(self._squares[mode], out=self.norms[mode])
         return norms
 
     def measure(self, mode: int) -> None:
         """After a matrix was written to."""
-        self.grams[mode] = gram(self.matrices[mode])
+        self.grams[mode] = self.group.sum(gram(self.owned[mode]))
         self.take_norms(mode)
 
     def keep_in_range(self, mode: int) -> Array | None:
@@ -103,7 +117,9 @@ class Factors:
             np.multiply(later, later[..., :1], out=self.pairs[mode][..., first : (first := first + later.shape[2])])
 
     def refresh(self) -> None:
-        """After the matrices and their Gram matrices were written to."""
+        """After the owned rows and the Gram matrices were written to."""
+        for route in self.routes:
+            route.expand()
         np.sqrt(self._squares, out=self.norms)
         for mode in range(len(self.pairs)):
             self.pair(mode)
@@ -111,12 +127,12 @@ class Factors:
     def get(self, place: Place) -> Columns:
         """These may be views."""
         span = place.span
-        matrices = [matrix[place.panel][:, span] for matrix in self.matrices]
+        matrices = [matrix[place.panel][:, span] for matrix in self.owned]
         return Columns(matrices, self.grams[:, *place.block], self.weights[place])
 
     def put(self, place: Place, columns: Columns) -> None:
         span = place.span
-        for matrix, factor in zip(self.matrices, columns.factors, strict=True):
+        for matrix, factor in zip(self.owned, columns.factors, strict=True):
             matrix[place.panel][:, span] = factor
         self.grams[:, *place.block], self.weights[place] = columns.grams, columns.weights
 
@@ -124,13 +140,16 @@ class Factors:
         """|X - M|^2 for each model, from |X|, |M| and their inner product.
 
         `inner` is that of the columns of one mode with its MTTKRP, and `normals` are that mode's if data is missing.
+        Only the rows that this process owns count.
         """
         sizes = self.weights * reciprocal(self.norms.prod(axis=0))  # the weights of the columns as they are stored
+        inner = self.group.sum(inner)
         if normals is None:
             overlaps = self.grams.prod(axis=0)
         else:
-            overlaps = column_products(normals, self.pairs[mode])[:, self.pair_numbers]
+            by_pair = column_products(self.own(mode, normals), self.own(mode, self.pairs[mode]))
+            overlaps = self.group.sum(by_pair)[:, self.pair_numbers]
         overlaps *= self.panels.together
         terms = ((overlaps @ sizes[:, :, None])[:, :, 0] - 2 * inner) * sizes
         squares: Array = np.maximum(self.panels.totals(terms) + self._squared_norm, 0.0)
-        return squares
+        return self.group.max(squares)  # unlike CPUs may round unlike, and all must take the same branches

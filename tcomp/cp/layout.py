@@ -29,9 +29,6 @@ class Layout(NamedTuple):
     def operand(self, array: Array) -> Array:
         return array if self.stacked else array[0]
 
-    def by_panel(self, result: Array) -> Array:
-        return result if self.stacked else result[None]
-
     def writer(self, job: Job, state: Factors) -> SweepWriter:
         factors, pairs = ([self.operand(array) for array in arrays] for arrays in (state.matrices, state.pairs))
         return SweepWriter(job.data.values, factors, job.data.mask, pairs)
@@ -68,14 +65,16 @@ def _sparse_width(job: Job, ranks: Sequence[int], memory: int) -> int:
     data, widest = job.data, max(ranks)
     widths = [width for width in _SPARSE_WIDTHS if widest <= width < sum(ranks) + 8]
     widths = [width for width in widths if panel_bytes(data, width) <= memory]
-    cycles, options = {widest: float("inf")}, job.options
+    cycles, options = dict[int, float](), job.options
     for width in sorted(widths, key=lambda width: abs(width - _PLANNED_WIDTH)):
         try:
-            program = outline(data, width, job.order, options)
+            program = outline(data.values, data.shape, data.dtype, width, job.order, options)
         except MemoryLimitError:
             continue
         options = options | {"plan": program.plan}
         sweep = sum(forecast.cost.time for forecast in program._compiled.realised.forecasts.values())
         solves = 2 * sum(data.shape) * width**2 / _MULTIPLICATIONS_PER_CYCLE / job.resolved.threads
         cycles[width] = panels_needed(ranks, width) * (sweep + solves + len(job.order) * _UPDATE_CYCLES)
-    return min(cycles, key=cycles.__getitem__)
+    tried = [widest, *_SPARSE_WIDTHS]
+    slowest = data.group.max(np.array([cycles.get(width, np.inf) for width in tried]))  # of the processes
+    return tried[slowest.argmin()]

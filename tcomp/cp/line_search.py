@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tcomp.cp.factors import Factors, column_products, gram, reciprocal
+from tcomp.cp.factors import Factors, aligned_zeros, column_products, reciprocal
 from tcomp.cp.job import Job
 from tcomp.cp.layout import Layout
 from tcomp.formats.arrays import Array
@@ -12,10 +12,15 @@ class LineSearch:
     """The step is Bro's: at iteration n, the cube root of n times the ALS step. Trying it costs one more MTTKRP."""
 
     def __init__(self, job: Job, layout: Layout, state: Factors) -> None:
-        self._job, self._layout, self._state, self._size = job, layout, state, job.data.norm or 1.0
-        self._trial = Factors(job.data, state.panels)
-        self._products = layout.writer(job, self._trial).products(job.order[0], job.options | {"plan": None})
-        self._out: dict[str, Array] = {}
+        self._job, self._state, self._size = job, state, job.data.norm or 1.0
+        self._trial = trial = Factors(job.data, state.panels, job.resolved.machine.target)
+        first = job.order[0]
+        self._products = layout.writer(job, trial).products(first, job.options | {"plan": None})
+        self._mttkrp = aligned_zeros(trial.matrices[first].shape, job.data.dtype)
+        self._normals = aligned_zeros(trial.pairs[first].shape, job.data.dtype) if trial.pairs else None
+        results = {name: array for name, array in (("M", self._mttkrp), ("N", self._normals)) if array is not None}
+        self._out = {f"{name}{first}": layout.operand(array) for name, array in results.items()}
+        self._routes = [trial.route(first, array) for array in results.values()]
 
     def _point(self, mode: int, multiple: Array | float) -> Array:
         """A multiple of one mode's unit columns; the last mode's carry the weights."""
@@ -38,13 +43,14 @@ class LineSearch:
             matrix += self._point(mode, self._steps)
             if mode in self._job.nonneg:
                 np.maximum(matrix, 0, out=matrix)
-            trial.grams[mode] = gram(matrix)
+            trial.measure(mode)
         trial.refresh()
         trial.weights[...] = trial.norms.prod(axis=0) * self._size
-        self._out = self._products(out=self._out)
-        products = {name[0]: self._layout.by_panel(product) for name, product in self._out.items()}
-        inner = column_products(products["M"], trial.matrices[first])
-        tried = trial.squared_errors(first, inner, products.get("N"))
+        self._products(out=self._out)
+        for route in self._routes:
+            route.fold()
+        inner = column_products(trial.own(first, self._mttkrp), trial.owned[first])
+        tried = trial.squared_errors(first, inner, self._normals)
         # A column of zeros could never return, and a step of 1 has only rounding to offer.
         lost = (trial.weights == 0) & (state.weights > 0)
         better = (tried < squared_errors) & (state.panels.totals(lost | (self._steps == 1)) == 0)

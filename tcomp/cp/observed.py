@@ -12,32 +12,51 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tcomp.api.functions import einsum
+from tcomp.cp.distributed.shares import Shares
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.formats.arrays import Array
 from tcomp.formats.checks import checked_shape, numeric_array
 from tcomp.formats.foreign import dense_data, is_foreign
+from tcomp.formats.hashing import fingerprint
 from tcomp.formats.tensor import Labels, SparseTensor
 from tcomp.ir.caching import cached_property
+from tcomp.processes.group import ALONE, Group
 
 Tensor = SparseTensor | Array
 
 
 @dataclass(frozen=True)
 class Observed:
-    """`values` and `mask` are both sparse, with the same coordinates, or both arrays of `dtype`, laid out alike."""
+    """`values` and `mask` are both sparse, with the same coordinates, or both arrays of `dtype`, laid out alike.
+
+    On several processes they are one process's block, with an index for each row that it holds.
+    """
 
     values: Tensor  # finite, and 0 or absent in every missing cell
     mask: Tensor | None  # 1 in each observed cell; None if all are
     dtype: str  # of the factors
     labels: Labels | None = None
     scale: float = 1.0  # what the user's values were divided by
+    given_shares: Shares | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
     @cached_property
+    def shares(self) -> Shares:
+        return self.given_shares or Shares(self.shape, self.shape)
+
+    @property
+    def group(self) -> Group:
+        return self.shares.group
+
+    @cached_property
     def norm(self) -> float:
+        """Of the whole tensor."""
+        return self.group.announce(math.hypot(*self.group.collect(self._own_norm())))
+
+    def _own_norm(self) -> float:
         if isinstance(self.values, SparseTensor):
             return self.values.norm()
         flat = self.values.ravel("K")
@@ -61,8 +80,14 @@ class Observed:
             values = np.ldexp(self.values, 1 - exponent)
         return replace(self, values=values, scale=math.ldexp(1, exponent - 1))
 
+    def fingerprint(self) -> int:
+        """Of the whole tensor's content, however it is laid out and shared. A sparse mask has the same cells."""
+        if not isinstance(self.values, SparseTensor):
+            return self.checksum()
+        parts = self.group.collect(fingerprint(self.values._entries, self.shares.indices))
+        return (sum(parts) + (self.mask is not None)) % 2**64
+
     def checksum(self) -> int:
-        """Of the content, whatever its layout in memory."""
         arrays: list[Array] = []
         for tensor in (self.values, self.mask):
             if isinstance(tensor, SparseTensor):
@@ -80,27 +105,33 @@ def checksum(*arrays: Array) -> int:
     return total
 
 
-def observe(X: Any, mask: Any = None, absent: str = "zero", dtype: DTypeLike | None = None) -> Observed:
+def observe(
+    X: Any, mask: Any = None, absent: str = "zero", dtype: DTypeLike | None = None, group: Group = ALONE
+) -> Observed:
     """A cell is missing if `mask` is false there, if a dense `X` holds NaN there, or if `absent` says so."""
     if not isinstance(absent, str) or absent not in ("zero", "missing"):
         raise OptionError(f"absent must be 'zero' or 'missing', not {absent!r}")
     hidden = np.ma.getmask(X) if isinstance(X, np.ma.MaskedArray) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
-    if tensor.ndim < 2 or not all(tensor.shape):
-        raise ShapeError(f"a decomposition needs two or more modes and no empty one, not shape {tensor.shape}")
-    checked_shape(tensor.shape)
+    check_modes(tensor.shape)
     wanted = ("float32" if tensor.dtype == np.float32 else "float64") if dtype is None else dtype
     if tensor.dtype.kind == "c" or wanted not in ("float32", "float64", np.float32, np.float64, float):
         raise OperandTypeError(f"decompositions run in float32 or float64, not {dtype or tensor.dtype}")
-    given = None if mask is None else _mask(mask, tensor.shape)
+    given = None if mask is None else checked_mask(mask, tensor.shape)
     if isinstance(tensor, SparseTensor):
-        return _sparse(tensor, given, absent == "missing", np.dtype(wanted).name)
+        return _sparse(tensor, given, absent == "missing", np.dtype(wanted).name, group)
     if absent == "missing":
         raise OptionError("absent='missing' is for sparse tensors; in a dense one, mark cells with NaN or mask=")
     seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
     if hidden is not None:
         seen = np.asarray(~hidden if seen is None else seen & ~hidden)
     return _dense(tensor, seen, np.dtype(wanted).name)
+
+
+def check_modes(shape: tuple[int, ...]) -> None:
+    if len(shape) < 2 or not all(shape):
+        raise ShapeError(f"a decomposition needs two or more modes and no empty one, not shape {shape}")
+    checked_shape(shape)
 
 
 def storage_order(array: Array) -> tuple[int, ...]:
@@ -116,7 +147,7 @@ def _tensor(source: Any, what: str) -> Tensor:
     return SparseTensor._of(sparse._entries, sparse.labels) if sparse._storage.type.block else sparse
 
 
-def _mask(source: Any, shape: tuple[int, ...]) -> Tensor:
+def checked_mask(source: Any, shape: tuple[int, ...]) -> Tensor:
     mask = _tensor(source, "mask")
     if mask.shape != shape:
         raise ShapeError(f"mask has shape {mask.shape}, but the tensor has shape {shape}")
@@ -132,7 +163,7 @@ def _ones(tensor: SparseTensor) -> SparseTensor:
     return tensor.with_values(np.ones(tensor.nnz, np.uint8))
 
 
-def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype: str) -> Observed:
+def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype: str, group: Group) -> Observed:
     labels = tensor.labels
     if mask is not None:
         seen = mask if isinstance(mask, SparseTensor) else SparseTensor.from_dense(mask)
@@ -145,7 +176,7 @@ def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype:
         raise _not_finite(tensor.values[finite.argmin()], tensor.coords[:, finite.argmin()])
     if mask is None and not stored_only:
         return Observed(tensor, None, dtype, labels)
-    if not tensor.nnz:
+    if not group.sum(tensor.nnz):
         raise _nothing_observed()
     return Observed(tensor, _ones(tensor), dtype, labels)
 

@@ -1,6 +1,7 @@
 """What every decomposition settles before it iterates: each model's seed, the start, and the checkpoint."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tcomp.api.options import whole_number
@@ -8,8 +9,11 @@ from tcomp.cp.checkpoint import Checkpoint
 from tcomp.cp.job import Run
 from tcomp.cp.observed import Observed, checksum
 from tcomp.cp.starts import drawn_seed, given_model, model_seed
-from tcomp.errors import OptionError
+from tcomp.errors import OptionError, UnsupportedError
+from tcomp.formats.entries import Entries
+from tcomp.formats.hashing import fingerprint
 from tcomp.formats.model import CPModel
+from tcomp.processes.group import ALONE
 
 Wanted = Sequence[tuple[int, int | None]]  # a rank and the number of a start, or None for the seed's own start
 
@@ -26,23 +30,28 @@ def begin(
 ) -> Beginning:
     """`settings` are the method's own. A checkpoint that was made with others is refused."""
     seed = None if seed is None else whole_number("seed", seed, 0)
-    init = "random" if init is None else init
+    init, group = "random" if init is None else init, data.group
+    about = {**settings, "dtype": data.dtype, "choice of ranks and starts": wanted, "seed": seed}
+    kinds = {
+        "init": init if isinstance(init, str) else "a model",
+        "whether there is a checkpoint": checkpoint is not None,
+    }
+    group.agree(about | kinds)
     if not isinstance(init, str):
         if len(wanted) > 1:
             raise OptionError("init gives one start, but several models were asked for; fit one, or use init='svd'")
-        init = given_model(init, data.shape, wanted[0][0])
+        init = given_model(init, data.shares, wanted[0][0])
     elif init not in ("random", "svd"):
         raise OptionError(f"init must be 'random', 'svd', a model or a list of factor matrices, not {init!r}")
+    elif init == "svd" and group is not ALONE:
+        raise UnsupportedError("init='svd' is not available over MPI; start at random, or from a model")
 
     saved = None
     if checkpoint is not None:
-        about = {**settings, "dtype": data.dtype, "tensor or mask": [data.shape, data.scale, data.checksum()]}
-        about |= {"choice of ranks and starts": wanted, "seed": seed}
-        about |= {"init": init if isinstance(init, str) else [checksum(init.weights, *init.factors)]}
-        saved = Checkpoint(checkpoint, about)
+        saved = Checkpoint(checkpoint, about | _contents(data, init), data.shares, partial(_checksums, data, init))
         seed = saved.job["seed"]
     if seed is None and isinstance(init, str):
-        seed = drawn_seed()
+        seed = group.announce(drawn_seed())
     if saved:
         saved.job["seed"] = seed
     runs = [
@@ -50,3 +59,19 @@ def begin(
         for number, (rank, start) in enumerate(wanted)
     ]
     return Beginning(runs, seed, init, saved)
+
+
+def _contents(data: Observed, init: str | CPModel) -> dict[str, object]:
+    """What a checkpoint knows the tensor and the start by. It is the same on any number of processes."""
+    tensor = {"tensor or mask": [data.shares.shape, data.scale, data.fingerprint()]}
+    if isinstance(init, str):
+        return {**tensor, "init": init}
+    parts = enumerate(zip(data.shares.spread.rows, init.factors, strict=True))
+    own = sum(fingerprint(Entries((), {mode: rows}, factor), {}) for mode, (rows, factor) in parts)
+    return {**tensor, "init": [checksum(init.weights), sum(data.group.collect(own)) % 2**64]}
+
+
+def _checksums(data: Observed, init: str | CPModel) -> dict[str, object]:
+    """The same in a checkpoint of version 1."""
+    start = init if isinstance(init, str) else [checksum(init.weights, *init.factors)]
+    return {"tensor or mask": [data.shape, data.scale, data.checksum()], "init": start}

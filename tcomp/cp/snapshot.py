@@ -29,7 +29,7 @@ def snapshot(batch: Batch) -> dict[str, Array]:
 
 
 def restored(job: Job, runs: Sequence[Run], saved: Checkpoint) -> Batch:
-    arrays, ends = saved.running, np.cumsum(job.data.shape)[:-1]
+    arrays = saved.running
     try:
         count, width, stacked = arrays["layout"].tolist()
         ranks = [run.rank for run in runs]
@@ -48,7 +48,7 @@ def restored(job: Job, runs: Sequence[Run], saved: Checkpoint) -> Batch:
                 raise ValueError(f"model {number} has no place")
             run.history = [Iteration(*step) for step in arrays[f"history{number}"].tolist()]
             run.began = time.perf_counter() - run.history[-1].time
-            factors = np.split(arrays[f"factors{number}"], ends)
+            factors = job.data.shares.by_mode(arrays[f"factors{number}"])
             columns = Columns(factors, arrays[f"grams{number}"], arrays[f"weights{number}"])
             batch.add(run, Place(int(place[0]), place[1:]), columns)
     except TcompError:

@@ -2,14 +2,20 @@
 
 import secrets
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from tcomp.cp.distributed.shares import Shares
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, aligned_copy, aligned_empty
 from tcomp.formats.checks import numeric_array
 from tcomp.formats.model import CPModel
+from tcomp.formats.spread import Spread
+from tcomp.processes.group import Group
+
+_DRAWN_AT_ONCE = 1 << 16
 
 
 def drawn_seed() -> int:
@@ -21,17 +27,27 @@ def model_seed(seed: int, rank: int, start: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=(rank, start)).generate_state(1)[0])
 
 
-def random_factors(shape: Sequence[int], rank: int, seed: int, dtype: str) -> list[Array]:
-    """Uniform on [0, 1). Every type draws the same numbers."""
-    generator, factors = np.random.default_rng(seed), []
-    for length in shape:
-        drawn = generator.random(out=aligned_empty((length, rank), np.float64))
-        factors.append(drawn if drawn.dtype == dtype else aligned_copy(drawn, dtype))
+def random_factors(spread: Spread, rank: int, seed: int, dtype: str) -> list[Array]:
+    """This process's rows of matrices that are uniform on [0, 1). Every type draws the same numbers."""
+    factors, step = [], 1 + _DRAWN_AT_ONCE // rank
+    for first, rows in zip(accumulate((0, *spread.shape)), spread.rows, strict=False):
+        factors.append(factor := aligned_empty((len(rows), rank), dtype))
+        done = 0
+        while done < len(rows):
+            start, end = int(rows[done]), np.searchsorted(rows, rows[done] + step)
+            # A number takes one step of the generator, so it can jump over the rows of other processes.
+            generator = np.random.Generator(np.random.PCG64(seed).advance((first + start) * rank))
+            factor[done:end] = generator.random((rows[end - 1] + 1 - start, rank))[rows[done:end] - start]
+            done = end
     return factors
 
 
-def given_model(init: Any, shape: Sequence[int], rank: int) -> CPModel:
-    """Factor matrices, or a model of any library, checked and in float64."""
+def given_model(init: Any, shares: Shares, rank: int) -> CPModel:
+    """This process's rows of factor matrices, or of a model of any library, checked and in float64."""
+    shape, spread = shares.shape, init._spread if isinstance(init, CPModel) else None
+    if spread and spread.group is not shares.group:
+        raise OperandError("init holds only one process's rows; give the comm= that it came from, or gather() it")
+    shares.group.agree({"whether init is a whole model": spread is None})
     matrices = getattr(init, "factors", getattr(init, "factor_matrices", init))
     weights = getattr(init, "weights", None)
     if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:
@@ -43,25 +59,31 @@ def given_model(init: Any, shape: Sequence[int], rank: int) -> CPModel:
     factors = []
     for mode, (matrix, length) in enumerate(zip(matrices, shape, strict=True)):
         array = numeric_array(matrix, f"factor {mode} of init")
-        if array.shape != (length, rank):
-            raise ShapeError(f"factor {mode} of init has shape {array.shape}, but it must be {(length, rank)}")
+        if (found := (spread.shape[mode], *array.shape[1:]) if spread else array.shape) != (length, rank):
+            raise ShapeError(f"factor {mode} of init has shape {found}, but it must be {(length, rank)}")
         if array.dtype.kind == "c" or not np.isfinite(array).all():
             raise OperandError(f"factor {mode} of init must be real and finite")
-        factors.append(array.astype(np.float64, copy=False))
+        rows = shares.spread.rows[mode]
+        factors.append((spread.fetched(mode, array, rows) if spread else array[rows]).astype(np.float64, copy=False))
     weights = np.ones(rank) if weights is None else numeric_array(weights, "the weights of init")
     if weights.shape != (rank,) or weights.dtype.kind == "c" or not np.isfinite(weights).all():
         raise OperandError(f"init must have {rank} real and finite weights")
     return CPModel(weights.astype(np.float64), factors)
 
 
-def peaking_near_one(factor: Array, dtype: str) -> Array:
+def peaks(factor: Array, group: Group) -> Array:
+    """The largest size in each column."""
+    return group.max(np.asarray(np.abs(factor).max(axis=0, initial=0)))
+
+
+def peaking_near_one(factor: Array, dtype: str, group: Group) -> Array:
     """A copy with each column scaled by a power of two."""
-    scale = np.ldexp(1.0, np.frexp(np.abs(factor).max(axis=0))[1] - 1)
+    scale = np.ldexp(1.0, np.frexp(peaks(factor, group))[1] - 1)
     return aligned_copy(factor / scale, dtype)
 
 
 def standard_form(
-    weights: Array, factors: Sequence[Array], norms: Sequence[Array], nonneg: Collection[int] = ()
+    weights: Array, factors: Sequence[Array], norms: Sequence[Array], shares: Shares, nonneg: Collection[int] = ()
 ) -> tuple[Array, list[Array]]:
     """Unit columns with their largest entry positive, the last mode making up the sign, by descending weight.
 
@@ -75,8 +97,9 @@ def standard_form(
         column = factor.take(order, axis=1)
         dead = norm[order] == 0
         column[:, dead] = 1
-        sign = signs if mode == last else np.where(column.max(axis=0) >= -column.min(axis=0), 1.0, -1.0)
-        column *= (sign / np.where(dead, np.sqrt(len(column)), norm[order])).astype(column.dtype)
+        highest, lowest = shares.group.max(np.array([column.max(axis=0, initial=0), -column.min(axis=0, initial=0)]))
+        sign = signs if mode == last else np.where(highest >= lowest, 1.0, -1.0)
+        column *= (sign / np.where(dead, np.sqrt(shares.shape[mode]), norm[order])).astype(column.dtype)
         signs = signs * sign
         columns.append(column)
     return np.abs(weights[order]).astype(factors[0].dtype), columns

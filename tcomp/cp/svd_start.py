@@ -19,7 +19,7 @@ _NOISE = 100  # times the type's precision; smaller eigenvalues belong to the nu
 
 def svd_factors(data: Observed, rank: int, seed: int, nonneg: Collection[int], options: Options) -> list[Array]:
     """Randomised subspace iteration. Columns past an unfolding's rank stay random."""
-    factors = random_factors(data.shape, rank, seed, data.dtype)
+    factors = random_factors(data.shares.spread, rank, seed, data.dtype)
     generator = np.random.default_rng(seed)
     for mode, factor in enumerate(factors):
         image = generator.standard_normal((len(factor), min(rank + _SPARE_COLUMNS, len(factor))))

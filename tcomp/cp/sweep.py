@@ -5,15 +5,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from tcomp.api.declared import Declared
 from tcomp.api.functions import compile
 from tcomp.api.options import Options, resolve, whole_number
 from tcomp.api.program import Program
 from tcomp.cp.observed import Observed, Tensor, observe, storage_order
 from tcomp.errors import MemoryLimitError, OptionError
 from tcomp.formats.arrays import Array
+from tcomp.formats.statistics import Measured
 from tcomp.formats.tensor import SparseTensor
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.plan.candidates import compact_orders
+from tcomp.processes.group import ALONE, Group
 
 EXPECTED_SWEEPS = 50
 Functions = Mapping[int, Callable[..., Array]]
@@ -27,9 +30,13 @@ class SweepWriter:
     """
 
     def __init__(
-        self, tensor: Tensor, factors: Sequence[Array], mask: Tensor | None = None, pairs: Sequence[Array] = ()
+        self,
+        tensor: Tensor | Declared,
+        factors: Sequence[Array],
+        mask: Tensor | None = None,
+        pairs: Sequence[Array] = (),
     ) -> None:
-        self._axes = tuple(range(tensor.ndim)) if isinstance(tensor, SparseTensor) else storage_order(tensor)
+        self._axes = storage_order(tensor) if isinstance(tensor, np.ndarray) else tuple(range(len(factors)))
         self._panel, self._masked, self._dtype = "p," * (factors[0].ndim - 2), mask is not None, factors[0].dtype
         self._operands: dict[str, Any] = {
             name: given.transpose(self._axes) if isinstance(given, np.ndarray) else given
@@ -69,15 +76,18 @@ class SweepWriter:
         return compile("\n".join(statements), operands, **(defaults | options | {"dtype": self._dtype}))
 
 
-def compile_sweep(tensor: Tensor, factors: Sequence[Array], updates: Functions, options: Options) -> Program:
+def compile_sweep(tensor: Tensor | Declared, factors: Sequence[Array], updates: Functions, options: Options) -> Program:
     return SweepWriter(tensor, factors).sweep(updates, options)
 
 
-def chosen_update_order(tensor: Tensor, given: Sequence[int] | None) -> tuple[int, ...]:
+def chosen_update_order(tensor: Tensor, given: Sequence[int] | None, group: Group = ALONE) -> tuple[int, ...]:
     """By default the order whose CSF has the fewest nodes, so that the partial sums to memoize are small."""
     modes = range(tensor.ndim)
+    group.agree({"whether update_order is given": given is not None})
     if given is None and isinstance(tensor, SparseTensor):
-        return compact_orders(tensor._storage.profile.statistics, (), modes, 3)[0]
+        storage = tensor._storage
+        statistics = storage.profile.statistics if group.size == 1 else Measured(storage.count, storage.entries, group)
+        return compact_orders(statistics, (), modes, 3)[0]
     if given is None:
         return tuple(sorted(modes, key=tensor.shape.__getitem__))
     order = tuple(whole_number("each mode in update_order", mode, 0) for mode in given) if np.iterable(given) else ()
@@ -92,13 +102,15 @@ def sweep_program(
     """The program that `cp_als` would run, for looking at."""
     data, rank = observe(tensor, dtype=options.get("dtype")), whole_number("rank", rank, 1)
     check_factors_fit(data, rank, rank, options)
-    return outline(data, rank, chosen_update_order(data.values, update_order), options)
+    return outline(data.values, data.shape, data.dtype, rank, chosen_update_order(data.values, update_order), options)
 
 
-def outline(data: Observed, width: int, order: Sequence[int], options: Options) -> Program:
+def outline(
+    tensor: Tensor | Declared, shape: Sequence[int], dtype: str, width: int, order: Sequence[int], options: Options
+) -> Program:
     """A sweep over placeholders that take no memory."""
-    factors = [np.broadcast_to(np.ones((), data.dtype), (length, width)) for length in data.shape]
-    return compile_sweep(data.values, factors, dict.fromkeys(order, np.copy), options)
+    factors = [np.broadcast_to(np.ones((), dtype), (length, width)) for length in shape]
+    return compile_sweep(tensor, factors, dict.fromkeys(order, np.copy), options)
 
 
 def panel_bytes(data: Observed, width: int) -> int:
@@ -117,6 +129,6 @@ def check_factors_fit(data: Observed, rank: int, total_rank: int, options: Optio
     if (short := panel_bytes(data, rank) - spare_memory(data, total_rank, options)) > 0:
         what = f"a rank-{rank} model" if rank == total_rank else f"fitting {total_rank:,} components"
         raise MemoryLimitError(
-            f"{what} of a {format_shape(data.shape)} tensor needs {format_bytes(limit + short)}, but only "
+            f"{what} of a {format_shape(data.shares.shape)} tensor needs {format_bytes(limit + short)}, but only "
             f"{format_bytes(limit)} may be used; lower the rank, or renumber the indices if most are unused"
         )

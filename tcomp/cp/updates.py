@@ -7,6 +7,7 @@ import numpy as np
 
 from tcomp.cp import solvers
 from tcomp.cp.dense_update import DenseUpdate
+from tcomp.cp.distributed.route import Route
 from tcomp.cp.factors import Factors, aligned_zeros, column_products, gram, reciprocal
 from tcomp.cp.job import Job
 from tcomp.cp.native import NativeCall
@@ -21,10 +22,14 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 class Update(ABC):
-    """`factor` and `mttkrp` have the panel as their first axis. `inner` holds the inner products of their columns."""
+    """`factor` and `mttkrp` have the panel as their first axis. `inner` holds the inner products of their columns.
+
+    The sweep fills `mttkrp` and `normals` for every row that this process holds. `factor` has only those that it owns.
+    """
 
     mttkrp: Array
     normals: Array | None = None  # of each row, if data is missing
+    _folded: list[Route]
 
     def __init__(self, job: Job, state: Factors, mode: int) -> None:
         self._job, self._state, self._mode, self._machine = job, state, mode, job.resolved.machine
@@ -32,20 +37,27 @@ class Update(ABC):
         self._precision, self._last = float(np.finfo(job.data.dtype).eps), mode == job.order[-1]
         self._least_weight = 1e-3 * job.data.norm or 1.0
         self._expected = np.zeros_like(state.weights)
-        self.factor, self.inner = state.matrices[mode], np.zeros_like(state.weights)
+        self.factor, self.inner = state.owned[mode], np.zeros_like(state.weights)
 
     def __call__(self) -> None:
+        for route in self._folded:
+            route.fold()
+        self._update_owned()
+        self._state.routes[self._mode].expand()
+
+    def _update_owned(self) -> None:
         state = self._state
         # Dividing by the old weights keeps the new columns near unit length.
         np.maximum(state.weights, self._least_weight, out=self._expected)
         self._solve()
+        state.grams[self._mode] = state.group.sum(state.grams[self._mode])
         np.multiply(state.take_norms(self._mode), self._expected, out=state.weights)
         if (scales := state.keep_in_range(self._mode)) is not None:
             self.inner *= scales
 
     @abstractmethod
     def _solve(self) -> None:
-        """Set `factor` to the solution over the expected weights, and fill in its Gram matrix."""
+        """Set `factor` to the solution over the expected weights, and fill in the Gram matrix of its rows."""
 
     def _solver(self, tasks: int, tiny: float, write: Callable[..., Module], *variant: Hashable) -> NativeCall:
         state, panels = self._state, self._state.panels
@@ -66,7 +78,8 @@ class InverseUpdate(Update):
     def __init__(self, job: Job, state: Factors, mode: int) -> None:
         super().__init__(job, state, mode)
         panels, target, threads = state.panels, self._machine.target, self._machine.threads
-        self.mttkrp, self._right = self.factor, np.zeros_like(state.grams[mode])
+        self.mttkrp, self._right = state.matrices[mode], np.zeros_like(state.grams[mode])
+        self._folded = [state.routes[mode]]
         self._left = np.zeros(len(panels.table), np.int64)
         tiny = max(panels.width * _EPSILON, self._precision)
         self._invert = self._solver(min(panels.count, threads), tiny, solvers.inverses)
@@ -97,20 +110,21 @@ class RowUpdate(Update):
 
     def __init__(self, job: Job, state: Factors, mode: int) -> None:
         super().__init__(job, state, mode)
-        dtype, length = job.data.dtype, job.data.shape[mode]
-        self.mttkrp, self._nonneg = aligned_zeros(self.factor.shape, dtype), mode in job.nonneg
-        tasks = min(length, self._machine.threads * _TASKS_PER_THREAD, 1 + self.factor.size // _WORTH_A_TASK)
+        dtype, length = job.data.dtype, job.data.shares.owned[mode]
+        self.mttkrp, self._nonneg = aligned_zeros(state.matrices[mode].shape, dtype), mode in job.nonneg
+        tasks = min(max(length, 1), self._machine.threads * _TASKS_PER_THREAD, 1 + self.factor.size // _WORTH_A_TASK)
         variant = dtype, self._nonneg, bool(state.pairs)
         self._rows = self._solver(tasks, self._precision ** (2 / 3), solvers.row_solutions, *variant)
         self._rows.bind(factor=self.factor, mttkrp=self.mttkrp, length=length)
         if state.pairs:
             self.normals = aligned_zeros(state.pairs[mode].shape, dtype)
             self._rows.bind(normals=self.normals, pairs=state.pair_numbers, pair_count=self.normals.shape[2])
+        self._folded = [state.route(mode, array) for array in (self.mttkrp, self.normals) if array is not None]
 
-    def __call__(self) -> None:
+    def _update_owned(self) -> None:
         """A component that the constraint sets to zero keeps its old column, with weight 0, so that it can return."""
         state, before = self._state, self.factor.copy() if self._nonneg else None
-        super().__call__()
+        super()._update_owned()
         if before is not None and (zeroed := state.panels.used & (state.norms[self._mode] == 0)).any():
             np.abs(before, out=self.factor, where=zeroed[:, None, :])  # a given start may have negative entries
             state.measure(self._mode)
@@ -119,7 +133,7 @@ class RowUpdate(Update):
         self._rows(self._machine.threads)
         self._state.grams[self._mode] = gram(self.factor)
         if self._last:
-            self.inner[...] = column_products(self.mttkrp, self.factor)
+            self.inner[...] = column_products(self._state.own(self._mode, self.mttkrp), self.factor)
 
 
 def update_for(job: Job, state: Factors, mode: int) -> Update:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tcomp.errors import CoordinateError, MemoryLimitError, OptionError, ShapeError
-from tcomp.formats.arrays import Array
+from tcomp.errors import CoordinateError, MemoryLimitError, OperandError, OptionError, ShapeError
+from tcomp.formats.arrays import Array, read_only
 from tcomp.formats.distributions import built_in
+from tcomp.formats.spread import Spread
 from tcomp.formats.tensor import Labels
 from tcomp.ir.units import format_bytes, format_shape
 
@@ -27,7 +28,10 @@ class Iteration(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CPModel:
-    """A weighted sum of rank-one tensors. It unpacks as `weights, factors`."""
+    """A weighted sum of rank-one tensors. It unpacks as `weights, factors`.
+
+    One that was fitted with `comm=` is a part: its factors hold only the `rows` that this process owns.
+    """
 
     weights: Array
     factors: list[Array]
@@ -40,6 +44,7 @@ class CPModel:
     history: tuple[Iteration, ...] = field(default=(), kw_only=True)
     update_order: tuple[int, ...] | None = field(default=None, kw_only=True)
     labels: Labels | None = field(default=None, kw_only=True)
+    _spread: Spread | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if np.ndim(self.weights) != 1 or not len(self.factors):
@@ -54,17 +59,39 @@ class CPModel:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(factor) for factor in self.factors)
+        return self._spread.shape if self._spread else tuple(len(factor) for factor in self.factors)
+
+    @property
+    def rows(self) -> tuple[Array, ...]:
+        """For each mode, the ascending indices whose rows `factors` holds."""
+        return tuple(map(read_only, self._spread.rows if self._spread else map(np.arange, self.shape)))
 
     @property
     def iterations(self) -> int:
         return len(self.history)
+
+    def gather(self, root: int | None = None) -> Any:
+        """The whole model. Every process calls this; all get it, or only `root` while the others get None."""
+        if (spread := self._spread) is None:
+            return self
+        with spread.group.together():
+            if root is not None and root not in range(spread.group.size):
+                raise OptionError(f"root must be None or a process from 0 to {spread.group.size - 1}, not {root!r}")
+            spread.group.agree({"root": root if root is None else int(root)})
+            factors = [spread.whole(mode, factor, root) for mode, factor in enumerate(self.factors)]
+        return replace(self, factors=factors, _spread=None) if root in (None, spread.group.number) else None
+
+    def _whole(self) -> CPModel:
+        if self._spread and self._spread.group.size > 1:
+            raise OperandError("this model holds only one process's rows; call gather() on every process first")
+        return self
 
     def predict(self, coords: ArrayLike, *, mean: bool = False) -> Any:
         """The model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one.
 
         `mean=True` gives the data's expected values instead, which differ where the loss has a link such as a logit.
         """
+        self._whole()
         if mean:
             if (distribution := built_in(self.loss_name)) is None:
                 raise OptionError(f"only a built-in loss has a known mean, and this model's is {self.loss_name!r}")
@@ -87,6 +114,7 @@ class CPModel:
         return values
 
     def todense(self) -> Array:
+        self._whole()
         try:
             dense = np.empty(self.shape, np.result_type(self.weights, *self.factors))
         except (MemoryError, ValueError):
@@ -102,12 +130,14 @@ class CPModel:
         """A `pyttb.ktensor`."""
         import pyttb
 
+        self._whole()
         return pyttb.ktensor([factor.astype(np.float64) for factor in self.factors], self.weights.astype(np.float64))
 
     def to_tensorly(self) -> Any:
         """A `CPTensor` of TensorLy's current backend."""
         import tensorly
 
+        self._whole()
         weights, *factors = (tensorly.tensor(array.copy()) for array in (self.weights, *self.factors))
         return tensorly.cp_tensor.CPTensor((weights, factors))
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Protocol
 
 import numpy as np
 
 from tcomp.formats.arrays import Array
 from tcomp.formats.entries import Entries
+from tcomp.formats.hashing import chunks, hashed, sampled
+from tcomp.processes.group import ALONE, Group
+from tcomp.processes.post import Post
 
 Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 14, 1 << 18
 _KEPT_HASHES = 1024  # gives fibre counts a standard error of about 3%
-_CHUNK = 1 << 16
 
 
 def whole(axes: Iterable[int]) -> Prefix:
@@ -61,11 +60,13 @@ class Measured:
 
     STeF's Algorithm 9 counts the fibres of one other mode order in one pass. Hashing does the same for any order:
     the hashes below a threshold are a fair sample of the distinct prefixes. Small tensors are counted exactly.
+
+    Entries are sampled by their hashes too, so the counts are the same however a `group` shares out the entries.
     """
 
-    def __init__(self, count: int, entries: Callable[[], Entries]) -> None:
-        self.count = count
-        self._entries = entries
+    def __init__(self, count: int, entries: Callable[[], Entries], group: Group = ALONE) -> None:
+        self.count = count = group.sum(count)
+        self._entries, self._group = entries, group
         self._fibres: dict[Prefix, float] = {frozenset(): min(count, 1)}
         self._shares: dict[int, Array] = {}
         self._samples: dict[int, Mapping[int, Array]] = {}
@@ -87,18 +88,18 @@ class Measured:
 
     def _sample(self, size: int) -> Mapping[int, Array]:
         if size not in self._samples:
-            columns = self._entries().columns
-            if self.count > size:
-                chosen = np.sort(np.random.default_rng(0).choice(self.count, size, replace=False, shuffle=False))
-                columns = {axis: column[chosen] for axis, column in columns.items()}
-            self._samples[size] = columns
+            if size < _LARGE_SAMPLE < self.count:  # one pass over the entries serves both sizes
+                self._samples[size] = sampled(self._sample(_LARGE_SAMPLE), size / self.count)
+            else:
+                parts = self._group.collect(sampled(self._entries().columns, size / max(self.count, 1)))
+                self._samples[size] = {axis: np.concatenate([part[axis] for part in parts]) for axis in parts[0]}
         return self._samples[size]
 
     def _count_distinct(self, prefix: Prefix) -> float:
         if not self.count or prefix == whole(self._entries().columns):
             return self.count
         for size in (_SAMPLE, _LARGE_SAMPLE):
-            sizes = np.unique(_hashes(self._sample(size), prefix, slice(None), np.uint64), return_counts=True)[1]
+            sizes = np.unique(hashed(self._sample(size), np.uint64, prefix), return_counts=True)[1]
             if self.count <= size:
                 return len(sizes)
             once, twice = int((sizes == 1).sum()), int((sizes == 2).sum())
@@ -108,27 +109,12 @@ class Measured:
                 break
         rate = min(_KEPT_HASHES / len(sizes), 1.0)
         threshold = min(int(rate * 2**32), 2**32 - 1)
-        columns, kept = self._entries().columns, []
-        for start in range(0, self.count, _CHUNK):
-            hashes = _hashes(columns, prefix, slice(start, start + _CHUNK), np.uint32)
-            kept.append(hashes.compress(hashes <= threshold))
-        ordered = np.sort(np.concatenate(kept))
-        distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+        runs = (hashed(chunk, np.uint32, prefix) for _, chunk in chunks(self._entries().columns))
+        kept = _distinct(np.concatenate([hashes.compress(hashes <= threshold) for hashes in runs]))
+        distinct = self._group.sum(len(_distinct(Post(self._group, kept % self._group.size).send(kept))))
         return float(min(max(distinct / rate, len(sizes)), self.count))
 
 
-def _hashes(columns: Mapping[int, Array], prefix: Prefix, part: slice, dtype: type[np.uint32 | np.uint64]) -> Array:
-    """Multiply-add hashing: two passes an axis, and the high bits of different prefixes are pairwise independent."""
-    bits = 8 * np.dtype(dtype).itemsize
-    terms = []
-    for axis, shift in prefix:
-        digit = columns[axis][part] >> shift if shift else columns[axis][part]
-        if digit.itemsize > bits // 8:
-            digit = digit ^ digit >> bits
-        terms.append(np.multiply(digit, dtype(_multiplier(axis) >> (64 - bits) | 1), dtype=dtype, casting="unsafe"))
-    hashes: Array = reduce(operator.iadd, terms)
-    return hashes
-
-
-def _multiplier(axis: int) -> int:
-    return int.from_bytes(hashlib.sha256(bytes([axis])).digest()[:8])
+def _distinct(values: Array) -> Array:
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])

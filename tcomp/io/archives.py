@@ -1,8 +1,9 @@
 """NumPy's own files: `.npy` for a dense array, and `.npz` for a model. Neither is ever unpickled."""
 
 import json
+import zipfile
+import zlib
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from tcomp.errors import FileFormatError, TcompError
 from tcomp.formats.arrays import Array
 from tcomp.formats.checks import numeric_array
 from tcomp.formats.model import CPModel, Iteration
+from tcomp.formats.spread import Spread
 from tcomp.io import labels
+from tcomp.io.npz import Archive, Stacked, opened, write_arrays
 from tcomp.io.request import Request
 from tcomp.io.streams import Stream, reading
+from tcomp.processes.group import ALONE
 
 MODEL_VERSION = 1
 
@@ -32,30 +36,38 @@ def write_array(stream: Stream, array: Array) -> None:
     np.save(stream, array, allow_pickle=False)
 
 
-def read_model(request: Request) -> CPModel:
-    import zipfile
-    import zlib
-
-    with reading(request.path) as stream:
-        try:
-            archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-            if "tcomp_model" not in archive:
-                raise FileFormatError(f"{request.path} is not a model that tcomp wrote; it holds {archive.files}")
-            if (version := int(archive["tcomp_model"])) != MODEL_VERSION:
+def read_model(request: Request, spread: Spread | None = None) -> CPModel:
+    """Each process gets the rows that `spread` gives it, or else an even share."""
+    try:
+        with opened(request.path, request.group) as archive:
+            if "tcomp_model" not in archive.names:
+                raise FileFormatError(f"{request.path} is not a model that tcomp wrote; it holds {archive.names}")
+            if (version := int(archive.whole("tcomp_model"))) != MODEL_VERSION:
                 raise FileFormatError(
                     f"{request.path} has version {version}, and this tcomp reads version {MODEL_VERSION}; upgrade it"
                 )
-            return _model(archive, request)
-        except FileFormatError:
-            raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, *labels.DAMAGE) as error:
-            raise FileFormatError(f"{request.path} is cut off, or is not a saved model ({error})") from None
+            return _model(archive, request, spread)
+    except FileFormatError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, *labels.DAMAGE) as error:
+        raise FileFormatError(f"{request.path} is cut off, or is not a saved model ({error})") from None
 
 
-def _model(archive: Any, request: Request) -> CPModel:
-    about = json.loads(str(archive["about"]))
-    names = ["weights", *(f"factor{mode}" for mode in range(about["order"]))]
-    weights, *factors = (request.cast(numeric_array(archive[name], name)) for name in names)
+def _model(archive: Archive, request: Request, spread: Spread | None) -> CPModel:
+    about, group, lengths = json.loads(str(archive.whole("about"))), request.group, list[int]()
+
+    def own_rows(length: int) -> Array:
+        mode, share = len(lengths), group.even_share(length)
+        lengths.append(length)
+        return (
+            spread.rows[mode] if spread and spread.shape[mode:][:1] == (length,) else np.arange(share.start, share.stop)
+        )
+
+    arrays = {"weights": archive.whole("weights")}
+    arrays |= {name: archive.rows(name, own_rows) for name in map("factor{}".format, range(about["order"]))}
+    weights, *factors = (request.cast(numeric_array(array, name)) for name, array in arrays.items())
+    if spread and spread.shape != tuple(lengths):
+        raise ValueError(f"its shape is {tuple(lengths)}, not {spread.shape}")
     return CPModel(
         weights,
         factors,
@@ -67,7 +79,8 @@ def _model(archive: Any, request: Request) -> CPModel:
         seed=about["seed"],
         history=tuple(Iteration(*step) for step in about["history"]),
         update_order=about["update_order"] and tuple(about["update_order"]),
-        labels=labels.from_json(about["labels"], tuple(map(len, factors))),
+        labels=labels.from_json(about["labels"], tuple(lengths)),
+        _spread=None if group is ALONE else spread or Spread.evenly(group, tuple(lengths)),
     )
 
 
@@ -75,6 +88,6 @@ def write_model(stream: Stream, model: CPModel) -> None:
     about = {name: getattr(model, name) for name in ("loss", "fit", "converged", "seed", "history", "update_order")}
     about |= {"loss_name": model.loss_name, "loss_is_exact": model.loss_is_exact}
     about |= {"order": len(model.factors), "labels": labels.to_json(model.labels)}
-    arrays: dict[str, Any] = {f"factor{mode}": factor for mode, factor in enumerate(model.factors)}
+    factors = {f"factor{mode}": Stacked(one.shape, one.dtype, [one]) for mode, one in enumerate(model.factors)}
     text = json.dumps(about, default=lambda scalar: scalar.item())
-    np.savez(stream, tcomp_model=MODEL_VERSION, about=text, weights=model.weights, **arrays)
+    write_arrays(stream, {"tcomp_model": MODEL_VERSION, "about": text, "weights": model.weights, **factors})

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from tcomp.errors import FileFormatError
 from tcomp.formats.arrays import Array
 from tcomp.io.streams import Stream, reading
+from tcomp.processes.group import Group
 
 _WRITTEN_AT_ONCE = 1 << 20
 
@@ -33,15 +34,22 @@ class BinaryFile:
             raise self.error(f"the file has {len(self._bytes):,} bytes, but {needed}; was it cut off?")
         return np.frombuffer(self._bytes, dtype, count, start)
 
-    def check_entries(self, shape: tuple[int, ...], columns: Sequence[Array]) -> None:
-        """Check that nothing is left over, and that no index could take a kernel out of bounds."""
+    def own_entries(self, shape: tuple[int, ...], arrays: Sequence[Array], group: Group) -> list[Array]:
+        """This process's even share of the columns and the values. The rest of the file is never touched.
+
+        It checks that nothing is left over, and that no index could take a kernel out of bounds.
+        """
         if self._position < len(self._bytes):
             raise self.error(f"the file has {len(self._bytes):,} bytes, but its header accounts for {self._position:,}")
-        for mode, (column, length) in enumerate(zip(columns, shape, strict=True)):
+        share = group.even_share(len(arrays[0]))
+        own = [array[share.start : share.stop] for array in arrays]
+        for mode, (column, length) in enumerate(zip(own, shape, strict=False)):
             unsigned = column.view(column.dtype.str.replace("i", "u"))
             if len(column) and int(unsigned.max()) >= length:
                 entry = int(unsigned.argmax())
-                raise self.error(f"entry {entry} has index {column[entry]} in mode {mode}, whose length is {length}")
+                problem = f"has index {column[entry]} in mode {mode}, whose length is {length}"
+                raise self.error(f"entry {share[entry]} {problem}")
+        return own
 
 
 def write_array(stream: Stream, array: Array, dtype: DTypeLike) -> None:

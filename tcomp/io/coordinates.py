@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array, coordinate_type
 from tcomp.io.notices import counted
+from tcomp.io.portions import own_blocks
 from tcomp.io.request import Request
 from tcomp.io.rows import Fields, parse_rows
 from tcomp.io.text import Block, TextFile
 from tcomp.ir.limits import MAX_LENGTH
+from tcomp.processes.group import Group
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class _Extreme:
         return _line_of(self.block, self.row)
 
 
+class _Found(NamedTuple):
+    value: int
+    line: int
+
+
 class _Column:
     """An array that grows in place, in the narrowest type that has held everything so far."""
 
@@ -79,10 +88,10 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     columns, values = [_Column(np.uint8) for _ in range(order)], _Column(value_type)
     least: dict[int, _Extreme] = {}
     greatest: dict[int, _Extreme] = {}
-    count = 0
-    for block in text.blocks():
+    count, alone = 0, request.group.size == 1
+    for block in own_blocks(text, request.group):
         index_rows, block_values = parse_rows(text, block, fields)
-        if header.count is not None and count + index_rows.shape[1] > header.count:
+        if header.count is not None and alone and count + index_rows.shape[1] > header.count:
             problem = f"there are more entries than the {header.count:,} that line {header.count_line} announces"
             raise text.error(_line_of(block, header.count - count), problem)
         count += index_rows.shape[1]
@@ -94,12 +103,15 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
             greatest[mode] = max(greatest.get(mode, high), high, key=lambda extreme: extreme.index)
             columns[mode].extend(indices, coordinate_type(high.index + 1))
         values.extend(block_values, value_type)
-    if header.count is not None and count < header.count:
-        raise text.ends_early(
-            f"after {count:,} of the {header.count:,} entries that line {header.count_line} announces"
-        )
+    if header.count not in (None, total := request.group.sum(count)):
+        if alone:
+            raise text.ends_early(
+                f"after {total:,} of the {header.count:,} entries that line {header.count_line} announces"
+            )
+        raise text.error(header.count_line, f"this announces {header.count:,} entries, but the file has {total:,}")
 
-    bases, shape = _bases_and_shape(text, header, request, least, greatest)
+    lowest, highest = (_overall(found, pick, request.group) for found, pick in ((least, min), (greatest, max)))
+    bases, shape = _bases_and_shape(text, header, request, lowest, highest)
     arrays = [column.array() for column in columns]
     for array, base in zip(arrays, bases, strict=True):
         array -= base
@@ -107,24 +119,31 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     return Body(shape, arrays, stored.view(np.complex128) if header.value_fields == 2 else stored)
 
 
+def _overall(extremes: dict[int, _Extreme], pick: Callable[..., _Found], group: Group) -> dict[int, _Found]:
+    """Over the portions of all processes, so that they agree on the base and the shape."""
+    portions = group.collect({mode: _Found(found.index, found.line) for mode, found in extremes.items()})
+    filled = [portion for portion in portions if portion]
+    return {mode: pick((portion[mode] for portion in filled), key=attrgetter("value")) for mode in (filled or [{}])[0]}
+
+
 def _bases_and_shape(
-    text: TextFile, header: Header, request: Request, least: dict[int, _Extreme], greatest: dict[int, _Extreme]
+    text: TextFile, header: Header, request: Request, least: dict[int, _Found], greatest: dict[int, _Found]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     stated = header.index_base if request.index_base is None else request.index_base
-    zero = next((extreme for extreme in least.values() if extreme.index == 0), None)
+    zero = next((extreme for extreme in least.values() if extreme.value == 0), None)
     chosen = int(zero is None) if stated is None else stated
     bases = chosen if isinstance(chosen, tuple) else (chosen,) * header.order
     shape = request.shape or header.shape
     for mode, high in greatest.items():
-        if least[mode].index < bases[mode]:
+        if least[mode].value < bases[mode]:
             raise text.error(least[mode].line, f"field {mode + 1} is 0, but its indices are to start at 1")
         last = (shape[mode] if shape else MAX_LENGTH) - 1 + bases[mode]
-        if high.index > last:
-            problem = f"field {mode + 1} is {high.index}, but that mode's last index is {last}"
+        if high.value > last:
+            problem = f"field {mode + 1} is {high.value}, but that mode's last index is {last}"
             if zero and stated is None:
                 problem += f"; line {zero.line} has a 0, so indices start at 0 unless index_base says otherwise"
             raise text.error(high.line, problem)
-    return bases, shape or tuple(high.index + 1 - bases[mode] for mode, high in greatest.items())
+    return bases, shape or tuple(high.value + 1 - bases[mode] for mode, high in greatest.items())
 
 
 def _line_of(block: Block, row: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,9 +17,11 @@ from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import SparseTensor
 from tcomp.io import archives, frostt, market, native, sheets, splatt, toolbox
 from tcomp.io.notices import notify
+from tcomp.io.portions import check_shared
 from tcomp.io.request import Data, Request
 from tcomp.io.streams import Stream, StrPath, as_path, check_writable, format_suffix, is_compressed, reading, write_all
 from tcomp.io.text import TextFile
+from tcomp.processes.group import group_of
 
 Kind = Literal["sparse tensor", "dense array", "model"]
 
@@ -64,17 +66,21 @@ def read(
     shape: Sequence[int] | None = None,
     index_base: int | Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
+    comm: Any = None,
 ) -> Any:
     """The `SparseTensor`, NumPy array or `CPModel` in a file.
 
     A text file is zero-based if any index in it is 0; `index_base` overrides that, for all modes or for each.
     `shape` gives a sparse text file's lengths, for when its last slices are empty.
+    With an MPI communicator, each process reads a portion of a sparse tensor or of a `.npz` model.
     """
-    request = Request.checked(as_path(path), shape, index_base, dtype)
-    try:
-        data = _read(request)
-    except MemoryError:
-        raise MemoryLimitError(f"{request.path} does not fit in memory") from None
+    with (group := group_of(comm)).together():
+        request = Request.checked(as_path(path), shape, index_base, dtype, group)
+        group.agree({"shape": request.shape, "index_base": request.index_base, "dtype": request.dtype})
+        try:
+            data = _read(request)
+        except MemoryError:
+            raise MemoryLimitError(f"{request.path} does not fit in memory") from None
     if request.shape not in (None, data.shape):
         raise ShapeError(f"{request.path} has shape {data.shape}, not {request.shape}")
     return data
@@ -82,6 +88,8 @@ def read(
 
 def _read(request: Request) -> Data:
     path, suffix = request.path, format_suffix(request.path)
+    if request.group.size > 1 and suffix not in FORMATS["npz"].suffixes:
+        check_shared(path, request.group)
     for format in FORMATS.values():
         if format.binary_reader and suffix in format.suffixes:
             if is_compressed(path):
@@ -104,7 +112,14 @@ def write(path: StrPath, data: object, *, format: str | None = None) -> None:
     """Save a sparse tensor, an array or a model, in the format that the suffix or `format` names.
 
     If this fails or is killed, a file that was already there stays as it was.
+    Every process calls this with its part of a model that was fitted over MPI, and one file is written.
     """
+    if isinstance(data, CPModel) and (spread := data._spread):
+        with spread.group.together():
+            return spread.lend_to_leader(
+                list(enumerate(data.factors)),
+                lambda factors: write(path, replace(data, factors=factors, _spread=None), format=format),
+            )
     target, content = as_path(path), _writable(data)
     if isinstance(content, CPModel) and _is_stem(target, format):
         return write_all(splatt.model_writers(target, content))

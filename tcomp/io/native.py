@@ -39,9 +39,8 @@ def read(request: Request) -> SparseTensor:
         names = labels.from_json(fields["labels"], shape)
     except (TcompError, SyntaxError, *labels.DAMAGE) as error:
         raise file.error(f"the description is damaged ({error})") from None
-    columns = [file.take(index_type, count, CACHE_LINE) for index_type in index_types]
-    values = file.take(value_type, count, CACHE_LINE)
-    file.check_entries(shape, columns)
+    arrays = [file.take(dtype, count, CACHE_LINE) for dtype in (*index_types, value_type)]
+    *columns, values = file.own_entries(shape, arrays, request.group)
     return request.sparse(shape, columns, values.astype(value_type.name, copy=False), names)
 
 

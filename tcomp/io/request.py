@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array, coordinate_type
 from tcomp.formats.checks import checked_shape, number_type
 from tcomp.formats.entries import Entries
+from tcomp.formats.hashing import hashed, scrambled
 from tcomp.formats.model import CPModel
 from tcomp.formats.tensor import Labels, SparseTensor
 from tcomp.io.notices import counted, notify
+from tcomp.processes.group import ALONE, Group
+from tcomp.processes.post import Post
 
 Data = SparseTensor | CPModel | Array
 
@@ -29,16 +33,22 @@ class Request:
     shape: tuple[int, ...] | None
     index_base: int | tuple[int, ...] | None
     dtype: np.dtype[Any] | None
+    group: Group = ALONE  # each of its processes reads a portion
 
     @classmethod
     def checked(
-        cls, path: Path, shape: Sequence[int] | None, index_base: int | Sequence[int] | None, dtype: DTypeLike | None
+        cls,
+        path: Path,
+        shape: Sequence[int] | None,
+        index_base: int | Sequence[int] | None,
+        dtype: DTypeLike | None,
+        group: Group,
     ) -> Request:
         if index_base is not None and not np.isin(index_base, (0, 1)).all():
             raise OptionError(f"index_base must be 0 or 1, or one of those for each mode, not {index_base!r}")
         bases = None if index_base is None else np.asarray(index_base, int).tolist()
         lengths = None if shape is None else checked_shape(shape)
-        return cls(path, lengths, tuple(bases) if isinstance(bases, list) else bases, checked_dtype(dtype))
+        return cls(path, lengths, tuple(bases) if isinstance(bases, list) else bases, checked_dtype(dtype), group)
 
     def cast(self, values: Array) -> Array:
         return cast(values, self.dtype, str(self.path))
@@ -46,10 +56,17 @@ class Request:
     def sparse(
         self, shape: tuple[int, ...], columns: Sequence[Array], values: Array, labels: Labels | None = None
     ) -> SparseTensor:
-        """The tensor with these entries, which lie inside the shape. It keeps the arrays if they are in order."""
+        """The tensor with these entries, which lie inside the shape. It keeps the arrays if they are in order.
+
+        The portions of several processes have no cell in common.
+        """
+        group, count = self.group, len(values)
         narrow = {mode: column.astype(coordinate_type(shape[mode]), copy=False) for mode, column in enumerate(columns)}
-        entries = Entries(shape, narrow, values) if ascend(columns) else Entries.gather(shape, narrow, values)
-        if repeats := len(values) - len(entries.values):
+        if _ascend_in_turn(columns, group):
+            entries = Entries(shape, narrow, values)
+        else:
+            entries = Entries.gather(shape, *(_by_hash(narrow, values, group) if group.size > 1 else (narrow, values)))
+        if (repeats := group.sum(count - len(entries.values))) and group.leads:
             notify(f"{self.path}: summed {counted(repeats, 'duplicate entry', 'duplicate entries')}")
         return SparseTensor._of(Entries(shape, entries.columns, self.cast(entries.values)), labels)
 
@@ -74,6 +91,20 @@ def cast(values: Array, dtype: np.dtype[Any] | None, source: str) -> Array:
     if lost.any():
         raise OptionError(f"{source} holds the value {values[lost][0]}, which dtype {dtype} cannot")
     return result
+
+
+def _by_hash(columns: dict[int, Array], values: Array, group: Group) -> tuple[dict[int, Array], Array]:
+    """Bring the repeats of each cell to one process."""
+    post = Post(group, scrambled(hashed(columns, np.uint32)) % group.size)
+    return {mode: post.send(column) for mode, column in columns.items()}, post.send(values)
+
+
+def _ascend_in_turn(columns: Sequence[Array], group: Group) -> bool:
+    """Whether the entries of all processes do, one portion after another."""
+    ends = [tuple(int(column[place]) for column in columns) for place in (0, -1) if len(columns[0])]
+    portions = [portion for portion in group.collect(ends) if portion]
+    in_turn = all(before[1] < after[0] for before, after in pairwise(portions))
+    return in_turn and not group.any(not ascend(columns))
 
 
 def ascend(columns: Sequence[Array]) -> bool:

@@ -33,8 +33,8 @@ def read(request: Request) -> SparseTensor:
     *lengths, count = file.take(index_type, order + 1).tolist()
     if max(lengths) > MAX_LENGTH:
         raise file.error("a mode's length is past the limit of 2**63 - 1")
-    columns, values = [file.take(index_type, count) for _ in lengths], file.take(value_type, count)
-    file.check_entries(tuple(lengths), columns)
+    arrays = [*(file.take(index_type, count) for _ in lengths), file.take(value_type, count)]
+    *columns, values = file.own_entries(tuple(lengths), arrays, request.group)
     copies = [column.astype(coordinate_type(length)) for column, length in zip(columns, lengths, strict=True)]
     return request.sparse(tuple(lengths), copies, values.astype(np.float64))
 

@@ -43,11 +43,12 @@ class Block:
 
 
 class TextFile:
-    def __init__(self, path: Path, stream: Stream) -> None:
+    def __init__(self, path: Path, stream: Stream, lines_before: int = 0) -> None:
         self.path = path
         self.comments: list[tuple[int, str]] = []  # those on lines of their own in the header, by line number
-        self._text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")  # comments may be in any encoding
-        self._lines_read = 0
+        encoding = "utf-8" if lines_before else "utf-8-sig"
+        self._text = io.TextIOWrapper(stream, encoding, errors="replace")  # comments may be in any encoding
+        self._lines_read = lines_before
         self._ahead: list[Line] = []
 
     def __enter__(self) -> TextFile:
@@ -77,6 +78,15 @@ class TextFile:
             elif text.strip():
                 self.comments.append((self._lines_read, text.strip()))
         return self._ahead[ahead] if ahead < len(self._ahead) else None
+
+    @property
+    def next_line(self) -> int:
+        """The number of the first line that has not been taken."""
+        return self._ahead[0].number if self._ahead else self._lines_read + 1
+
+    def skip_to(self, line: int) -> None:
+        while self._lines_read + 1 < line and self._text.readline():
+            self._lines_read += 1
 
     def take(self, what: str) -> Line:
         if self.peek() is None:

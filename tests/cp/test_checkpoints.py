@@ -73,6 +73,18 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
         assert_same_model(model, expected)
 
 
+@pytest.mark.parametrize("sample", ["sparse-checkpoint-v1", "sparse-checkpoint-v2"])
+def test_a_sparse_tensors_checkpoint_of_each_version_resumes(tmp_path, sample):
+    tensor, seen = tcomp.SparseTensor.from_dense(np.arange(60.0).reshape(3, 4, 5) % 7), []
+    settings = {"seed": 1, "tol": 0, "max_iters": 4, "update_order": (0, 1, 2)}
+    folder = shutil.copytree(HERE / "samples" / sample, tmp_path / "run")
+    with pytest.raises(tcomp.TcompError, match="another tensor"):
+        tcomp.cp_als(tensor.with_values(tensor.values[::-1]), 2, checkpoint=folder, **settings)
+    model = tcomp.cp_als(tensor, 2, checkpoint=folder, callback=seen.append, **settings)
+    assert [each.iterations for each in seen] == [2, 3, 4]
+    assert_same_model(model, tcomp.cp_als(tensor, 2, **settings))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -105,7 +117,7 @@ def test_a_checkpoint_knows_its_tensor_by_content_and_not_by_layout(tmp_path, ki
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"tcomp_checkpoint": 2}, "has version 2"),
+        ({"tcomp_checkpoint": 3}, "has version 3"),
         ({"about": "{"}, "damaged"),
         ({"place0": [0, 0, 1, 99]}, "damaged"),
         ({"place0": [0, 1, 1, 1]}, "damaged"),

@@ -19,8 +19,9 @@ SEEN = np.random.default_rng(3).random(SHAPE) < 0.7
 def objective(X, loss, factors, *sampling, threads=1, **missing):
     """A function from a key to the loss and the stacked gradient."""
     loss, rank = Loss.of(loss), factors[0].shape[1]
-    cells, stack = Cells(observe(X, **missing), loss), Stack(X.shape, rank, resolve({"threads": threads}, 1).machine, 1)
-    stack.matrix[...] = np.vstack(factors)
+    data = observe(X, **missing)
+    cells, stack = Cells(data, loss), Stack(data, rank, resolve({"threads": threads}, 1).machine, 1)
+    stack.put(stack.padded, np.vstack(factors))
     summed = Objective(loss, cells.sampled(*sampling) if sampling else cells.exact(), stack, True, True)
     return lambda key=0: (summed(key), summed.gradients.sum(axis=0)[:, :rank])
 

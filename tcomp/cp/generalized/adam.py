@@ -31,10 +31,11 @@ class Adam:
     def __init__(self, job: Job, start: Sequence[Array], seed: int) -> None:
         settings, cells, machine = job.settings, job.cells, job.machine
         self._job, self._seed = job, seed
-        self.stack = stack = Stack(job.data.shape, start[0].shape[1], machine, copies=8)
-        stack.matrix[...] = np.vstack(start)
+        self.stack = stack = Stack(job.data, start[0].shape[1], machine, copies=8)
+        stack.put(stack.padded, np.vstack(start))
+        stack.expand()
         self._moments = aligned_zeros((2, *stack.padded.shape), "float64")
-        size = math.sqrt(np.mean(stack.matrix**2)) or 1.0
+        size = math.sqrt(stack.squared_norm() / (sum(stack.shares.shape) * stack.rank)) or 1.0
         self._rate = settings.rate or _RELATIVE_RATE * size
         self._epochs = self._failures = 0
 
@@ -47,7 +48,7 @@ class Adam:
         if self.loss_is_exact:
             fixed = cells.exact()
         else:
-            fixed = cells.sampled("stratified", entries if entries < len(cells.values) else None, zeros)
+            fixed = cells.sampled("stratified", entries if entries < cells.all_stored else None, zeros)
         self._estimate = Objective(job.loss, fixed, stack, with_loss=True, with_gradient=False)
         self.loss = self._estimate()
 
@@ -56,7 +57,8 @@ class Adam:
         self._update.bind(factors=stack.padded, first=self._moments[0], second=self._moments[1], order=len(start))
         self._update.bind(gradients=gradients, copies=len(gradients), elements=stack.padded.size, step=self._step_sizes)
         nonneg = np.array([mode in settings.nonneg for mode in range(len(start))], np.int64)
-        bounds = np.array(stack.bounds, np.int64) * (stack.width // stack.lanes)
+        rows = [(first, first + count) for first, count in zip(stack.bounds, stack.shares.owned, strict=False)]
+        bounds = np.array(rows, np.int64) * (stack.width // stack.lanes)
         self._update.bind(nonneg=nonneg, bounds=bounds, reg=np.array(settings.reg), root=np.array(math.sqrt(size)))
 
     def iterate(self) -> Verdict:
@@ -69,6 +71,7 @@ class Adam:
             self._gradient(int(keys.bit_generator.random_raw()) >> 1)
             self._step_sizes[:] = self._rate / (1 - _BETA_1**step), 1 / (1 - _BETA_2**step)
             self._update(stack.machine.threads)
+            stack.expand()
         self._epochs += 1
         after = self._penalised(estimate := self._estimate())
         if -np.inf < after <= before:
@@ -81,17 +84,19 @@ class Adam:
         return "converged" if self._epochs > self._failures and math.isfinite(after) else "stuck"
 
     def _penalised(self, loss: float) -> float:
-        return loss + self._job.settings.reg * float(np.vdot(self.stack.padded, self.stack.padded))
+        return loss + self._job.settings.reg * self.stack.squared_norm()
 
     def state(self) -> dict[str, Array]:
-        factors, counts = self.stack.matrix, np.array([self._epochs, self._failures])
-        moments = self._moments[:, :, : factors.shape[1]]
+        factors, counts = np.vstack(self.stack.factors), np.array([self._epochs, self._failures])
+        moments = np.concatenate(self.stack.owned(self._moments), axis=1)
         return {"factors": factors, "moments": moments, "counts": counts, "rate": np.array(self._rate)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        factors = self.stack.matrix
-        factors[...] = state["factors"].reshape(factors.shape)
-        self._moments[:, :, : factors.shape[1]] = state["moments"].reshape(2, *factors.shape)
+        stack = self.stack
+        shape = sum(stack.shares.owned), stack.rank
+        stack.put(stack.padded, state["factors"].reshape(shape))
+        stack.put(self._moments, state["moments"].reshape(2, *shape))
+        stack.expand()
         (self._epochs, self._failures), self._rate = state["counts"].tolist(), float(state["rate"])
         self.loss = self._estimate()
 
@@ -121,7 +126,7 @@ def _update(lanes: int) -> Module:
         code.store(factor, moved * moved if nonneg else moved)
 
     with code.for_("mode", ZERO, code.number("order")) as mode:
-        start, end = (code.let("bound", load(code.array("bounds", INDEX.name) + place)) for place in (mode, mode + 1))
+        start, end = (code.let("bound", load(code.array("bounds", INDEX.name) + (mode * 2 + end))) for end in (0, 1))
         first, last = code.share(end - start, TASK, code.number("tasks"))
         for nonneg in (False, True):
             chosen = load(code.array("nonneg", INDEX.name) + mode).equals(int(nonneg))

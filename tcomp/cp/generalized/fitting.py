@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from tcomp.cp.arguments import asks_to_stop
 from tcomp.cp.generalized.adam import Adam
 from tcomp.cp.generalized.job import Job, Verdict
 from tcomp.cp.generalized.lbfgs import LBFGS
@@ -52,8 +51,8 @@ class Fitting:
         verdict = self._solver.iterate()
         run.converged = verdict == "converged"
         run.history.append(Iteration(self._solver.loss, self._fit(self._solver.loss), time.perf_counter() - run.began))
-        answer = job.callback and job.callback(self._model())
-        return verdict == "going" and len(run.history) < job.settings.max_iters and not asks_to_stop(answer)
+        stopped = job.callback and job.callback(self._model())
+        return verdict == "going" and len(run.history) < job.settings.max_iters and not stopped
 
     def finished(self) -> CPModel:
         """The model, with its exact loss wherever one pass can give it."""
@@ -70,9 +69,12 @@ class Fitting:
 
     def _model(self) -> CPModel:
         job, run, stack = self._job, self.run, self._solver.stack
-        factors = stack.by_mode(stack.matrix)
-        norms = np.array([np.linalg.norm(factor, axis=0) for factor in factors])
-        weights, factors = standard_form(norms.prod(axis=0), factors, list(norms), job.settings.nonneg)
+        norms = np.sqrt(stack.group.sum(np.array([np.einsum("ir,ir->r", factor, factor) for factor in stack.factors])))
+        weights, factors = standard_form(
+            norms.prod(axis=0), stack.factors, list(norms), stack.shares, job.settings.nonneg
+        )
+        if weights[0] > np.finfo(job.data.dtype).max:
+            raise OperandError(f"the model's weights are past the range of {job.data.dtype}; use dtype='float64'")
         return CPModel(
             weights.astype(job.data.dtype),
             [factor.astype(job.data.dtype, copy=False) for factor in factors],
@@ -84,6 +86,7 @@ class Fitting:
             seed=run.seed,
             history=tuple(run.history),
             labels=job.data.labels,
+            _spread=stack.shares.model_spread,
         )
 
     def state(self) -> dict[str, Array]:

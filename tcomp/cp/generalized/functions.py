@@ -14,6 +14,7 @@ from tcomp.cp.progress import progress_bar
 from tcomp.cp.runs import Wanted, begin
 from tcomp.cp.sweep import check_factors_fit
 from tcomp.formats.model import CPModel
+from tcomp.processes.group import Group, group_of
 from tcomp.runtime.blas import blas_threads
 
 
@@ -25,7 +26,8 @@ def gcp(X: Any, rank: int, loss: str = "poisson", method: Method = "auto", **key
     `method` is "lbfgs", on exact gradients, or "adam", on sampled ones; "auto" takes the first where it is affordable.
     The keywords are those of `cp_als` but `update_order`, and for Adam `sampler`, `samples`, `rate` and `epoch_steps`.
     """
-    return _fit(X, [(whole_number("rank", rank, 1), None)], loss, method, keywords)[0]
+    with (group := group_of(keywords.get("comm"))).together():
+        return _fit(X, [(whole_number("rank", rank, 1), None)], loss, method, group, keywords)[0]
 
 
 def gcp_many(
@@ -37,19 +39,20 @@ def gcp_many(
     **keywords: Unpack[Keywords],
 ) -> CPModels:
     """Fit `starts` models of each rank, in turn. Each equals `gcp(X, model.rank, seed=model.seed, ...)`."""
-    return _fit(X, ranks_and_starts(ranks, starts), loss, method, keywords)
+    with (group := group_of(keywords.get("comm"))).together():
+        return _fit(X, ranks_and_starts(ranks, starts), loss, method, group, keywords)
 
 
-def _fit(X: Any, wanted: Wanted, loss: str, method: str, keywords: Keywords) -> CPModels:
+def _fit(X: Any, wanted: Wanted, loss: str, method: str, group: Group, keywords: Keywords) -> CPModels:
     with blas_threads(1):
-        job = Job.of(X, loss, method, keywords)
+        job = Job.of(X, loss, method, group, keywords)
         ranks, settings = [rank for rank, _ in wanted], job.settings
         check_factors_fit(job.data, max(ranks), sum(ranks), job.options)
         about = {"loss": job.loss.name, **asdict(settings)}
         runs, seed, init, saved = begin(job.data, wanted, about, *map(keywords.get, ("seed", "init", "checkpoint")))
         finished, alone = dict(saved.finished) if saved else {}, len(runs) == 1
         unit, total = ("it", settings.max_iters) if alone else ("model", len(runs))
-        shown = flag("progress", keywords.get("progress", False))
+        shown = flag("progress", keywords.get("progress", False)) and group.leads
         with progress_bar(
             "Adam" if settings.method == "adam" else "L-BFGS", unit, total, shown, "loss {:,.7g}"
         ) as report:
@@ -57,7 +60,7 @@ def _fit(X: Any, wanted: Wanted, loss: str, method: str, keywords: Keywords) -> 
                 if isinstance(init, str):
                     start = drawn_start(job, run.rank, run.seed or 0, svd=init == "svd")
                 else:
-                    start = given_start(init, settings.nonneg)
+                    start = given_start(job, init)
                 fitting = Fitting(job, run, start)
                 if saved and saved.running:
                     try:

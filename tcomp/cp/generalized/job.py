@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, get_args
 
 from tcomp.api.options import Options, one_of, resolve, whole_number
 from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative
+from tcomp.cp.distributed.parts import own_block, renumbered
+from tcomp.cp.distributed.resources import with_fair_share
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.generalized.strata import Cells, Sampler
 from tcomp.cp.generalized.survey import Survey, survey
-from tcomp.cp.observed import Observed, observe
+from tcomp.cp.observed import Observed
 from tcomp.errors import OperandTypeError, OptionError
 from tcomp.io.streams import StrPath
 from tcomp.ir.machine import Machine
+from tcomp.processes.group import Group
 
 Method = Literal["auto", "lbfgs", "adam"]
 Verdict = Literal["going", "converged", "stuck"]  # of an iteration
@@ -42,6 +45,7 @@ class Keywords(Options, total=False):
     checkpoint: StrPath | None
     callback: Callback | None
     progress: bool
+    comm: Any
 
 
 @dataclass(frozen=True)
@@ -70,20 +74,23 @@ class Job:
     options: Options
 
     @classmethod
-    def of(cls, X: Any, loss: object, method: object, keywords: Keywords) -> Job:
+    def of(cls, X: Any, loss: object, method: object, group: Group, keywords: Keywords) -> Job:
         if unknown := keywords.keys() - Keywords.__optional_keys__:
             known = ", ".join(Keywords.__annotations__)
             raise OperandTypeError(f"unknown argument {min(unknown)!r}; the keywords are {known}")
         given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
         options: Any = {name: value for name, value in given.items() if name in Options.__optional_keys__}
+        options = with_fair_share(options, group)
         target, chosen = resolve(options, 1).machine.target, Loss.of(loss)
-        data = observe(X, given.get("mask"), given.get("absent", "zero"), options.get("dtype"))
+        group.agree({"loss": chosen.name})
+        data = renumbered(own_block(X, given.get("mask"), given.get("absent", "zero"), options, group, boxes=True))
         cells = Cells(data, chosen)
         settings = _settings(one_of("method", method, get_args(Method)), given, cells)
+        group.agree(asdict(settings))
         found = survey(cells, chosen, target, signed=len(settings.nonneg) < len(data.shape))
         if not found.takes_negatives:
             settings = replace(settings, nonneg=tuple(range(len(data.shape))))
-        return cls(data, chosen, cells, found, settings, checked_callback(given.get("callback")), options)
+        return cls(data, chosen, cells, found, settings, checked_callback(given.get("callback"), group), options)
 
     @property
     def machine(self) -> Machine:
@@ -121,7 +128,7 @@ def _settings(method: str, given: Mapping[str, Any], cells: Cells) -> Settings:
 def _samples(given: object, cells: Cells) -> tuple[int, int]:
     """A step updates every row, so by default it also samples about as many cells as there are rows."""
     if given is None:
-        given = max(_LEAST_SAMPLES, len(cells.values) // _ENTRIES_A_SAMPLE, sum(cells.shape) // 2)
+        given = max(_LEAST_SAMPLES, cells.all_stored // _ENTRIES_A_SAMPLE, sum(cells.shares.shape) // 2)
     pair = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
     entries, zeros = (whole_number("samples, or each of a pair,", count, 1) for count in pair)
     if max(entries, zeros) > _MOST_SAMPLES:

@@ -24,7 +24,7 @@ _MANY_VARIABLES = 1_000_000  # past this, passes over the remembered steps cost 
 
 
 class _Point(NamedTuple):
-    variables: Array
+    variables: Array  # the rows that this process owns
     loss: float
     penalised: float
     gradient: Array
@@ -35,8 +35,8 @@ class LBFGS:
 
     def __init__(self, job: Job, start: Sequence[Array]) -> None:
         rank, self._job = start[0].shape[1], job
-        remembered = 10 if sum(job.data.shape) * rank < _MANY_VARIABLES else 4
-        self.stack = stack = Stack(job.data.shape, rank, job.machine, copies=2 * remembered + 9)
+        remembered = 10 if sum(job.data.shares.shape) * rank < _MANY_VARIABLES else 4
+        self.stack = stack = Stack(job.data, rank, job.machine, copies=2 * remembered + 9)
         self._objective = Objective(job.loss, job.cells.exact(), stack, with_loss=True, with_gradient=True)
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=remembered)  # each step, and the gradient's change
         variables = [np.sqrt(factor) if mode in job.settings.nonneg else factor for mode, factor in enumerate(start)]
@@ -62,10 +62,10 @@ class LBFGS:
                 found = self._search()
         if found is None:  # not even steepest descent gains anything above rounding
             self._place(self._point.variables)
-            self._at_edge |= not np.isfinite(self._point.gradient).all()
+            self._at_edge |= self.stack.group.any(not np.isfinite(self._point.gradient).all())
             return False
         step, change = found.variables - self._point.variables, found.gradient - self._point.gradient
-        if np.vdot(step, change) > 0:
+        if self._dot(step, change) > 0:
             self._pairs.append((step, change))
         self._point = found
         self._recent.append(found.penalised)
@@ -74,54 +74,61 @@ class LBFGS:
 
     def _place(self, variables: Array) -> None:
         stack = self.stack
-        for mode, (factor, free) in enumerate(zip(stack.by_mode(stack.matrix), stack.by_mode(variables), strict=True)):
+        for mode, (factor, free) in enumerate(zip(stack.factors, stack.shares.by_mode(variables), strict=True)):
             factor[...] = free * free if mode in self._job.settings.nonneg else free
+        stack.expand()
+
+    def _dot(self, left: Array, right: Array) -> np.float64:
+        return np.float64(self.stack.group.sum(float(np.vdot(left, right))))
 
     def _at(self, variables: Array) -> _Point:
         stack, reg = self.stack, self._job.settings.reg
         with np.errstate(all="ignore"):
             self._place(variables)
             loss = penalised = self._objective()
-            gradient = self._objective.gradients[:, :, : variables.shape[1]].sum(axis=0)
-            if reg:
-                penalised += reg * float(np.vdot(stack.padded, stack.padded))
-                gradient += 2 * reg * stack.matrix
-            for mode in self._job.settings.nonneg:
-                stack.by_mode(gradient)[mode] *= 2 * stack.by_mode(variables)[mode]
+            penalised += reg and reg * stack.squared_norm()
+            gradient, by_task = np.empty_like(variables), stack.owned(self._objective.gradients)
+            for mode, (slope, free) in enumerate(zip(*map(stack.shares.by_mode, (gradient, variables)), strict=True)):
+                by_task[mode].sum(axis=0, out=slope)
+                if reg:
+                    slope += 2 * reg * stack.factors[mode]
+                if mode in self._job.settings.nonneg:
+                    slope *= 2 * free
         return _Point(variables, loss, penalised, gradient)
 
     def _preconditioned(self, vector: Array) -> Array:
-        stack = self.stack
-        squares = np.array([np.einsum("ir,ir->r", free, free) for free in stack.by_mode(self._point.variables)])
-        curvatures = np.array(of_the_others(squares))
+        shares = self.stack.shares
+        squares = np.array([np.einsum("ir,ir->r", free, free) for free in shares.by_mode(self._point.variables)])
+        curvatures = np.array(of_the_others(shares.group.sum(squares)))
         # A dying component has almost no curvature, and must not draw the whole step to itself.
         curvatures += 1e-4 * curvatures.max(axis=1, keepdims=True) + np.finfo(float).tiny
-        return np.vstack([rows / each for rows, each in zip(stack.by_mode(vector), curvatures, strict=True)])
+        return np.vstack([rows / each for rows, each in zip(shares.by_mode(vector), curvatures, strict=True)])
 
     def _direction(self) -> Array:
         """The two-loop recursion."""
-        point, pairs = self._point, [(step, change, np.vdot(step, change)) for step, change in self._pairs]
+        point, pairs = self._point, [(step, change, self._dot(step, change)) for step, change in self._pairs]
         direction, shares = -point.gradient, []
         for step, change, curvature in reversed(pairs):
-            shares.append(np.vdot(step, direction) / curvature)
+            shares.append(self._dot(step, direction) / curvature)
             direction -= shares[-1] * change
         direction = self._preconditioned(direction)
         if not pairs:
-            return np.asarray(direction * (_FIRST_STEP * np.linalg.norm(point.variables) / np.linalg.norm(direction)))
+            lengths = np.sqrt([self._dot(vector, vector) for vector in (point.variables, direction)])
+            return np.asarray(direction * (_FIRST_STEP * lengths[0] / lengths[1]))
         _, change, curvature = pairs[-1]
-        direction *= curvature / np.vdot(change, self._preconditioned(change))
+        direction *= curvature / self._dot(change, self._preconditioned(change))
         for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / curvature) * step
+            direction += (share - self._dot(change, direction) / curvature) * step
         return direction
 
     def _search(self) -> _Point | None:
         """Double a step that is too short and halve one that is too long. The stack is left at the point returned."""
         point, direction = self._point, self._direction()
-        slope = np.vdot(point.gradient, direction)
+        slope = self._dot(point.gradient, direction)
         short, length, long, best = 0.0, 1.0, math.inf, None
         for _ in range(_MOST_TRIALS if -math.inf < slope < 0 else 0):
             trial = self._at(point.variables + length * direction)
-            new_slope = np.vdot(trial.gradient, direction)
+            new_slope = self._dot(trial.gradient, direction)
             if not math.isfinite(trial.penalised + new_slope):
                 long, self._at_edge = length, True
             elif trial.penalised >= point.penalised + _SUFFICIENT_DECREASE * length * slope:
@@ -137,11 +144,11 @@ class LBFGS:
 
     def state(self) -> dict[str, Array]:
         variables = self._point.variables
-        pairs: Array = np.array(list(self._pairs)).reshape(-1, 2, *variables.shape)
+        pairs: Array = np.array(list(self._pairs)).reshape(len(self._pairs), 2, *variables.shape)
         return {"variables": variables, "pairs": pairs, "recent": np.array(self._recent)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         shape = self._point.variables.shape
         self._point = self._at(state["variables"].reshape(shape))
-        self._pairs.extend((step, change) for step, change in state["pairs"].reshape(-1, 2, *shape))
+        self._pairs.extend((step, change) for step, change in state["pairs"].reshape(len(state["pairs"]), 2, *shape))
         self._recent = deque(state["recent"].tolist(), maxlen=_WINDOW + 1)

@@ -1,17 +1,18 @@
 """A sum of losses as a function of the factors."""
 
 import math
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tcomp.cp.distributed.route import Route
 from tcomp.cp.factors import aligned_zeros
 from tcomp.cp.generalized import kernels
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.generalized.strata import Terms
 from tcomp.cp.generalized.visiting import fresh_draws
 from tcomp.cp.native import NativeCall
+from tcomp.cp.observed import Observed
 from tcomp.errors import MemoryLimitError
 from tcomp.formats.arrays import Array, bits_for
 from tcomp.ir.machine import Machine
@@ -19,13 +20,18 @@ from tcomp.ir.units import format_bytes
 
 _WORTH_A_TASK = 256  # cells
 _REGISTERS_A_TILE = 4
+_PER_PROCESS = 0xA0761D6478BD642F  # odd, so that each draws samples of its own
 
 
 class Stack:
-    """Every mode's factor in one matrix, `padded` with columns of zeros to whole vectors."""
+    """Every mode's factor in one matrix, `padded` with columns of zeros to whole vectors.
 
-    def __init__(self, shape: Sequence[int], rank: int, machine: Machine, copies: int) -> None:
+    It has every row that this process holds. A solver changes `factors`, the owned rows, and then expands them.
+    """
+
+    def __init__(self, data: Observed, rank: int, machine: Machine, copies: int) -> None:
         """`copies` is how many matrices of this size the solver needs, with one gradient."""
+        shape, self.shares, self.group, self.rank = data.shape, data.shares, data.group, rank
         self.shape, self.machine, native = shape, machine, max(machine.target.vector_bytes // 8, 1)
         self.width = -(-rank // native) * native if rank > native else 1 << bits_for(rank)
         tiles = (native * count for count in range(_REGISTERS_A_TILE, 0, -1))
@@ -37,16 +43,35 @@ class Stack:
                 f"rank {rank} needs {format_bytes(size * copies)} for the factors and the solver's state, "
                 f"and the limit is {format_bytes(machine.memory)}; choose a lower rank"
             )
-        self.most_gradients = 1 + machine.memory // size - copies
+        self.most_gradients = 1 + machine.memory // max(size, 1) - copies
         self.padded = aligned_zeros((self.bounds[-1], self.width), "float64")
-        self.matrix = self.padded[:, :rank]
+        self.factors, self.expand = self.owned(self.padded), self.route(self.padded).expand
 
-    def by_mode(self, matrix: Array) -> list[Array]:
-        return [matrix[first:end] for first, end in pairwise(self.bounds)]
+    def by_mode(self, padded: Array) -> list[Array]:
+        return [padded[..., first:end, :] for first, end in pairwise(self.bounds)]
+
+    def owned(self, padded: Array) -> list[Array]:
+        """Views of the owned rows, without the padding."""
+        parts = zip(self.by_mode(padded), self.shares.owned, strict=True)
+        return [part[..., :count, : self.rank] for part, count in parts]
+
+    def route(self, padded: Array) -> Route:
+        return Route(self.shares, padded, dict(enumerate(self.bounds[:-1])), self.machine.target)
+
+    def put(self, padded: Array, stacked: Array) -> None:
+        """Fill in the owned rows, from a matrix of them."""
+        for part, rows in zip(self.owned(padded), self.shares.by_mode(stacked), strict=True):
+            part[...] = rows
+
+    def squared_norm(self) -> float:
+        return self.group.sum(sum(float(np.einsum("ir,ir->", factor, factor)) for factor in self.factors))
 
 
 class Objective:
-    """Calling it gives the loss at the stack's factors. The gradient is then the sum of `gradients`, padded alike."""
+    """Calling it gives the loss at the stack's factors.
+
+    In the owned rows, the gradient is then the sum of `gradients`, padded alike.
+    """
 
     def __init__(self, loss: Loss, terms: Terms, stack: Stack, with_loss: bool, with_gradient: bool) -> None:
         (strata, self._quadratic), self._stack, self._with_gradient = terms, stack, with_gradient
@@ -55,7 +80,8 @@ class Objective:
         cells_a_task = max(_WORTH_A_TASK, with_gradient * len(stack.padded) // (2 * order))
         tasks = max(1, min(machine.threads, sum(visits) // cells_a_task, stack.most_gradients))
         self.gradients = aligned_zeros((tasks * with_gradient, *stack.padded.shape), "float64")
-        self._totals = np.zeros(tasks)
+        self._totals, self._with_loss = np.zeros(tasks), with_loss
+        self._fold = stack.route(self.gradients[0]).fold if with_gradient and stack.shares.loans else None
         kinds, far = tuple(stratum.kind for stratum in strata), 2 * stack.padded.nbytes > machine.caches[1]
         variant = kernels.Variant(
             loss, kinds, fresh_draws(stack.shape), stack.width, stack.lanes, far, with_loss, with_gradient
@@ -77,10 +103,17 @@ class Objective:
 
     def __call__(self, key: int = 0) -> float:
         """The key decides which cells are sampled."""
-        self._kernel.bind(key=key)
-        self._kernel(self._stack.machine.threads)
+        stack = self._stack
+        self._kernel.bind(key=(key + stack.group.number * _PER_PROCESS) % 2**63)
+        self._kernel(stack.machine.threads)
         with np.errstate(all="ignore"):
-            return float(self._totals.sum()) + (self._closed_form(*self._quadratic) if self._quadratic else 0)
+            total = float(self._totals.sum()) + (self._closed_form(*self._quadratic) if self._quadratic else 0)
+            if self._fold:
+                for gradients, owned in zip(stack.by_mode(self.gradients), stack.shares.owned, strict=True):
+                    for other in gradients[1:]:
+                        gradients[0, owned:] += other[owned:]
+                self._fold()
+        return stack.group.sum(total) if self._with_loss else total
 
     def _closed_form(self, constant: float, linear: float, square: float) -> float:
         """The sum of m over all cells needs only the factors' column sums, and that of m² their Gram matrices."""

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tcomp.cp.distributed.route import Route
 from tcomp.cp.generalized.lookup import as_records, bloom_filter
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.observed import Observed
@@ -15,12 +16,14 @@ from tcomp.errors import LimitError
 from tcomp.formats.arrays import Array
 from tcomp.formats.tensor import SparseTensor
 from tcomp.ir.caching import cached_property
+from tcomp.ir.machine import Target
 
 Term = Literal["loss", "at zero", "excess"]  # f(x, m); f(0, m); the first less the second
 Sampler = Literal["stratified", "semi-stratified", "full"]
 
 MOST_CELLS_VISITED = 10**10
 _FEW_CELLS, _CELLS_PER_ENTRY = 4_000_000, 10  # up to either, visiting every zero is affordable
+_LEAST_SHARE = 0.1  # of a box's samples, for its entries and for its zeros
 
 
 class Kind(NamedTuple):
@@ -62,9 +65,13 @@ class Terms(NamedTuple):
 
 
 class Cells:
-    """The observed cells of a tensor, and the ways to sum a loss over them."""
+    """The observed cells of a tensor, and the ways to sum a loss over them.
+
+    On several processes they are one box's, and the boxes' sums add up to the whole. `all_` counts are over all boxes.
+    """
 
     def __init__(self, data: Observed, loss: Loss) -> None:
+        self.shares, self.group = data.shares, data.group
         self.shape, self._quadratic, self._tensor = data.shape, loss.quadratic_at_zero, data.values
         self._complete = data.mask is None
         if isinstance(data.mask, np.ndarray) and isinstance(data.values, np.ndarray):
@@ -74,6 +81,8 @@ class Cells:
         self.values = self.values if self.values.dtype == np.float32 else self.values.astype(np.float64, copy=False)
         self.count = math.prod(self.shape) if self._complete else len(self.values)
         self.implicit_zeros = self.count - len(self.values)
+        self.all_stored = self.group.sum(len(self.values))
+        self.all_count = math.prod(self.shares.shape) if self._complete else self.all_stored
 
     def cell(self, entry: int) -> tuple[int, ...]:
         """The coordinates of one of `values`."""
@@ -89,9 +98,11 @@ class Cells:
             low, high = (middle + 1, high) if self.cell(middle) == _unravelled(middle, self.shape) else (low, middle)
         return _unravelled(low, self.shape)
 
-    @cached_property
-    def activity(self) -> list[Array]:
-        """For each mode, how many nonzeros each slice has beside the mean slice. Missing cells leave it unknown."""
+    def activity(self, target: Target) -> list[Array]:
+        """For each mode, how many nonzeros each owned slice has beside the mean slice.
+
+        Missing cells leave it unknown.
+        """
         counts: list[Array]
         if not self._complete:
             counts = [np.zeros(length) for length in self.shape]
@@ -101,15 +112,20 @@ class Cells:
         else:
             modes, nonzero = range(len(self.shape)), self._tensor != 0
             counts = [nonzero.sum(tuple(other for other in modes if other != mode)) for mode in modes]
-        return [(count + 1) / (count.mean() + 1) for count in counts]
+        relative = []
+        for mode, (owned, length) in enumerate(zip(self.shares.owned, self.shares.shape, strict=True)):
+            column = counts[mode].astype(np.float64).reshape(-1, 1)
+            Route(self.shares, column, {mode: 0}, target).fold()
+            relative.append((column[:owned] + 1) / (self.group.sum(float(column[:owned].sum())) / length + 1))
+        return relative
 
     @property
     def exact_visits(self) -> int:
-        return self.count if self._quadratic is None else len(self.values)
+        return self.all_count if self._quadratic is None else self.all_stored
 
     @property
     def exact_is_affordable(self) -> bool:
-        return self.exact_visits <= max(_FEW_CELLS, _CELLS_PER_ENTRY * len(self.values))
+        return self.exact_visits <= max(_FEW_CELLS, _CELLS_PER_ENTRY * self.all_stored)
 
     def exact(self) -> Terms:
         columns = _columns(self._tensor) if isinstance(self._tensor, SparseTensor) else ()
@@ -118,18 +134,27 @@ class Cells:
         excess = Stratum("excess", len(self.values), None, self.values, columns)
         if self._quadratic is not None:
             return _terms(excess)._replace(quadratic=self._quadratic)
-        if self.count > MOST_CELLS_VISITED:
+        if self.all_count > MOST_CELLS_VISITED:
             raise LimitError(
-                f"an exact gradient of this loss visits all {self.count:,} cells, and the limit is "
+                f"an exact gradient of this loss visits all {self.all_count:,} cells, and the limit is "
                 f"{MOST_CELLS_VISITED:,}; use method='adam' with a stratified sampler"
             )
         return _terms(excess, Stratum("at zero", self.count))
 
     def sampled(self, sampler: Sampler, entries: int | None, zeros: int) -> Terms:
-        """Sections 3.6 and 6.1 of the GentenMPI report. Each sample is weighted by the cells that it stands for."""
+        """Sections 3.6 and 6.1 of the GentenMPI report. Each sample is weighted by the cells that it stands for.
+
+        `entries` and `zeros` count the samples of all processes. With None for the first, every entry is visited.
+        """
         if sampler == "full":
             return self.exact()
         columns, values = self._stored
+        if entries is None:
+            zeros = -(-zeros // self.group.size)
+        else:
+            entries, zeros = own_samples(
+                entries, zeros, len(values) / (self.group.sum(len(values)) or 1), self.group.size
+            )
         unstored = self.count - len(values)
         if unstored and sampler == "semi-stratified":
             excess = Stratum("excess", len(values), entries, values, columns)
@@ -156,6 +181,13 @@ class Cells:
     @cached_property
     def _filter(self) -> Array:
         return bloom_filter(self._stored[0])
+
+
+def own_samples(entries: int, zeros: int, share: float, processes: int) -> tuple[int, int]:
+    """For a box with this share of the entries. All boxes draw equally many, and each draws some of both kinds."""
+    each, usual = (entries + zeros) / processes, entries / (entries + zeros)
+    stored = min(max(entries * share, min(_LEAST_SHARE, usual) * each), max(1 - _LEAST_SHARE, usual) * each)
+    return max(round(stored), 1), max(round(each - stored), 1)
 
 
 def _spacing(array: Array) -> tuple[str, int]:

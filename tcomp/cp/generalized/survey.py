@@ -13,6 +13,7 @@ from tcomp.errors import OperandError, OptionError
 from tcomp.formats.arrays import Array
 from tcomp.formats.distributions import DOMAINS, OFFSET
 from tcomp.ir.machine import Target
+from tcomp.processes.group import Group
 
 _VALUES_TRIED = 128
 _SIZES = 2 ** np.arange(-200, 200.5, 0.5)  # of the constants
@@ -65,20 +66,33 @@ def survey(cells: Cells, loss: Loss, target: Target, signed: bool = True) -> Sur
     near = np.abs(models[totals < (1 + _SPREAD_SHARE) * deviance] - centre)
     at_zero = losses(np.zeros(1), models)[0]
     has_link = signed and bool(at_zero[0] > np.fmin.reduce(at_zero))
-    return Survey(signed, has_link, float(centre), float(near.max(initial=0)), float(deviance))
+    found = Survey(signed, has_link, float(centre), float(near.max(initial=0)), float(deviance))
+    return cells.group.announce(found)  # unlike CPUs may round unlike
 
 
 def _summary(cells: Cells) -> tuple[Array, Array]:
     """A few values from the data, and how many cells each stands for."""
-    nonzeros = cells.values[cells.values != 0]
-    places = (np.arange(_VALUES_TRIED if len(nonzeros) else 0) + 0.5) * (len(nonzeros) / _VALUES_TRIED)
-    data = np.sort(nonzeros)[places.astype(int)]
-    counts = np.append(np.full(len(data), len(nonzeros) / _VALUES_TRIED), float(cells.count - len(nonzeros)))
+    nonzeros = cells.values[cells.values != 0].astype(np.float64, copy=False)
+    count = cells.group.sum(len(nonzeros))
+    places = (np.arange(_VALUES_TRIED if count else 0) + 0.5) * (count / _VALUES_TRIED)
+    data = _order_statistics(np.sort(nonzeros), places.astype(np.int64), cells.group)
+    counts = np.append(np.full(len(data), count / _VALUES_TRIED), float(cells.all_count - count))
     return np.append(data, 0)[counts > 0], counts[counts > 0]
 
 
+def _order_statistics(ordered: Array, places: Array, group: Group) -> Array:
+    """What all processes' values would have at these places if sorted together, found a bit at a time."""
+    negative = places < group.sum(int(np.searchsorted(ordered, 0)))
+    bits = np.zeros(len(places), np.int64)  # of the sizes, which sort as their bits do
+    for bit in range(62, -1, -1):
+        size = (bits | 1 << bit).view(np.float64)
+        below = group.sum(np.where(negative, ordered.searchsorted(-size, "right"), ordered.searchsorted(size)))
+        bits[np.isfinite(size) & np.where(negative, below > places, below <= places)] |= 1 << bit
+    return np.asarray(np.where(negative, -1, 1) * bits.view(np.float64))
+
+
 def _check_scale(cells: Cells, summary: Array, loss: Loss, has_offset: bool) -> None:
-    if not (peak := float(np.abs(cells.values).max(initial=0))):
+    if not (peak := cells.group.max(float(np.abs(cells.values).max(initial=0)))):
         return
     if not _SMALLEST <= peak <= _LARGEST:
         raise OperandError(
@@ -95,9 +109,11 @@ def _check_scale(cells: Cells, summary: Array, loss: Loss, has_offset: bool) -> 
 def _check(cells: Cells, takes: Callable[[Array], Array], problem: str) -> None:
     if not (taken := takes(cells.values)).all():
         entry = int(taken.argmin())
-        raise OperandError(f"the tensor holds {cells.values[entry]} at {cells.cell(entry)}, but {problem}")
+        raise OperandError(
+            f"the tensor holds {cells.values[entry]} at {cells.shares.cell(cells.cell(entry))}, but {problem}"
+        )
     if cells.implicit_zeros and not takes(np.zeros(1)).all():
         raise OperandError(
-            f"the tensor holds 0 at {cells.first_implicit_zero()}, since it stores nothing there, but {problem}; "
-            "absent='missing' fits the stored entries alone"
+            f"the tensor holds 0 at {cells.shares.cell(cells.first_implicit_zero())}, since it stores nothing there, "
+            f"but {problem}; absent='missing' fits the stored entries alone"
         )

@@ -1,0 +1,66 @@
+"""One process's portion of a file."""
+
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tcomp.errors import FileAccessError
+from tcomp.io.streams import Stream, is_compressed, reading
+from tcomp.io.text import Block, TextFile
+from tcomp.processes.group import Group
+
+_BYTES_AT_ONCE = 1 << 20
+
+
+def check_shared(path: Path, group: Group) -> None:
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise FileAccessError(f"{path} is a pipe or a device, which several processes cannot share; save it to a file")
+    with reading(path):
+        sizes = group.collect(path.stat().st_size)
+    if len(set(sizes)) > 1:
+        raise FileAccessError(f"the processes see different files as {path}; with comm= all read portions of one")
+
+
+def own_blocks(text: TextFile, group: Group) -> Iterator[Block]:
+    """Of all that has not been taken. A process has the lines that begin in its even share of the bytes."""
+    if group.size == 1 or is_compressed(text.path):  # that has to be unpacked from its start, but not parsed
+        yield from islice(text.blocks(), group.number, None, group.size)
+        return
+    with reading(text.path) as stream:
+        share = group.even_share(stream.seek(0, io.SEEK_END))
+        span = [_next_line(stream, place) for place in (share.start, share.stop)]
+        with _lines(stream, *span) as lines:  # counted first, so that an error can name its line
+            count = sum(run.count("\n") for run in iter(lambda: lines.read(_BYTES_AT_ONCE), ""))
+        before = sum(group.collect(count)[: group.number])
+        with TextFile(text.path, io.BufferedReader(_Span(stream, *span)), before) as portion:
+            portion.skip_to(text.next_line)
+            yield from portion.blocks()
+
+
+def _lines(stream: Stream, start: int, stop: int) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BufferedReader(_Span(stream, start, stop)), "latin-1")
+
+
+def _next_line(stream: Stream, place: int) -> int:
+    """Where the first line that begins at or after a byte does. In UTF-8 a line feed is never part of a character."""
+    if not place:
+        return 0
+    stream.seek(place - 1)
+    while (run := stream.readline(_BYTES_AT_ONCE)) and not run.endswith(b"\n"):
+        pass
+    return stream.tell()
+
+
+class _Span(io.RawIOBase):
+    def __init__(self, stream: Stream, start: int, stop: int) -> None:
+        self._stream, self._left = stream, stop - stream.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(min(len(buffer), self._left))
+        buffer[: len(data)], self._left = data, self._left - len(data)
+        return len(data)

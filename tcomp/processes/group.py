@@ -1,0 +1,90 @@
+"""What processes do together. This class is the group of one; `mpi.py` has the group of many.
+
+Every method is collective: all processes call the same ones, in the same order.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcomp.errors import OptionError
+
+_Thing = TypeVar("_Thing")
+_Numbers = TypeVar("_Numbers", int, float, NDArray[Any])
+Message = tuple[int, NDArray[Any]]  # the other process, and a contiguous array
+
+
+class Group:
+    size = 1
+    number = 0  # this process's; MPI calls it the rank, a word that CP needs for itself
+
+    @property
+    def leads(self) -> bool:
+        return self.number == 0
+
+    def sum(self, value: _Numbers) -> _Numbers:
+        """Over the processes, entry by entry. All get the same bits, so they can branch on them."""
+        return value
+
+    def max(self, value: _Numbers) -> _Numbers:
+        return value
+
+    def any(self, condition: bool) -> bool:
+        return bool(self.max(int(condition)))
+
+    def collect(self, thing: _Thing) -> list[_Thing]:
+        """Every process's small object."""
+        return [thing]
+
+    def collect_on_node(self, thing: _Thing) -> list[_Thing]:
+        """Those of the processes that share this one's cores and memory."""
+        return [thing]
+
+    def announce(self, thing: _Thing) -> _Thing:
+        """The leader's small object."""
+        return thing
+
+    def transpose(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """From a number for each process to the number that each has for this one."""
+        return counts
+
+    def swap(self, sent: Sequence[Message], received: Sequence[Message]) -> None:
+        """Fill the arrays of `received`. Between two processes, the arrays pair up in order."""
+        for (_, source), (_, target) in zip(sent, received, strict=True):
+            target[...] = source
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An exception on one process leaves this block on all."""
+        yield
+
+    def agree(self, settings: Mapping[str, object]) -> None:
+        """Refuse settings that differ, which would have the processes compute nonsense or wait for each other."""
+        mine = {name: repr(value) for name, value in settings.items()}
+        for name, leaders in self.announce(mine).items():
+            if mine.get(name) != leaders:
+                both = f" ({leaders} and {mine.get(name)})" if len(leaders) < 40 else ""
+                raise OptionError(f"processes 0 and {self.number} differ in {name}{both}; all must give the same")
+
+    def even_share(self, count: int) -> range:
+        """This process's part of `range(count)`."""
+        return range(count * self.number // self.size, count * (self.number + 1) // self.size)
+
+
+ALONE = Group()
+
+
+def even_cuts(count: int, parts: int) -> NDArray[np.int64]:
+    """Where the even shares after the first begin."""
+    return np.array([count * number // parts for number in range(1, parts)], np.int64)
+
+
+def group_of(comm: object) -> Group:
+    if comm is None:
+        return ALONE
+    from tcomp.processes.mpi import joined
+
+    return joined(comm)

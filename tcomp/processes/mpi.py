@@ -1,0 +1,175 @@
+"""The group of an MPI communicator's processes. No other module imports mpi4py.
+
+A process that has failed cannot take part in the next exchange, and the others would wait for it forever. So each
+exchange begins with a roll call, which is the one thing that a failed process still answers. Then all raise its error.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum, auto
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcomp.errors import OperandTypeError, ProcessError, TcompError, UnsupportedError
+from tcomp.processes.group import Group, Message, _Numbers
+
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as missing:  # the second if mpi4py finds no MPI library
+    raise UnsupportedError(
+        f"MPI is not available ({str(missing).splitlines()[0]}); install tcomp's extra `mpi`, and either load your "
+        "cluster's MPI or `pip install mpich`"
+    ) from None
+
+_Thing = TypeVar("_Thing")
+_LONGEST_MESSAGE = 1 << 30  # bytes; before MPI 4 a count is a 32-bit int
+_LAUNCHED = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # by MPICH's, Open MPI's and Slurm's launcher
+_KEY = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, group: group.free())
+
+
+class _Step(IntEnum):
+    SUM = auto()
+    MAX = auto()
+    COLLECT = auto()
+    ANNOUNCE = auto()
+    TRANSPOSE = auto()
+    SWAP = auto()
+    FINISH = auto()
+    FAILED = auto()
+
+
+class _Failure(BaseException):
+    """Carries another process's error past every handler that might take it for this process's own."""
+
+
+def world() -> Any:
+    """All the processes that were launched."""
+    launched = next((os.environ[name] for name in _LAUNCHED if name in os.environ), "1")
+    if MPI.COMM_WORLD.size == 1 and launched != "1":
+        library = " ".join(map(str, MPI.get_vendor()[:1]))
+        raise UnsupportedError(
+            f"{launched} processes were launched, but each is alone in MPI; launch them with the mpiexec of {library}, "
+            "the library that mpi4py loaded, or give srun the --mpi that suits it"
+        )
+    return MPI.COMM_WORLD
+
+
+def joined(comm: object) -> MPIGroup:
+    """One group serves a communicator for as long as that lives."""
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        raise OperandTypeError(f"comm must be an mpi4py communicator such as MPI.COMM_WORLD, not {comm!r}")
+    if comm.Get_attr(_KEY) is None:
+        comm.Set_attr(_KEY, MPIGroup(comm))
+    return cast(MPIGroup, comm.Get_attr(_KEY))
+
+
+class MPIGroup(Group):
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.size, self.number = comm.size, comm.rank
+        self._comm = comm.Dup()  # so that no message of the user's is taken for one of ours
+        self._node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self._steps, self._guarded = np.zeros(2, np.int64), False
+
+    def free(self) -> None:
+        self._node.Free()
+        self._comm.Free()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise OperandTypeError("a part of a model belongs to its MPI job and cannot be pickled; call gather() first")
+
+    def sum(self, value: _Numbers) -> _Numbers:
+        return self._reduced(_Step.SUM, MPI.SUM, value)
+
+    def max(self, value: _Numbers) -> _Numbers:
+        return self._reduced(_Step.MAX, MPI.MAX, value)
+
+    def _reduced(self, step: _Step, operation: MPI.Op, value: _Numbers) -> _Numbers:
+        array = np.array(value, order="C")
+        self._exchange(step, lambda: self._comm.Allreduce(MPI.IN_PLACE, array, operation))
+        return array if isinstance(value, np.ndarray) else array.item()  # type: ignore[no-any-return]
+
+    def collect(self, thing: _Thing) -> list[_Thing]:
+        return self._exchange(_Step.COLLECT, lambda: self._comm.allgather(thing))
+
+    def collect_on_node(self, thing: _Thing) -> list[_Thing]:
+        return self._exchange(_Step.COLLECT, lambda: self._node.allgather(thing))
+
+    def announce(self, thing: _Thing) -> _Thing:
+        leaders: _Thing = self._exchange(_Step.ANNOUNCE, lambda: self._comm.bcast(thing))
+        return leaders
+
+    def transpose(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        mine = np.array(counts, np.int64)
+        self._exchange(_Step.TRANSPOSE, lambda: self._comm.Alltoall(MPI.IN_PLACE, mine))
+        return mine
+
+    def swap(self, sent: Sequence[Message], received: Sequence[Message]) -> None:
+        calls = [
+            (post, piece, process)
+            for post, messages in ((self._comm.Irecv, received), (self._comm.Isend, sent))
+            for process, array in messages
+            for piece in _pieces(array)
+        ]
+        self._exchange(_Step.SWAP, lambda: MPI.Request.Waitall([post(piece, other) for post, piece, other in calls]))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        if self._guarded:  # the outermost block tells the others, so that each error is told once
+            yield
+            return
+        self._guarded = True
+        try:
+            yield
+            self._exchange(_Step.FINISH, lambda: None)
+        except _Failure as failure:
+            raise failure.args[0] from None
+        except BaseException as error:
+            first, told = self._exchange(_Step.FAILED, partial(self._first_error, error))
+            if first == self.number or not isinstance(error, TcompError):
+                raise
+            raise told from None
+        finally:
+            self._guarded = False
+
+    def _exchange(self, step: _Step, communicate: Callable[[], _Thing]) -> _Thing:
+        assert self._guarded
+        try:
+            self._steps[:] = step, -step
+            self._comm.Allreduce(MPI.IN_PLACE, self._steps, MPI.MAX)
+            latest, earliest = self._steps[0], -self._steps[1]
+            if step == _Step.FAILED or latest == earliest:
+                return communicate()
+            error = self._first_error(None)[1] if latest == _Step.FAILED else _out_of_step()
+        except BaseException as cause:  # the others are inside this exchange, where no roll call reaches them
+            interrupted = isinstance(cause, KeyboardInterrupt)
+            problem = "interrupted" if interrupted else f"error: process {self.number} raised {cause!r} in an exchange"
+            print(f"tcomp: {problem}", file=sys.stderr, flush=True)
+            self._comm.Abort(1)
+        raise _Failure(error)
+
+    def _first_error(self, mine: BaseException | None) -> tuple[int, BaseException]:
+        """The first process that failed, and its error as the others raise it."""
+        first = self._comm.allreduce(self.size if mine is None else self.number, MPI.MIN)
+        told: BaseException
+        if isinstance(mine, TcompError | KeyboardInterrupt):
+            told = type(mine)(str(mine))
+        else:
+            told = ProcessError(f"process {first} raised {type(mine).__name__}: {mine}")
+        return first, self._comm.bcast(told, first)
+
+
+def _pieces(array: NDArray[Any]) -> list[NDArray[np.uint8]]:
+    assert array.flags.c_contiguous
+    flat = array.reshape(-1).view(np.uint8)
+    return [flat[start : start + _LONGEST_MESSAGE] for start in range(0, len(flat), _LONGEST_MESSAGE)]
+
+
+def _out_of_step() -> ProcessError:
+    return ProcessError("the processes are out of step; each must make the same calls, gather() and write() included")
