@@ -12,3 +12,4 @@ MAX_THREADS = 1024
 MAX_TASKS_PER_THREAD = 16
 MAX_TASKS = MAX_THREADS * MAX_TASKS_PER_THREAD
 LONGEST_MULTIPLIED = 8  # each multiplication of floats rounds, so a higher power is left to the C library
+MAX_PROCESSES = 1 << 20  # in a forecast
