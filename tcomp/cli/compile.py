@@ -16,11 +16,11 @@ from tcomp.runtime.targets import NAMES
 SUMMARY = "compile a program in the tensor language, and print its code or export it"
 _OPERANDS = """\
 An operand is a tensor file (T=flights.tns) or a declaration, SHAPE[:FORMAT][:TYPE][:nnz=COUNT]. SHAPE is like 20x32,
-or is scalar. FORMAT is dense (the default), sparse, csf, coo, hicoo or tiled. For example: B=20x32 a=scalar
-T=1000x2000x50:sparse:float32:nnz=1e6
+or is scalar. FORMAT is dense (the default), sparse, csf, coo, hicoo or tiled, or on a GPU fcoo or hbcsf. For
+example: B=20x32 a=scalar T=1000x2000x50:sparse:float32:nnz=1e6
 """
 _PRINTABLE = {"llvm": "ll", "asm": "s"}
-_FORMATS = ("dense", "sparse", "csf", "coo", "hicoo", "tiled")
+_FORMATS = ("dense", "sparse", "csf", "coo", "hicoo", "tiled", "fcoo", "hbcsf")
 _USUAL_SLICE = 16  # entries in a slice of the longest axis, if nnz is not declared
 
 
@@ -31,8 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--emit",
         choices=(*_PRINTABLE, "object", "library", "ptx"),
-        default="llvm",
-        help="what to print (default: llvm); with -o, library adds a shared library to the export",
+        help="what to print (default: llvm, or ptx for a GPU); with -o, library adds a shared library to the export",
     )
     parser.add_argument(
         "-o",
@@ -55,12 +54,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    arguments.emit = arguments.emit or ("ptx" if arguments.device == "cuda" else "llvm")
+    arguments.device = arguments.device or ("cuda" if arguments.emit == "ptx" else "cpu")
     if arguments.output is None and arguments.emit in ("object", "library"):
         raise OptionError(f"--emit {arguments.emit} needs a folder to write into; add -o DIR")
     stem, text = _source(arguments.source)
     program = _program(text, arguments)
-    if arguments.emit == "ptx":
-        return print(program.dump("ptx"))
+    if arguments.device == "cuda" or arguments.emit == "ptx":
+        return _for_gpu(program, arguments.name or stem, arguments)
     settings = {"name": stem, "pin": arguments.pin} | inputs.given(arguments, "name", "target")
     if arguments.output is not None:
         program.export(arguments.output, library=arguments.emit == "library", **settings)
@@ -69,6 +70,21 @@ def run(arguments: argparse.Namespace) -> None:
         program.export(scratch, **settings)
         (code,) = Path(scratch).glob(f"*.{_PRINTABLE[arguments.emit]}")
         print(code.read_text("utf-8"), end="")
+
+
+def _for_gpu(program: "tcomp.Program", name: str, arguments: argparse.Namespace) -> None:
+    """The kernels alone, with no header and no manifest."""
+    from tcomp.export.names import c_identifier
+    from tcomp.io.streams import write_text
+
+    if arguments.emit not in ("ptx", "llvm") or arguments.target or arguments.pin:
+        raise OptionError("for a GPU, --emit is ptx or llvm, and --target and --pin do not apply")
+    code = program.dump(arguments.emit)
+    if arguments.output is None:
+        return print(code, end="")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    write_text(path := arguments.output / f"{c_identifier(name)}.{_PRINTABLE.get(arguments.emit, 'ptx')}", code)
+    print(path)
 
 
 def _source(source: str) -> tuple[str, str]:

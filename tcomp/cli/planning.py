@@ -15,13 +15,16 @@ _PREFIXES = " kmgt"
 def add_planning(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("planning")
     group.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that this process may use")
+    group.add_argument("--device", choices=("cpu", "cuda"), help="cuda is experimental (default: cpu)")
     group.add_argument("--dtype", choices=("float32", "float64"), help="the type to compute in")
     group.add_argument("--memory-limit", type=_size, metavar="SIZE", help="such as 4GB (default: the machine's)")
     group.add_argument(
         "--csf", dest="copies", choices=("one", "two", "all"), help="how many copies to keep (default: planned)"
     )
     storage = group.add_mutually_exclusive_group()
-    storage.add_argument("--formats", choices=("csf", "coo", "hicoo", "tiled"), help="the storage (default: planned)")
+    storage.add_argument(
+        "--formats", choices=("csf", "coo", "hicoo", "tiled", "fcoo", "hbcsf"), help="the storage (default: planned)"
+    )
     storage.add_argument("--tile", dest="formats", action="store_const", const="tiled", help="as --formats tiled")
     group.add_argument("--select", choices=("model", "stef", "measure"), help="what picks the plan (default: model)")
     group.add_argument("--plan", type=Path, metavar="FILE", help="a plan saved by explain --save-plan")
@@ -32,7 +35,7 @@ def add_rank(parser: argparse.ArgumentParser) -> None:
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:
-    chosen = given(arguments, "threads", "dtype", "memory_limit", "copies", "formats", "select")
+    chosen = given(arguments, "threads", "dtype", "memory_limit", "copies", "formats", "select", "device")
     if arguments.plan:
         from tcomp.io.streams import reading
 

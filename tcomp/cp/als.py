@@ -1,6 +1,7 @@
 """CP by alternating least squares: one model, or many at once. One model is a batch of one."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
@@ -8,19 +9,23 @@ from tcomp.api.options import Options, resolve, whole_number
 from tcomp.cp.arguments import Callback, checked_callback, flag, nonneg_modes, not_negative, ranks_and_starts
 from tcomp.cp.collection import CPModels
 from tcomp.cp.concurrent import fit_all
-from tcomp.cp.distributed.parts import own_block, renumbered
+from tcomp.cp.distributed.parts import Block, own_block, renumbered
 from tcomp.cp.distributed.resources import with_fair_share
+from tcomp.cp.gpu.support import refuse
 from tcomp.cp.job import Job, Run
+from tcomp.cp.observed import observe_on_gpu
 from tcomp.cp.panels import panels_needed
 from tcomp.cp.runs import Wanted, begin
 from tcomp.cp.starts import peaking_near_one, random_factors
 from tcomp.cp.svd_start import svd_factors
 from tcomp.cp.sweep import EXPECTED_SWEEPS, check_factors_fit, chosen_update_order
 from tcomp.formats.arrays import Array
+from tcomp.formats.foreign import is_on_gpu
 from tcomp.formats.model import CPModel
 from tcomp.io.streams import StrPath
 from tcomp.processes.group import Group, group_of
 from tcomp.runtime.blas import blas_threads
+from tcomp.runtime.cuda.device import using
 
 _USUAL_WIDTH = 32  # of a sweep, for guessing how many will share the cost of packing
 
@@ -54,7 +59,7 @@ def cp_als(
     `callback` sees the model after each iteration, and stops the run by returning True.
     With an MPI communicator `comm`, each process gives any part of a sparse `X`, and gets its own rows of the model.
     """
-    with (group := group_of(comm)).together():
+    with _device(options, comm, mask, absent, init, line_search), (group := group_of(comm)).together():
         models = [(whole_number("rank", rank, 1), None)]
         job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, group, options)
         return _fit(job, models, seed, init, checkpoint, progress)[0]
@@ -86,10 +91,23 @@ def cp_many(
     The other arguments are those of `cp_als`, and each model equals `cp_als(X, model.rank, seed=model.seed, ...)` up to
     rounding. A `callback` that returns True stops only the model that it was shown.
     """
-    with (group := group_of(comm)).together():
+    with _device(options, comm, mask, absent, init, line_search), (group := group_of(comm)).together():
         models = ranks_and_starts(ranks, starts)
         job = _job(X, mask, absent, update_order, max_iters, tol, reg, nonneg, line_search, callback, group, options)
         return _fit(job, models, seed, init, checkpoint, progress)
+
+
+def _device(
+    options: Options, comm: object, mask: object, absent: str, init: object, line_search: bool
+) -> AbstractContextManager[object]:
+    """What a GPU cannot do is refused before it is opened, and it is opened before any work is done."""
+    if options.get("device") != "cuda":
+        return nullcontext()
+    gpu = resolve(options, 1).gpu
+    assert gpu
+    refuse({"comm=": comm is not None, "mask=": mask is not None, "absent='missing'": absent == "missing"})
+    refuse({"init='svd'": isinstance(init, str) and init == "svd", "line_search": flag("line_search", line_search)})
+    return using(gpu)
 
 
 def _job(
@@ -106,18 +124,24 @@ def _job(
     group: Group,
     options: Options,
 ) -> Job:
-    resolve(options := with_fair_share(options, group), 1)
+    gpu = resolve(options := with_fair_share(options, group), 1).gpu
     with blas_threads(1):
-        block = own_block(X, mask, absent, options, group)
+        if gpu and is_on_gpu(X):
+            block = Block(observe_on_gpu(X, options.get("dtype")), group)
+        else:
+            block = own_block(X, mask, absent, options, group)
         order = chosen_update_order(block.data.values, update_order, group)
         data = renumbered(block).in_range()
+    constrained = nonneg_modes(nonneg, len(data.shape))
+    if gpu:
+        refuse({"nonneg": constrained, "a tensor with missing cells": data.mask is not None})
     return Job(
         data,
         order,
         whole_number("max_iters", max_iters, 1),
         not_negative("tol", tol),
         not_negative("reg", reg),
-        nonneg_modes(nonneg, len(data.shape)),
+        constrained,
         flag("line_search", line_search),
         checked_callback(callback, group),
         options,

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from tcomp.cp.factors import Columns, Factors
+from tcomp.cp.gpu.factors import GpuFactors
+from tcomp.cp.gpu.update import GpuUpdate
 from tcomp.cp.job import Job, Run
 from tcomp.cp.layout import Layout
 from tcomp.cp.line_search import LineSearch
 from tcomp.cp.panels import Panels, Place, panels_needed
 from tcomp.cp.starts import standard_form
-from tcomp.cp.updates import Update, update_for
+from tcomp.cp.updates import InverseUpdate, RowUpdate, Update
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.ir.plan import Plan
+from tcomp.runtime.cuda.arrays import to_host
 
 _COMPACT_AT = 3 / 4  # of the panels
 
@@ -25,8 +28,9 @@ class Batch:
     def __init__(self, job: Job, layout: Layout, plan: Plan | None = None) -> None:
         self.job, self.layout, self.panels = job, layout, Panels(layout.panels, layout.width)
         self.runs: dict[int, Run] = {}  # in the order of `panels.places`
-        self._state = state = Factors(job.data, self.panels, job.resolved.machine.target)
-        updates = [update_for(job, state, mode) for mode in range(len(job.order))]
+        machine = job.resolved.machine
+        self._state = state = (GpuFactors if machine.gpu else Factors)(job.data, self.panels, machine.target)
+        updates = [_update_for(job, state, mode) for mode in range(len(job.order))]
         self._last, self._changed = updates[job.order[-1]], False
         self._factors = {f"A{mode}": layout.operand(matrix) for mode, matrix in enumerate(state.matrices)}
         self._out = {
@@ -52,7 +56,9 @@ class Batch:
         self._changed = True
 
     def columns(self, run: Run) -> Columns:
-        return self._state.get(self.panels.places[run.number])
+        """On the host."""
+        columns = self._state.get(self.panels.places[run.number])
+        return columns._replace(factors=[to_host(factor) for factor in columns.factors])
 
     def model(self, run: Run) -> CPModel:
         job, (factors, grams, weights) = self.job, self.columns(run)
@@ -74,7 +80,7 @@ class Batch:
         for run in sorted(self.runs.values(), key=lambda run: -run.rank):
             place = smaller.panels.find(run.rank)
             assert place
-            smaller.add(run, place, self.columns(run))
+            smaller.add(run, place, self._state.get(self.panels.places[run.number]))
         return smaller
 
     def iterate(self) -> Array:
@@ -91,6 +97,12 @@ class Batch:
                 factor[...] = results[name]
         errors = self._state.squared_errors(self.job.order[-1], self._last.inner, self._last.normals)
         return self._search.finish(errors) if self._search else errors
+
+
+def _update_for(job: Job, state: Factors, mode: int) -> Update:
+    if isinstance(state, GpuFactors):
+        return GpuUpdate(job, state, mode)
+    return (RowUpdate if mode in job.nonneg or job.data.mask is not None else InverseUpdate)(job, state, mode)
 
 
 def _call(update: Update, factor: Array, *products: Array) -> Array:

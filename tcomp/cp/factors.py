@@ -62,7 +62,7 @@ class Factors:
     def __init__(self, data: Observed, panels: Panels, target: Target) -> None:
         count, width, order = panels.count, panels.width, len(data.shape)
         self.panels, self._squared_norm = panels, data.norm**2
-        self.matrices = [aligned_zeros((count, length, width), data.dtype) for length in data.shape]
+        self.matrices = [self.zeros((count, length, width), data.dtype) for length in data.shape]
         self.group, self._shares, self._target = data.group, data.shares, target
         self.owned = [self.own(mode, matrix) for mode, matrix in enumerate(self.matrices)]
         self.routes = [self.route(mode, matrix) for mode, matrix in enumerate(self.matrices)]
@@ -82,6 +82,10 @@ class Factors:
         numbers[upper] = numbers.T[upper] = np.arange(len(upper[0]))
         return numbers
 
+    def zeros(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """Where the matrices lie."""
+        return aligned_zeros(shape, dtype)
+
     def own(self, mode: int, matrix: Array) -> Array:
         return matrix[:, : self._shares.owned[mode]]
 
@@ -92,9 +96,15 @@ class Factors:
         norms: Array = np.sqrt(self._squares[mode], out=self.norms[mode])
         return norms
 
+    def own_gram(self, mode: int) -> Array:
+        return gram(self.owned[mode])
+
+    def scale(self, mode: int, scales: Array) -> None:
+        self.matrices[mode] *= scales[:, None]
+
     def measure(self, mode: int) -> None:
         """After a matrix was written to."""
-        self.grams[mode] = self.group.sum(gram(self.owned[mode]))
+        self.grams[mode] = self.group.sum(self.own_gram(mode))
         self.take_norms(mode)
 
     def keep_in_range(self, mode: int) -> Array | None:
@@ -106,7 +116,7 @@ class Factors:
         if exponents.max() <= self._safe_exponent:
             return None
         scales = np.where(exponents > self._safe_exponent, reciprocal(self.norms[mode]), 1)
-        self.matrices[mode] *= scales[:, None]
+        self.scale(mode, scales)
         self.measure(mode)
         return scales
 

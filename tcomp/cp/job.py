@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tcomp.api.options import Options, Resolved, resolve
 from tcomp.cp.arguments import Callback
-from tcomp.cp.observed import Observed
+from tcomp.cp.observed import Observed, Tensor, storage_order
 from tcomp.formats.model import Iteration
+from tcomp.formats.tensor import SparseTensor
+from tcomp.ir.caching import cached_property
+from tcomp.runtime.cuda.arrays import to_device
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,15 @@ class Job:
     @property
     def resolved(self) -> Resolved:
         return resolve(self.options, 1)
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        """The values where the sweeps read them. A sparse tensor sends its own copies to a GPU."""
+        values = self.data.values
+        if isinstance(values, SparseTensor) or not self.resolved.gpu:
+            return values
+        axes = storage_order(values)
+        return to_device(values.transpose(axes), "the tensor").transpose(tuple(np.argsort(axes).tolist()))
 
 
 @dataclass

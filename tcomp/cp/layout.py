@@ -19,6 +19,7 @@ _UPDATE_CYCLES = 200_000  # of Python around one mode's update
 _MULTIPLICATIONS_PER_CYCLE = 6
 _DENSE_WIDTH = 16  # a register tile
 _PARTIAL_BYTES = 24 << 20  # what a shared partial contraction should stay within, to be read back from the cache
+_GPU_SHARE = 16  # there one large product is best, but CuPy's einsum makes permuted copies of it
 
 
 class Layout(NamedTuple):
@@ -31,7 +32,7 @@ class Layout(NamedTuple):
 
     def writer(self, job: Job, state: Factors) -> SweepWriter:
         factors, pairs = ([self.operand(array) for array in arrays] for arrays in (state.matrices, state.pairs))
-        return SweepWriter(job.data.values, factors, job.data.mask, pairs)
+        return SweepWriter(job.tensor, factors, job.data.mask, pairs)
 
 
 def choose_layout(job: Job, ranks: Sequence[int]) -> Layout:
@@ -49,7 +50,8 @@ def choose_layout(job: Job, ranks: Sequence[int]) -> Layout:
         width = widest
     row = width * (1 if data.mask is None else width // 2 + 2) * np.dtype(data.dtype).itemsize
     partial = row * data.values.size // max(data.shape)
-    most = min(max(_PARTIAL_BYTES // partial, 4), memory // 2 // (panel_bytes(data, width) + partial))
+    room = memory // _GPU_SHARE if job.resolved.gpu else _PARTIAL_BYTES
+    most = min(max(room // partial, 4), memory // 2 // (panel_bytes(data, width) + partial))
     needed = panels_needed(ranks, width)
     count = -(-needed // -(-needed // max(most, 1)))  # in equal rounds
     return Layout(count, width, count > 1)
@@ -73,7 +75,7 @@ def _sparse_width(job: Job, ranks: Sequence[int], memory: int) -> int:
             continue
         options = options | {"plan": program.plan}
         sweep = sum(forecast.cost.time for forecast in program._compiled.realised.forecasts.values())
-        solves = 2 * sum(data.shape) * width**2 / _MULTIPLICATIONS_PER_CYCLE / job.resolved.threads
+        solves = 2 * sum(data.shape) * width**2 / _MULTIPLICATIONS_PER_CYCLE / job.resolved.machine.threads
         cycles[width] = panels_needed(ranks, width) * (sweep + solves + len(job.order) * _UPDATE_CYCLES)
     tried = [widest, *_SPARSE_WIDTHS]
     slowest = data.group.max(np.array([cycles.get(width, np.inf) for width in tried]))  # of the processes

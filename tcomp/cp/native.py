@@ -7,6 +7,7 @@ from functools import cache
 
 from tcomp.codegen.builder import Builder
 from tcomp.codegen.emit import emit, link
+from tcomp.cp.gpu.support import refuse
 from tcomp.formats.arrays import Array, address
 from tcomp.ir.loops import (
     INDEX,
@@ -26,6 +27,7 @@ from tcomp.ir.machine import Target
 from tcomp.ir.nest import Artifact, Parameter
 from tcomp.runtime import pool
 from tcomp.runtime.cache import object_code
+from tcomp.runtime.cuda import device
 from tcomp.runtime.llvm import LoadedCode
 
 REAL = Type("float64")
@@ -78,6 +80,7 @@ class Routine(Builder):
 
 @cache
 def _compiled(target: Target, write: Callable[..., Module], *variant: Hashable) -> tuple[Artifact, LoadedCode]:
+    refuse({"this computation": target == device.TARGET})
     artifact = emit(write(*variant), target)
     return artifact, LoadedCode(object_code(link([artifact], target), target), target)
 

@@ -16,11 +16,12 @@ from tcomp.cp.distributed.shares import Shares
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.formats.arrays import Array
 from tcomp.formats.checks import checked_shape, numeric_array
-from tcomp.formats.foreign import dense_data, is_foreign
+from tcomp.formats.foreign import dense_data, is_foreign, is_on_gpu
 from tcomp.formats.hashing import fingerprint
 from tcomp.formats.tensor import Labels, SparseTensor
 from tcomp.ir.caching import cached_property
 from tcomp.processes.group import ALONE, Group
+from tcomp.runtime.cuda.arrays import to_host
 
 Tensor = SparseTensor | Array
 
@@ -93,7 +94,7 @@ class Observed:
             if isinstance(tensor, SparseTensor):
                 arrays += [*tensor._entries.columns.values(), tensor.values]
             elif tensor is not None:
-                arrays += [tensor]
+                arrays += [to_host(tensor)]
         return checksum(*arrays)
 
 
@@ -114,18 +115,34 @@ def observe(
     hidden = np.ma.getmask(X) if isinstance(X, np.ma.MaskedArray) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
     check_modes(tensor.shape)
-    wanted = ("float32" if tensor.dtype == np.float32 else "float64") if dtype is None else dtype
-    if tensor.dtype.kind == "c" or wanted not in ("float32", "float64", np.float32, np.float64, float):
-        raise OperandTypeError(f"decompositions run in float32 or float64, not {dtype or tensor.dtype}")
+    wanted = _number_type(tensor, dtype)
     given = None if mask is None else checked_mask(mask, tensor.shape)
     if isinstance(tensor, SparseTensor):
-        return _sparse(tensor, given, absent == "missing", np.dtype(wanted).name, group)
+        return _sparse(tensor, given, absent == "missing", wanted, group)
     if absent == "missing":
         raise OptionError("absent='missing' is for sparse tensors; in a dense one, mark cells with NaN or mask=")
     seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
     if hidden is not None:
         seen = np.asarray(~hidden if seen is None else seen & ~hidden)
-    return _dense(tensor, seen, np.dtype(wanted).name)
+    return _dense(tensor, seen, wanted)
+
+
+def observe_on_gpu(array: Array, dtype: DTypeLike | None) -> Observed:
+    """An array of CuPy's, which stays where it is. All its cells are observed."""
+    check_modes(array.shape)
+    values = array.astype(_number_type(array, dtype), copy=False)
+    if not values.transpose(storage_order(values)).flags.c_contiguous:
+        values = values.copy(order="C")
+    if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+        raise OperandError(f"the tensor holds NaN or infinity as {values.dtype}; device='cuda' needs finite values")
+    return Observed(values, None, values.dtype.name)
+
+
+def _number_type(tensor: Tensor, dtype: DTypeLike | None) -> str:
+    wanted = ("float32" if tensor.dtype == np.float32 else "float64") if dtype is None else dtype
+    if tensor.dtype.kind == "c" or wanted not in ("float32", "float64", np.float32, np.float64, float):
+        raise OperandTypeError(f"decompositions run in float32 or float64, not {dtype or tensor.dtype}")
+    return np.dtype(wanted).name
 
 
 def check_modes(shape: tuple[int, ...]) -> None:
@@ -141,6 +158,8 @@ def storage_order(array: Array) -> tuple[int, ...]:
 
 
 def _tensor(source: Any, what: str) -> Tensor:
+    if is_on_gpu(source):
+        raise OperandTypeError(f"{what} is on a GPU; fetch it with get(), or give it to cp_als with device='cuda'")
     if not isinstance(source, SparseTensor) and not is_foreign(source):
         return numeric_array(dense_data(source), what)
     sparse = SparseTensor.from_sparse(source)

@@ -14,6 +14,7 @@ from tcomp.formats.checks import numeric_array
 from tcomp.formats.model import CPModel
 from tcomp.formats.spread import Spread
 from tcomp.processes.group import Group
+from tcomp.runtime.cuda.arrays import to_host
 
 _DRAWN_AT_ONCE = 1 << 16
 
@@ -58,14 +59,14 @@ def given_model(init: Any, shares: Shares, rank: int) -> CPModel:
         raise ShapeError(f"init has {len(matrices)} factors, but the tensor has {len(shape)} modes")
     factors = []
     for mode, (matrix, length) in enumerate(zip(matrices, shape, strict=True)):
-        array = numeric_array(matrix, f"factor {mode} of init")
+        array = numeric_array(to_host(matrix), f"factor {mode} of init")
         if (found := (spread.shape[mode], *array.shape[1:]) if spread else array.shape) != (length, rank):
             raise ShapeError(f"factor {mode} of init has shape {found}, but it must be {(length, rank)}")
         if array.dtype.kind == "c" or not np.isfinite(array).all():
             raise OperandError(f"factor {mode} of init must be real and finite")
         rows = shares.spread.rows[mode]
         factors.append((spread.fetched(mode, array, rows) if spread else array[rows]).astype(np.float64, copy=False))
-    weights = np.ones(rank) if weights is None else numeric_array(weights, "the weights of init")
+    weights = np.ones(rank) if weights is None else numeric_array(to_host(weights), "the weights of init")
     if weights.shape != (rank,) or weights.dtype.kind == "c" or not np.isfinite(weights).all():
         raise OperandError(f"init must have {rank} real and finite weights")
     return CPModel(weights.astype(np.float64), factors)

@@ -36,10 +36,12 @@ class SweepWriter:
         mask: Tensor | None = None,
         pairs: Sequence[Array] = (),
     ) -> None:
-        self._axes = storage_order(tensor) if isinstance(tensor, np.ndarray) else tuple(range(len(factors)))
+        self._axes = (
+            tuple(range(len(factors))) if isinstance(tensor, SparseTensor | Declared) else storage_order(tensor)
+        )
         self._panel, self._masked, self._dtype = "p," * (factors[0].ndim - 2), mask is not None, factors[0].dtype
         self._operands: dict[str, Any] = {
-            name: given.transpose(self._axes) if isinstance(given, np.ndarray) else given
+            name: given if isinstance(given, SparseTensor | Declared) else given.transpose(self._axes)
             for name, given in (("T", tensor), ("Mask", mask))
             if given is not None
         }

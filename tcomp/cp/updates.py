@@ -35,6 +35,7 @@ class Update(ABC):
         self._job, self._state, self._mode, self._machine = job, state, mode, job.resolved.machine
         self._others = [other for other in range(len(job.order)) if other != mode]
         self._precision, self._last = float(np.finfo(job.data.dtype).eps), mode == job.order[-1]
+        self._tiny = max(state.panels.width * _EPSILON, self._precision)  # an eigenvalue that rounding hides
         self._least_weight = 1e-3 * job.data.norm or 1.0
         self._expected = np.zeros_like(state.weights)
         self.factor, self.inner = state.owned[mode], np.zeros_like(state.weights)
@@ -81,8 +82,7 @@ class InverseUpdate(Update):
         self.mttkrp, self._right = state.matrices[mode], np.zeros_like(state.grams[mode])
         self._folded = [state.routes[mode]]
         self._left = np.zeros(len(panels.table), np.int64)
-        tiny = max(panels.width * _EPSILON, self._precision)
-        self._invert = self._solver(min(panels.count, threads), tiny, solvers.inverses)
+        self._invert = self._solver(min(panels.count, threads), self._tiny, solvers.inverses)
         self._invert.bind(right=self._right, left=self._left)
         inner = self.inner if self._last else None
         self._multiply = DenseUpdate(self.factor, self._right, state.grams[mode], inner, target, threads)
@@ -134,10 +134,6 @@ class RowUpdate(Update):
         self._state.grams[self._mode] = gram(self.factor)
         if self._last:
             self.inner[...] = column_products(self._state.own(self._mode, self.mttkrp), self.factor)
-
-
-def update_for(job: Job, state: Factors, mode: int) -> Update:
-    return (RowUpdate if mode in job.nonneg or job.data.mask is not None else InverseUpdate)(job, state, mode)
 
 
 def _inverse(normal: Array, precision: float) -> Array:

@@ -1,7 +1,7 @@
 """Stands in for the part of CuPy that tcomp calls, with `ptx_machine` as its GPU.
 
 It is stricter than CuPy. Its arrays and NumPy's never mix, a new one holds NaN, and a function or keyword that is not
-listed here does not exist. `test_cupy.py` compares the list with CuPy itself wherever that is installed.
+listed here does not exist. With `--gpu` the tests use CuPy itself instead.
 """
 
 import operator
@@ -15,22 +15,18 @@ state = SimpleNamespace(driver=12080, devices=1, current=0, capability=(8, 0), f
 
 # With the keywords that each may be given.
 FUNCTIONS = {
+    **{name: set() for name in ("absolute", "ldexp", "may_share_memory", "ones", "where", "zeros")},
     "einsum": {"optimize", "dtype"},
-    "may_share_memory": set(),
+    "matmul": {"out"},
 }
-CONSTRUCTORS = {"ones": set(), "zeros": set()}
 METHODS = {
     "astype": {"order", "copy"},
     "copy": {"order"},
-    "fill": set(),
-    "transpose": set(),
-    "view": set(),
+    **{name: set() for name in ("fill", "max", "min", "ravel", "swapaxes", "transpose", "view")},
 }
 
 
 class ndarray:
-    __array_ufunc__ = None
-
     def __init__(self, host):
         self._host, self.device = np.asarray(host), SimpleNamespace(id=state.current)
         if self._host.dtype.kind not in "biufc":
@@ -48,8 +44,16 @@ class ndarray:
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
-    def __array_function__(self, *_):
-        return NotImplemented
+    def __array_function__(self, function, types, arguments, options):
+        """NumPy's functions hand over to those of the same name."""
+        listed = vars(linalg) if "linalg" in function.__module__ else {name: globals()[name] for name in FUNCTIONS}
+        return listed[function.__name__](*arguments, **options) if function.__name__ in listed else NotImplemented
+
+    def __array_ufunc__(self, function, method, *arguments):
+        return globals()[function.__name__](*arguments) if function.__name__ in FUNCTIONS else NotImplemented
+
+    def __float__(self):
+        return float(asnumpy(self))
 
     def __len__(self):
         return len(self._host)
@@ -95,7 +99,7 @@ def _on_device(function, keywords):
     return call
 
 
-for _name, _keywords in (FUNCTIONS | CONSTRUCTORS).items():
+for _name, _keywords in FUNCTIONS.items():
     globals()[_name] = _on_device(getattr(np, _name), _keywords)
 for _name, _keywords in METHODS.items():
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name), _keywords))
@@ -104,6 +108,18 @@ for _name in ("add", "sub", "mul", "truediv", "matmul", "and", "or"):
         setattr(ndarray, f"__{_form}{_name}__", _on_device(getattr(np.ndarray, f"__{_form}{_name}__"), set()))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__"), set()))
+
+
+def _inverses(matrices):
+    """cuBLAS raises nothing for a singular matrix, and leaves what was in the result."""
+    assert matrices.ndim == 3
+    stale = np.eye(matrices.shape[1])
+    return np.array([np.linalg.inv(matrix) if np.linalg.det(matrix) else stale for matrix in matrices])
+
+
+linalg = SimpleNamespace(
+    inv=_on_device(_inverses, set()), eigh=_on_device(np.linalg.eigh, set()), norm=_on_device(np.linalg.norm, set())
+)
 
 
 def _allocate(shape, dtype):

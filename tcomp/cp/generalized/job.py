@@ -13,6 +13,7 @@ from tcomp.cp.distributed.resources import with_fair_share
 from tcomp.cp.generalized.loss import Loss
 from tcomp.cp.generalized.strata import Cells, Sampler
 from tcomp.cp.generalized.survey import Survey, survey
+from tcomp.cp.gpu.support import refuse
 from tcomp.cp.observed import Observed
 from tcomp.errors import OperandTypeError, OptionError
 from tcomp.io.streams import StrPath
@@ -80,6 +81,7 @@ class Job:
             raise OperandTypeError(f"unknown argument {min(unknown)!r}; the keywords are {known}")
         given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
         options: Any = {name: value for name, value in given.items() if name in Options.__optional_keys__}
+        refuse({"gcp": options.get("device") == "cuda"})
         options = with_fair_share(options, group)
         target, chosen = resolve(options, 1).machine.target, Loss.of(loss)
         group.agree({"loss": chosen.name})
