@@ -5,13 +5,19 @@ BIN = $(VENV)/bin
 # Tests start many Pythons, and each would byte-compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-gpu lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Needs an NVIDIA GPU. PyTorch is only something to compare with.
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cuda]' torch
+	$(BIN)/pytest -q tests/gpu --gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

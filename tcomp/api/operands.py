@@ -87,7 +87,7 @@ def bind(source: Source, operands: Mapping[str, object], options: Resolved) -> B
             if id(operand) not in converted:
                 converted[id(operand)] = as_datum(name, operand)
             bound.data[name] = converted[id(operand)]
-            if not options.gpu and type(operand) is not np.ndarray and is_on_gpu(operand):
+            if not options.gpu and is_on_gpu(operand):
                 raise OperandTypeError(f"operand {name} is on a GPU; pass device='cuda', or fetch it with get()")
     if options.formats:
         _apply_formats(source, list(operands), options, bound)

@@ -31,7 +31,7 @@ def is_foreign(value: object) -> bool:
 
 def is_on_gpu(value: object) -> TypeGuard[Array]:
     """Whether it is an array of CuPy's. Those are annotated as NumPy's, whose interface they follow."""
-    return _is_instance(value, "cupy", "ndarray")
+    return "cupy" in sys.modules and _is_instance(value, "cupy", "ndarray")
 
 
 def dense_data(value: Any) -> Any:

@@ -6,12 +6,25 @@ listed here does not exist. With `--gpu` the tests use CuPy itself instead.
 
 import operator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
 import ptx_machine
 
-state = SimpleNamespace(driver=12080, devices=1, current=0, capability=(8, 0), free=1 << 40, transfers=[], launches=[])
+
+@dataclass
+class State:
+    driver: int = 12080
+    devices: int = 1
+    current: int = 0
+    capability: tuple = (8, 0)
+    free: int = 1 << 40  # the largest allocation that succeeds
+    transfers: list = field(default_factory=list)
+    launches: list = field(default_factory=list)
+
+
+state = State()
 
 # With the keywords that each may be given.
 FUNCTIONS = {

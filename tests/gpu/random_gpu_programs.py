@@ -1,4 +1,4 @@
-"""The compiler's random programs, for a GPU. Run this file for more of them: `random_gpu_programs.py FIRST LAST`."""
+"""The compiler's random programs, for a GPU. For more of them, run `random_gpu_programs.py FIRST LAST [--gpu]`."""
 
 import sys
 import traceback

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tcomp.formats.arrays import CACHE_LINE
+from tcomp.formats.statistics import whole
 from tcomp.ir.levels import Kind
 from tcomp.ir.limits import MAX_TASKS_PER_THREAD
 from tcomp.ir.machine import WARP
@@ -24,6 +25,7 @@ _INSTRUCTIONS = {"step": 1.0, "vector": 0.5, "update": 0.75, "conversion": 1.0, 
 # For 64 bytes: from L2 at 32 bytes a cycle, and from memory at a third of that. A miss of L2 is charged both.
 _LINES = {"l3_line": 2.0, "l3_stream": 2.0, "l2_line": 0.5, "memory_line": 4.0, "memory_stream": 6.0}
 _LATENCY = 400  # cycles for which a team waits for a load
+_CPU_CYCLES_A_WAIT = 10  # a search that takes a CPU this long has about one dependent load
 _ATOMIC = 0.5  # for one element
 _CONTENDED = 16  # cycles between two atomic additions to an average row, allowing for fuller ones
 _LAUNCH = 15_000  # cycles of Python and the driver
@@ -84,11 +86,22 @@ class TeamPricing(StepPricing):
         if conflict == "private":
             busy += 3 * self._moving(tasks * self.type.block_bytes)
             waits += tasks * self.type.block_bytes / (8 * CACHE_LINE * self.team.threads)  # each zeroes its own
-        elif conflict == "owned":
-            serial += self._repeated() * _LATENCY / 10  # every task walks that far alone
         at_once = min(tasks, self.warps * self.teams_a_warp * _OCCUPANCY)
+        if conflict == "owned":
+            serial += waits * self._fullest_slice * _LATENCY
+            waits += tasks * self._repeated() / _CPU_CYCLES_A_WAIT
         time = serial + busy / min(self.threads, tasks) + waits * self._divergence * _LATENCY / at_once
         return Cost(time, sum(map(self.memo_bytes, saves)))
+
+    @property
+    def _fullest_slice(self) -> float:
+        """Its share of the work. A task that owns rows cannot share one."""
+        driver, loop = self.schedule.driver, self.schedule.owned_loop
+        if not driver or loop not in driver.loops:
+            return 0.0
+        statistics = self.setting.profiles[driver.source].statistics
+        axis = driver.levels[driver.loops.index(loop)].digit.axis
+        return statistics.hot_share(axis, 1 / max(statistics.fibres(whole([axis])), 1))
 
     def _walked(self, reads: int | None) -> list[str]:
         skipped = [] if reads is None else self.work.under(self.schedule.partials[reads].node.index)
