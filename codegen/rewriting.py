@@ -1,18 +1,22 @@
 """Walking and rewriting loop IR."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
 from typing import Any
 
 from tcomp.ir.loops import Assign, Binary, Clear, Expr, Let, Statement, Store, Variable
 
+_NODES = Expr | Statement
+
 
 def nodes(node: Any) -> Iterator[Any]:
-    """A statement, an expression or a tuple of them, and all that is inside it."""
-    yield node
-    parts = [getattr(node, field.name) for field in fields(node)] if isinstance(node, Expr | Statement) else []
-    for part in node if isinstance(node, tuple) else parts:
-        yield from nodes(part)
+    """Every statement and expression in one of them or in a tuple of them, in no particular order."""
+    pending = [node]
+    while pending:
+        if isinstance(node := pending.pop(), tuple):
+            pending += node
+        elif isinstance(node, _NODES):
+            pending += vars(node).values()
+            yield node
 
 
 def variables(node: object) -> set[Variable]:
@@ -30,9 +34,9 @@ def rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
     """With `change` applied to every statement and expression, from the inside out."""
     if isinstance(node, tuple):
         return tuple(rewritten(part, change) for part in node)
-    if not isinstance(node, Expr | Statement):
+    if not isinstance(node, _NODES):
         return node
-    return change(replace(node, **{field.name: rewritten(getattr(node, field.name), change) for field in fields(node)}))
+    return change(type(node)(*(rewritten(part, change) for part in vars(node).values())))
 
 
 def renamed(node: Any, names: Mapping[Variable, Variable]) -> Any:
@@ -50,4 +54,4 @@ def read_only(body: Sequence[Statement]) -> set[Variable]:
     written = [node.address for node in inside if isinstance(node, Store | Clear)]
     written += [part for node in inside if isinstance(node, Let | Assign) for part in (node.variable, node.value)]
     suspects = variables(tuple(buffer_of(pointer) for pointer in written if pointer.type.pointer))
-    return {variable for variable in variables(tuple(body)) if variable.type.pointer} - suspects
+    return {node for node in inside if isinstance(node, Variable) and node.type.pointer} - suspects

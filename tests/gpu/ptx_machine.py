@@ -15,6 +15,8 @@ _TYPES = {
     f"{kind}{bits}": np.dtype(f"{code}{bits // 8}") for kind, code in ("bu", "uu", "si") for bits in (8, 16, 32, 64)
 }
 _TYPES |= {"f32": np.dtype("f4"), "f64": np.dtype("f8"), "pred": np.dtype(bool)}
+_WRITTEN_AS = {dtype: {"i": "s64", "u": "u64"}.get(dtype.kind, type) for type, dtype in _TYPES.items()}
+_UNSET = 0x7FF8_DEAD_7FC0_DE00  # NaN in both widths, and no buffer's address
 _BUFFER_BITS = 40  # an address is a buffer's number, then an offset
 _READ, _CACHED_READ, _WRITE, _ATOMIC = range(4)
 
@@ -129,7 +131,7 @@ class Launch:
         everyone = np.arange(self.count)
         self.registers = {}
         for name, value in ("%tid.x", everyone % threads), ("%ctaid.x", everyone // threads), ("%ntid.x", threads):
-            self.register(name, np.dtype("i8"))[:] = value
+            self.register(name, "s64")[:] = value
         self.next = np.zeros(self.count, np.int64)  # each thread's block
         self.team, self.barriers = everyone.copy(), np.zeros(self.count, np.int64)
         self.accesses = []
@@ -163,24 +165,28 @@ class Launch:
                 return number, threads
         raise Fault("threads wait for others that are not coming")
 
-    def register(self, name, dtype):
+    def register(self, name, type):
         """Every register has 64 bits. A narrower type is a view of the lowest."""
-        if (name, dtype) not in self.registers:
-            whole = self.registers.setdefault(name, np.full(self.count, 0x7FF8_DEAD_7FC0_DE00, np.uint64))
-            self.registers[name, dtype] = whole.view(dtype)[:: 8 // dtype.itemsize]
-        return self.registers[name, dtype]
+        if (name, type) not in self.registers:
+            if name not in self.registers:
+                self.registers[name] = np.full(self.count, _UNSET, np.uint64)
+            self.registers[name, type] = self.registers[name].view(_TYPES[type])[:: 8 // _TYPES[type].itemsize]
+        return self.registers[name, type]
 
     def read(self, operand, type, threads):
-        dtype = _TYPES[type]
-        if operand[0] == "%":
-            return self.register(operand, dtype)[threads]
+        if (found := self.registers.get((operand, type))) is not None:
+            return found[threads]
         if operand[0] == "{":
             low, high = (self.read(half, "b32", threads).astype(np.uint64) for half in re.findall(r"%\w+", operand))
             return low | high << 32
-        bits = self.words[operand] if operand in self.words else int(re.sub("^0[dDfF]", "0x", operand).rstrip("U"), 0)
-        return np.full(len(threads), bits % 2**64 if type != "pred" else bits != 0, np.uint64).view(dtype)[
-            :: 8 // dtype.itemsize
-        ]
+        if operand[0] != "%":  # a constant is a register that nobody writes
+            bits = (
+                self.words[operand] if operand in self.words else int(re.sub("^0[dDfF]", "0x", operand).rstrip("U"), 0)
+            )
+            if type == "pred":
+                return np.full(len(threads), bits != 0)
+            self.register(operand, "u64")[:] = bits % 2**64
+        return self.register(operand, type)[threads]
 
     def write(self, operand, value, threads):
         """An integer is extended to fill its register."""
@@ -188,8 +194,7 @@ class Launch:
             for half, word in zip(re.findall(r"[%\w]+", operand), (value & 0xFFFFFFFF, value >> 32), strict=True):
                 self.write(half, word, threads)
         else:
-            kind = value.dtype.kind
-            self.register(operand, np.dtype(f"{kind}8") if kind in "iu" else value.dtype)[threads] = value
+            self.register(operand, _WRITTEN_AS[value.dtype])[threads] = value
 
     def execute(self, instruction, threads):
         if guard := instruction.guard:
@@ -228,6 +233,11 @@ class Launch:
         value = self.read(source, notes[0], threads)
         spare = 8 * value.itemsize - int(length)
         self.write(target, value << (spare - int(start)) >> spare, threads)
+
+    def do_bfi(self, notes, threads, target, inserted, source, start, length):
+        field, value = (self.read(operand, notes[0], threads) for operand in (inserted, source))
+        mask = value.dtype.type(((1 << int(length)) - 1) << int(start))
+        self.write(target, value & ~mask | field << int(start) & mask, threads)
 
     def do_bra(self, notes, threads, label):
         self.next[threads] = self.entry.labels[label]

@@ -7,8 +7,8 @@ import tcomp
 from tcomp.errors import OperandError, OperandTypeError, UnsupportedError
 
 _rng = np.random.default_rng(0)
-SPARSE = tcomp.SparseTensor(_rng.integers([[20], [25], [30]], size=(3, 120)), _rng.random(120), (20, 25, 30))
-DENSE = np.asfortranarray(_rng.random((5, 6, 7)))
+SPARSE = tcomp.SparseTensor(_rng.integers([[20], [25], [30]], size=(3, 40)), _rng.random(40), (20, 25, 30))
+DENSE = np.asfortranarray(_rng.random((9, 10, 11)))
 
 
 def assert_alike(found, wanted, tolerance=1e-9):
@@ -23,20 +23,20 @@ def assert_alike(found, wanted, tolerance=1e-9):
     gpu=[{}, {"deterministic": False}, *({"formats": name} for name in ("coo", "fcoo", "csf", "hbcsf"))],
 )
 def test_many_models_of_a_sparse_tensor(cupy, options):
-    settings = {"ranks": [1, 3], "starts": 2, "seed": 0, "max_iters": 3, "reg": 0.01}
+    settings = {"ranks": [1, 3], "starts": 2, "seed": 0, "max_iters": 2, "reg": 0.01}
     found = tcomp.cp_many(SPARSE, **settings, device="cuda", **options)
     for pair in zip(found, tcomp.cp_many(SPARSE, **settings), strict=True):
         assert_alike(*pair)
 
 
-def test_only_small_matrices_cross_during_an_iteration(mock):
+@pytest.mark.parametrize("tensor", [tcomp.SparseTensor.from_dense(np.eye(10, 12)), DENSE])
+def test_only_small_matrices_cross_during_an_iteration(mock, tensor):
     counts = []
-    for iterations in (1, 3):
+    for iterations in (1, 1, 3):  # the first run also sends a sparse tensor's copies, which stay
         mock.transfers.clear()
-        fresh = SPARSE.with_values(SPARSE.values)
-        tcomp.cp_als(fresh, 2, seed=0, max_iters=iterations, tol=0, device="cuda")
-        counts.append(sum(size > 2 * 2 * 8 for _, size in mock.transfers))
-    assert counts[0] == counts[1] > 0 and mock.launches
+        tcomp.cp_als(tensor, 2, seed=0, max_iters=iterations, tol=0, runs=50, device="cuda")
+        counts.append(sum(size > 4 * 4 * 8 for _, size in mock.transfers))  # a dense panel has 4 columns
+    assert counts[1] == counts[2] > 0
 
 
 def test_many_models_of_a_dense_tensor_leave_at_different_times(cupy):

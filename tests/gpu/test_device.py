@@ -18,8 +18,8 @@ def product(operand=X, **options):
 
 
 def test_results_lie_where_the_operands_do(cupy):
-    assert type(on_host := product(np.asfortranarray(X).astype(np.float16))) is np.ndarray
-    assert isinstance(on_device := product(cupy.asarray(X.T.copy()).transpose()), cupy.ndarray)
+    on_host, on_device = product(np.asfortranarray(X, np.float16)), product(cupy.asarray(X.T.copy()).transpose())
+    assert type(on_host) is np.ndarray and isinstance(on_device, cupy.ndarray)
     np.testing.assert_array_equal([on_host, cupy.asnumpy(on_device)], [DENSE @ X] * 2)
 
 

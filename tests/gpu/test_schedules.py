@@ -63,9 +63,10 @@ def test_lanes_are_added_up_by_shuffles_and_an_absent_entry_times_nan_is_zero():
     assert program()["y"] == np.nansum(expected("MA", operands) * operands["A"])
 
 
-@pytest.mark.cases("seed", mock=[4, 11, 12, 18, 22, 26], gpu=range(400))
+@pytest.mark.cases("seed", mock=[2, 4, 7, 8, 11, 12, 17, 18, 22, 23, 26, 31], gpu=range(400))
 def test_random_program(seed):
-    random_gpu_programs.check(seed)
+    if not random_gpu_programs.check(seed):
+        pytest.skip("the program is outside what a GPU takes")
 
 
 def test_deterministic_runs_use_no_atomics_and_repeat_their_bits():

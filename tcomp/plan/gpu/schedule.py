@@ -35,7 +35,7 @@ class TeamSchedule(Schedule):
         """As many threads as there are lanes, up to a warp. So at a small rank, one warp runs several tasks."""
         widest = self.lanes.widths[0] if self.lanes else 1
         threads = min(WARP, 1 << (widest - 1).bit_length())
-        loads = math.ceil(widest / threads) * len(self.operands)
+        loads = math.ceil(widest / threads) * max(len(self.operands), 1)
         return Team(threads, max(1, min(_LARGEST_BATCH, _LOADS_IN_FLIGHT // loads)))
 
     @cached_property
