@@ -13,9 +13,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Needs an NVIDIA GPU. PyTorch is only something to compare with.
+# Needs an NVIDIA GPU. PyTorch is only a rival in the benchmark, and this release uses the same CUDA as the extra.
 test-gpu: $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cuda]' torch
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cuda]' 'torch==2.9.*'
 	$(BIN)/pytest -q tests/gpu --gpu
 	$(BIN)/python benchmarks/gpu.py
 

@@ -5,6 +5,7 @@ Every side has the tensor and the factors on the device before it is timed, and 
 
 import argparse
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
@@ -147,8 +148,8 @@ def main() -> None:
     print(
         f"{gpu['name'].decode()}: a copy moves {peak / 1e9:,.0f} GB/s. Milliseconds a sweep at rank {arguments.rank}."
     )
-    if not (with_torch := bool(find_spec("torch"))):
-        print("PyTorch is not installed, so it is left out.")
+    if not (with_torch := bool(find_spec("torch")) and import_module("torch").cuda.is_available()):
+        print("No PyTorch that can use the GPU is installed, so it is left out.")
     rivals = ["CUDA", *(["PyTorch"] if with_torch else [])]
     columns, rows, notes = ["tcomp", "atomics", *FORMATS, *rivals], [], []
     print_header("tensor", *columns)

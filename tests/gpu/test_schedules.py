@@ -102,3 +102,20 @@ def test_hbcsf_gives_each_slice_to_one_part():
 def test_a_plan_that_cannot_work_is_refused(step, device, message):
     with pytest.raises(PlanError, match=message):
         tcomp.compile(STATEMENTS["MA"], with_factors(mixed_tensor(), 4), device=device, plan=Plan({"MA": step}))
+
+
+def test_the_planner_splits_slices_of_unlike_kinds_and_adds_scattered_ones_atomically(mock):
+    rng, count = np.random.default_rng(0), 60_000
+    deep = [rng.integers(length, size=count) for length in (4, 20, 10**5)]
+    single = [4 + rng.permutation(count), *rng.integers(10**5, size=(2, count))]
+
+    def chosen(coords):
+        tensor = tcomp.SparseTensor(coords, rng.random(len(coords[0])), (count + 4, 10**5, 10**5))
+        operands = {"T": tensor, **dict.fromkeys("BC", tcomp.Declared((10**5, 32)))}
+        step = tcomp.compile(STATEMENTS["MA"], operands, device="cuda", runs=10_000, deterministic=False).plan.steps[
+            "MA"
+        ]
+        return step.layouts[0].kind, step.conflict
+
+    assert chosen(np.hstack([deep, single]))[0] == "hbcsf"
+    assert chosen(single) == ("coo", "atomic")

@@ -22,6 +22,7 @@ from tcomp.plan.pricing import Cost, StepPricing
 
 # Cycles of one multiprocessor. It issues four instructions in each, and these are for a whole warp.
 _INSTRUCTIONS = {"step": 1.0, "vector": 0.5, "update": 0.75, "conversion": 1.0, "merge": 3.0}
+_FLAG = 5.0  # reading one, and acting on it
 # For 64 bytes: from L2 at 32 bytes a cycle, and from memory at a third of that. A miss of L2 is charged both.
 _LINES = {"l3_line": 2.0, "l3_stream": 2.0, "l2_line": 0.5, "memory_line": 4.0, "memory_stream": 6.0}
 _LATENCY = 400  # cycles for which a team waits for a load
@@ -72,26 +73,31 @@ class TeamPricing(StepPricing):
         return lines * CACHE_LINE + self._memo_traffic(step.saves, step.reads)
 
     def _cost(self, conflict: Conflict, saves: Collection[int], reads: int | None) -> Cost:
+        return Cost(self._zeroing + self.kernel_time(conflict, saves, reads), sum(map(self.memo_bytes, saves)))
+
+    @property
+    def _zeroing(self) -> float:
+        return _LAUNCH + self._moving(self.type.block_bytes) / self.threads
+
+    def kernel_time(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> float:
+        """Multiprocessors share what keeps them busy, resident teams share the waits, and nobody shares the rest."""
         tasks, loops = self.tasks(self.step(conflict, saves, reads)), self._walked(reads)
-        rows = self.work.writes / (self.schedule.lanes.widths[0] if self.schedule.lanes else 1)  # updates of the result
         busy = sum(map(self._busy, loops)) + self._moving(self._memo_traffic(saves, reads))
-        busy += self._moving(self.type.block_bytes)  # zeroing
         waits = sum(map(self._waits, loops))
-        serial: float = _LAUNCH * (2 if conflict in ("owned", "atomic") else 3)
+        serial: float = _LAUNCH * (2 if conflict in ("boundary", "private") else 1)
         if conflict == "atomic":
             busy += self.work.writes * _ATOMIC
             serial += self.work.writes / max(math.prod(self.type.shape), 1) * _CONTENDED
         else:
-            waits += rows
+            waits += self.work.writes / (self.schedule.lanes.widths[0] if self.schedule.lanes else 1)
         if conflict == "private":
             busy += 3 * self._moving(tasks * self.type.block_bytes)
             waits += tasks * self.type.block_bytes / (8 * CACHE_LINE * self.team.threads)  # each zeroes its own
-        at_once = min(tasks, self.warps * self.teams_a_warp * _OCCUPANCY)
-        if conflict == "owned":
+        elif conflict == "owned":
             serial += waits * self._fullest_slice * _LATENCY
             waits += tasks * self._repeated() / _CPU_CYCLES_A_WAIT
-        time = serial + busy / min(self.threads, tasks) + waits * self._divergence * _LATENCY / at_once
-        return Cost(time, sum(map(self.memo_bytes, saves)))
+        at_once = min(tasks, self.warps * self.teams_a_warp * _OCCUPANCY)
+        return serial + busy / min(self.threads, tasks) + waits * self._divergence * _LATENCY / at_once
 
     @property
     def _fullest_slice(self) -> float:
@@ -116,16 +122,14 @@ class TeamPricing(StepPricing):
     def _busy(self, loop: str) -> float:
         events = self.work.events[loop]
         issued = sum(price * events[kind] for kind, price in _INSTRUCTIONS.items())
-        return issued * self._divergence / self.teams_a_warp + sum(
-            price * events[kind] for kind, price in _LINES.items()
-        )
+        issued += _FLAG * self.work.visits[loop] if self._kind(loop) == Kind.FLAGGED else 0
+        moved = sum(price * events[kind] for kind, price in _LINES.items())
+        return issued * self._divergence / self.teams_a_warp + moved
 
     def _kind(self, loop: str) -> Kind:
         """A loop that no level leads is a dense one."""
-        levels = (
-            operand.levels[operand.loops.index(loop)] for operand in self.schedule.sparse if loop in operand.loops
-        )
-        return next((level.kind for level in levels), Kind.DENSE)
+        leader = next((operand for operand in self.schedule.sparse if loop in operand.loops), None)
+        return leader.levels[leader.loops.index(loop)].kind if leader else Kind.DENSE
 
     @property
     def _divergence(self) -> float:
@@ -137,10 +141,8 @@ class TeamPricing(StepPricing):
         """Each step of a loop waits for its loads, but the steps of an innermost one do so a batch at a time."""
         if not loop or loop == self.schedule.lane or self._kind(loop) == Kind.SINGLETON:
             return 0.0
-        steps, inside = (
-            self.work.visits[loop],
-            [other for other in self.work.under(loop)[1:] if other != self.schedule.lane],
-        )
+        steps = self.work.visits[loop]
+        inside = [other for other in self.work.under(loop)[1:] if other != self.schedule.lane]
         if any(self._kind(other) != Kind.SINGLETON for other in inside):
             return 0.0 if self._kind(inside[0]) == Kind.FLAGGED else steps
         entries = 0.0 if self._kind(loop) == Kind.FLAGGED else self.work.visits.get(self.work.parents[loop], 1.0)
@@ -156,7 +158,7 @@ class HybridPricing(TeamPricing):
         self.parts = list(map(TeamPricing, schedule.parts.values()))
 
     def _cost(self, conflict: Conflict, saves: Collection[int], reads: int | None) -> Cost:
-        return Cost().plus(*(part.cost(conflict) for part in self.parts))
+        return Cost(self._zeroing + sum(part.kernel_time(conflict) for part in self.parts))
 
 
 def pricing_of(schedule: TeamSchedule) -> TeamPricing:
