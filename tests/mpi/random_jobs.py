@@ -31,7 +31,9 @@ def random_counts(generator):
     shape = tuple(generator.choice([3, 5, 9, 40], generator.integers(2, 5)))
     draws = int(generator.choice([4, 20]) * max(shape))
     coords = [(generator.random(draws) ** generator.choice([1, 3]) * length).astype(int) for length in shape]
-    return tcomp.SparseTensor(coords, generator.integers(1, 6, draws).astype(float), np.add(shape, generator.integers(2)))
+    return tcomp.SparseTensor(
+        coords, generator.integers(1, 6, draws).astype(float), np.add(shape, generator.integers(2))
+    )
 
 
 def check(seed, comm):
@@ -58,7 +60,9 @@ def check(seed, comm):
         try:
             assert_close(model, fit(tensor, rank, **masked, **settings))
         except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {fit.__name__}, {tensor}, rank {rank}, {[*settings, *masked]}") from error
+            raise AssertionError(
+                f"seed {seed}: {fit.__name__}, {tensor}, rank {rank}, {[*settings, *masked]}"
+            ) from error
 
 
 if __name__ == "__main__":

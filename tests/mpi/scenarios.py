@@ -1,0 +1,205 @@
+"""Checks that run inside an MPI job: `mpiexec -n 3 python -m mpi4py scenarios.py FOLDER NAME...`."""
+
+import gzip
+import pickle
+import sys
+import warnings
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+from random_jobs import assert_close, part_of
+
+import tcomp
+from tcomp.cp.distributed.forecast import forecast
+from tcomp.formats.statistics import Measured, whole
+from tcomp.processes.group import group_of
+
+WORLD = MPI.COMM_WORLD
+LAST = WORLD.rank == WORLD.size - 1
+QUICK = {"seed": 5, "max_iters": 4, "tol": 0}
+
+
+def counts(shape=(30, 7, 50), draws=900):
+    generator = np.random.default_rng(0)
+    coords = [(generator.random(draws) ** 2 * (length - 1)).astype(int) for length in shape]
+    return tcomp.SparseTensor(coords, np.ones(draws), shape)
+
+
+TENSOR = counts()
+PART = part_of(TENSOR, WORLD)
+
+
+def on_one(function):
+    """What the last process computes alone."""
+    return WORLD.bcast(function() if LAST else None, WORLD.size - 1)
+
+
+def als_is_that_of_one_process(folder):
+    model = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK)
+    assert_close(gathered := model.gather(), on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK)))
+    assert (model.gather(root=0) is None) == (WORLD.rank > 0)
+    for rows, own, factor in zip(model.rows, model.factors, gathered.factors, strict=True):
+        assert sorted(np.concatenate(WORLD.allgather(rows))) == list(range(len(factor)))
+        assert np.array_equal(own, factor[rows])
+    if WORLD.size > 1:
+        for whole_only in (model.todense, lambda: model.predict([0, 0, 0]), lambda: pickle.dumps(model)):
+            with pytest.raises(tcomp.TcompError, match="gather"):
+                whole_only()
+
+
+def processes_may_hold_nothing(folder):
+    entries = tcomp.SparseTensor([[0, 2], [0, 0], [1, 1]], [6, 8], (4, 2, 2))
+    model = tcomp.cp_als(entries if LAST else None, 1, comm=WORLD).gather()
+    assert model.weights == pytest.approx([10]) and model.factors[0].T[0] == pytest.approx([0.6, 0, 0.8, 0])
+    assert len(set(WORLD.allgather(model.seed))) == 1
+
+
+def variants_of_als_are_those_of_one_process(folder):
+    settings = {"ranks": [1, 2], "starts": 1, "nonneg": [0], "reg": 0.01, "line_search": True, **QUICK}
+    mask = tcomp.SparseTensor.from_dense(np.random.default_rng(1).random(TENSOR.shape) < 0.7)
+    models = tcomp.cp_many(PART, mask=part_of(mask, WORLD, 1), comm=WORLD, **settings)
+    for model, expected in zip(models, on_one(lambda: tcomp.cp_many(TENSOR, mask=mask, **settings)), strict=True):
+        assert_close(model.gather(), expected)
+
+
+def gcp_is_that_of_one_process(folder):
+    model = tcomp.gcp(PART, 3, comm=WORLD, reg=0.1, **QUICK)
+    assert_close(model.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, reg=0.1, **QUICK)))
+    again = tcomp.gcp(PART, 3, init=tcomp.cp_als(PART, 3, comm=WORLD, **QUICK), comm=WORLD, **QUICK)
+    start = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK).gather()
+    assert_close(again.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, init=start, **QUICK)))
+
+
+def local_samples_estimate_the_whole_gradient(folder):
+    from tcomp.cp.generalized.job import Job
+    from tcomp.cp.generalized.objective import Objective, Stack
+
+    with (group := group_of(WORLD)).together():
+        job = Job.of(PART, "poisson", "adam", group, {})
+        stack = Stack(job.data, 3, job.machine, 1)
+        stack.put(stack.padded, 0.3 + np.concatenate(stack.shares.spread.rows)[:, None] % [2, 3, 5] / 10)
+        stack.expand()
+        exact, sampled = (
+            Objective(job.loss, terms, stack, True, True)
+            for terms in (job.cells.exact(), job.cells.sampled("stratified", 2_000_000, 2_000_000))
+        )
+        assert sampled() == pytest.approx(exact(), rel=2e-3)
+        wanted, found = (np.vstack(stack.owned(each.gradients.sum(axis=0))) for each in (exact, sampled))
+        assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted)
+
+
+def adam_resumes_and_reports_its_true_loss(folder):
+    settings = {"method": "adam", "epoch_steps": 5, "comm": WORLD, **QUICK}
+    with pytest.raises(tcomp.TcompError if WORLD.rank else ZeroDivisionError):
+        crash = None if WORLD.rank else lambda model: 1 / (model.iterations - 2)
+        tcomp.gcp(PART, 3, checkpoint=folder / "adam", callback=crash, **settings)
+    model = tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather()
+    assert_close(model, tcomp.gcp(PART, 3, **settings).gather(), 1e-12)
+    assert_close(tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather(), model, 0)
+    values = model.todense()
+    assert model.loss == pytest.approx((values - TENSOR.todense() * np.log(values + 1e-10)).sum())
+    assert model.history[-1].loss < model.history[0].loss
+
+
+def fibre_counts_do_not_depend_on_the_parts(folder):
+    tensor = counts((300, 2000, 900), 300_000)
+    part, prefixes = part_of(tensor, WORLD)._storage, [whole(axes) for axes in ([0], [0, 1], [1, 2])]
+    with (group := group_of(WORLD)).together():
+        found = list(map(Measured(part.count, part.entries, group).fibres, prefixes))
+    assert found == list(map(tensor._storage.profile.statistics.fibres, prefixes))
+
+
+def files_are_read_in_portions(folder):
+    lines = [" ".join(map(str, [*cell, value])) for cell, value in zip(TENSOR.coords.T + 1, TENSOR.values, strict=True)]
+    texts = {
+        "zero-only-at-the-end.tns": "\n".join([*lines, "0 1 1 5"]),
+        "windows.tns": "\ufeff# é\r\n3\r\n30 7 50\r\n" + "\r\n\r\n".join(lines) + "\r\n",
+        "repeats.tns": "\n".join(lines * 2),
+        "header.tns": f"sptensor\n3\n30 7 50\n{'#' * 20_000}\n1\n1 1 1 2\n",
+    }
+    if LAST:
+        for name, text in texts.items():
+            (folder / name).write_bytes(text.encode())
+        (folder / "packed.tns.gz").write_bytes(gzip.compress("\n".join(lines * 30).encode()))
+        (folder / "bad.tns").write_bytes("\r\n".join([*lines[:-3], "1 1 x 1", *lines[-3:]]).encode())
+        (folder / "short.tns").write_text(f"3 {len(lines) + 1}\n30 7 50\n" + "\n".join(lines))
+        tcomp.write(folder / "own.tcomp", TENSOR)
+        tcomp.write(folder / "splatt.bin", TENSOR)
+    WORLD.Barrier()
+    for name in (*texts, "packed.tns.gz", "own.tcomp", "splatt.bin"):
+        with warnings.catch_warnings(action="ignore"):
+            part, expected = tcomp.read(folder / name, comm=WORLD), tcomp.read(folder / name)
+        assert part.shape == expected.shape and WORLD.allreduce(part.nnz) == expected.nnz, name
+        assert part.nnz <= 1 + 1.3 * expected.nnz / WORLD.size, name
+        assert np.array_equal(WORLD.allreduce(part.todense()), expected.todense()), name
+    for name, message in (("bad.tns", f"line {len(lines) - 2}: expected"), ("short.tns", "announces"), ("no", "read")):
+        with pytest.raises(tcomp.TcompError, match=message):
+            tcomp.read(folder / name, comm=WORLD)
+
+
+def models_are_written_and_read_in_pieces(folder):
+    labelled = PART.with_labels([[f"={number}" for number in range(30)], None, None])
+    model = tcomp.cp_als(labelled, 3, comm=WORLD, **QUICK)
+    gathered = model.gather()
+    # As with messages past 2**31 bytes, and factors that no process could hold.
+    with patch("tcomp.io.npz._BYTES_AT_ONCE", 100), patch("tcomp.processes.mpi._LONGEST_MESSAGE", 7):
+        for suffix in ("npz", "csv", "ktensor"):
+            tcomp.write(folder / f"parts.{suffix}", model)
+            if not WORLD.rank:
+                tcomp.write(folder / f"whole.{suffix}", gathered)
+                assert (folder / f"parts.{suffix}").read_bytes() == (folder / f"whole.{suffix}").read_bytes()
+        part = tcomp.read(folder / "parts.npz", comm=WORLD)
+        assert len(part.factors[2]) <= 1 + 50 // WORLD.size
+        assert_close(part.gather(), gathered, 0)
+    with pytest.raises(tcomp.TcompError, match="cannot write"):
+        tcomp.write(folder / "no" / "model.npz", model)
+
+
+def an_error_on_one_process_is_raised_on_all(folder):
+    nan = tcomp.SparseTensor([[29], [6], [49]], [np.nan])
+    named = TENSOR.with_labels([None, list("abcdefg" if LAST else "gfedcba"), None])
+    mistakes = {
+        r"holds nan at \(29, 6, 49\)": {"X": nan if LAST else PART},
+        "differ in seed": {"seed": WORLD.rank},
+        "rank must be": {"rank": 0 if LAST else 3},
+        "must be sparse": {"X": np.ones((2, 2)) if LAST else PART},
+        "2 and 3 modes": {"X": TENSOR[0] if LAST else PART},
+        "different labels": {"X": named},
+        "svd": {"init": "svd"},
+        "out of step": {"callback": lambda model: LAST and model.gather()},
+        "not enough tea": {"callback": lambda model: LAST and int("not enough tea")},
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises((tcomp.TcompError, ValueError), match=message):
+            tcomp.cp_als(**{"X": PART, "rank": 3, "comm": WORLD, **QUICK} | mistake)
+    with pytest.raises(tcomp.TcompError, match=r"holds -1.0 at \(29, 6, 49\)"):
+        tcomp.gcp(nan.with_values([-1.0]) if LAST else PART, 3, comm=WORLD)
+    assert tcomp.cp_als(PART, 3, comm=WORLD, callback=(lambda _: True) if LAST else None).iterations == 1
+
+
+class Counting(MPI.Intracomm):
+    sent = 0
+
+    def Isend(self, buffer, *rest):
+        Counting.sent += buffer.nbytes
+        return super().Isend(buffer, *rest)
+
+
+def the_forecast_is_what_is_sent(folder):
+    totals = []
+    comm = Counting(WORLD.Dup())
+    model = tcomp.cp_als(PART, 3, comm=comm, callback=lambda _: totals.append(Counting.sent), **QUICK)
+    comm.Free()
+    predicted = on_one(lambda: forecast(TENSOR, 3, WORLD.size, {}))
+    assert set(np.diff(totals)) == {predicted.sent_bytes[WORLD.rank]} and predicted.sent_bytes.any()
+    assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
+
+
+if __name__ == "__main__":
+    for scenario in sys.argv[2:]:
+        globals()[scenario](Path(sys.argv[1]))
+        if WORLD.Barrier() or LAST:
+            print(scenario, flush=True)

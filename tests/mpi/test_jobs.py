@@ -1,0 +1,89 @@
+"""Real MPI jobs, which talk through shared memory and pipes and so stay on this machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from random_jobs import assert_close
+
+import tcomp
+
+HERE = Path(__file__).parent
+MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # from the mpich wheel
+ENVIRONMENT = {"UCX_TLS": "self,sm", "PYTHONPATH": str(HERE.parents[1])}
+pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
+
+EVERYWHERE = ["als_is_that_of_one_process", "processes_may_hold_nothing"]
+SCENARIOS = {
+    1: ["files_are_read_in_portions"],
+    2: [
+        "variants_of_als_are_those_of_one_process",
+        "local_samples_estimate_the_whole_gradient",
+        "adam_resumes_and_reports_its_true_loss",
+        "an_error_on_one_process_is_raised_on_all",
+        "fibre_counts_do_not_depend_on_the_parts",
+        "the_forecast_is_what_is_sent",
+    ],
+    3: ["files_are_read_in_portions", "models_are_written_and_read_in_pieces", "gcp_is_that_of_one_process"],
+    4: ["the_forecast_is_what_is_sent"],
+}
+
+
+def started(processes, *arguments):
+    command = [MPIEXEC, "-n", str(processes), sys.executable, *map(str, arguments)]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | ENVIRONMENT, text=True, **streams)
+
+
+def ended(job):
+    """A job that hangs fails the test."""
+    try:
+        out, error = job.communicate(timeout=240)
+    finally:
+        job.terminate()
+    return job.returncode, out, error
+
+
+@pytest.mark.parametrize("processes", SCENARIOS)
+def test_scenarios(tmp_path, processes):
+    names = [*EVERYWHERE, *SCENARIOS[processes]]
+    status, out, error = ended(started(processes, "-m", "mpi4py", HERE / "scenarios.py", tmp_path, *names))
+    assert (status, out.split()) == (0, names), error
+
+
+@pytest.fixture
+def file(tmp_path):
+    array = np.random.default_rng(0).poisson(0.4, (30, 7, 50)) * np.arange(1, 8)[:, None]
+    tcomp.write(tmp_path / "counts.tns", tcomp.SparseTensor.from_dense(array))
+    return tmp_path / "counts.tns"
+
+
+def test_a_killed_job_resumes_on_another_number_of_processes(tmp_path, file):
+    command = ["cpd", file, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "--json", "-q"]
+    command += ["--checkpoint", tmp_path / "run", "-o", tmp_path / "model.npz"]
+    ended(started(3, HERE / "dying.py", *command))
+    assert not (tmp_path / "model.npz").exists()
+    with np.load(tmp_path / "run" / "state.npz") as state:
+        assert 1 <= len(state["history0"]) < 6
+
+    status, out, error = ended(started(2, "-m", "tcomp", *command, "--resume"))
+    assert status == 0, error
+    tensor, result = tcomp.read(file), json.loads(out)
+    expected = tcomp.cp_als(tensor, 3, seed=1, tol=0, max_iters=6)
+    assert_close(tcomp.read(tmp_path / "model.npz"), expected)
+    assert (result["processes"], result["nnz"], result["fit"]) == (2, tensor.nnz, pytest.approx(expected.fit))
+    strongest = np.abs(expected.factors[2][:, 0]).argmax()
+    assert result["components"][0][2]["labels"][0] == str(strongest + 1)
+
+
+def test_a_bad_line_in_one_portion_ends_the_job_with_one_message(file):
+    lines = file.read_text().splitlines()
+    file.write_text("\n".join([*lines, "1 2 three 4"]))
+    status, out, error = ended(started(2, "-m", "tcomp", "cpd", file, "--mpi"))
+    assert status and not out
+    assert error.count("tcomp: error") == 1 and f"line {len(lines) + 1}: expected" in error and "Traceback" not in error
