@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
@@ -30,12 +31,14 @@ class Timing:
     configuration: str
 
 
-def time_splatt(program: Path, tensor: Path, rank: int, threads: int, configuration: str | None = None) -> Timing:
-    """Time SPLATT in the given configuration, or else in its best."""
+def time_splatt(
+    program: Path, tensor: Path, rank: int, threads: int, configuration: str | None = None, launcher: Sequence[str] = ()
+) -> Timing:
+    """Time SPLATT in the given configuration, or else in its best. Its MPI build needs a `launcher`."""
     sweeps, iterations = {}, {}
     for flags in configuration.split("; ") if configuration else SPLATT_CONFIGURATIONS:
         command = _splatt_command(program, tensor, rank, threads, _iteration_count(tensor, rank))
-        output = _run([*command, "-v", *flags.split()], threads)
+        output = _run([*launcher, *command, "-v", *flags.split()], threads)
         seconds = [float(text) for text in _find(r"its = +\d+ \(([\d.]+)s\)", output)]
         mttkrp = float(_find(r"^ +MTTKRP +([\d.]+)s", output)[0])
         iterations[flags] = median(seconds[1:] or seconds)

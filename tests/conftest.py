@@ -17,3 +17,4 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["TCOMP_CACHE_DIR"] = folder.name
         os.environ.pop("TCOMP_NO_CACHE", None)
+        os.environ["UCX_TLS"] = "self,sm"  # MPI then uses shared memory alone, and opens no port

@@ -15,7 +15,7 @@ import tcomp
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # from the mpich wheel
-ENVIRONMENT = {"UCX_TLS": "self,sm", "PYTHONPATH": str(HERE.parents[1])}
+ENVIRONMENT = {"PYTHONPATH": str(HERE.parents[1])}
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
 
 EVERYWHERE = ["als_is_that_of_one_process", "processes_may_hold_nothing"]
