@@ -23,7 +23,7 @@ import tcomp
 from tcomp.cp import als
 
 _RANK, _ITERATIONS = 32, 30
-_SPLATT_CONFIGURATIONS = "--distribute 1; --tile; --verbose"  # coarse-grained; medium-grained, tiled and plain
+_SPLATT_CONFIGURATIONS = "--tile; --verbose"  # tiled and plain; its MPI build has no --csf
 
 
 def work(file: Path) -> None:
