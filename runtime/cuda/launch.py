@@ -12,11 +12,11 @@ from tcomp.formats.arrays import Array
 from tcomp.formats.packing import Packed
 from tcomp.formats.storage import Storage
 from tcomp.ir.instructions import Launch
-from tcomp.ir.machine import BLOCK
+from tcomp.ir.machine import BLOCK, Gpu
 from tcomp.ir.nest import SHARED_ROW, Artifact, Kernel, Operand, Parameter
 from tcomp.runtime import starts
 from tcomp.runtime.cuda.arrays import to_device
-from tcomp.runtime.cuda.device import library
+from tcomp.runtime.cuda.device import current, library
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Datum, Extents, as_dtype
 
@@ -27,7 +27,7 @@ class LoadedPtx:
     def __init__(self, artifact: Artifact, ptx: str) -> None:
         module = library().cuda.Module()
         module.load(ptx.encode())
-        self.parameters = artifact.parameters
+        self.parameters, self.gpu = artifact.parameters, current()
         self._phases = {phase: module.get_function(symbol) for phase, symbol in artifact.phases}
 
     def start(self, phase: str, tasks: int, team: int, arguments: Mapping[Parameter, Array | int]) -> None:
@@ -96,7 +96,7 @@ class _Part(Extents):
                     return self.launch.lengths[owner]
                 case "size":
                     return copies[owner].sizes[parameter.depth]
-                case "tasks" | "stride" | "span":
+                case "tasks" | "stride" | "span":  # each round of the merge replaces the last two
                     return division.tasks
                 case "starts":
                     return division.table
@@ -110,7 +110,7 @@ class _Part(Extents):
                 case "values" if (operand := self._operands[owner]).memo:
                     rows = copies[owner].sizes[len(operand.levels) - 1] + division.tasks
                     return frame.buffer(operand.memo, rows * self.volume(operand.block), kernel.dtype, library().empty)
-            return _on_device(copies[owner], parameter)
+            return _on_device(copies[owner], parameter, self._code.gpu)
 
         arguments = {parameter: argument(parameter) for parameter in self._code.parameters}
         self._code.start("compute", division.tasks, kernel.team.threads, arguments)
@@ -151,10 +151,10 @@ def _packed(operand: Operand, values: Mapping[str, Datum]) -> Packed:
     return storage.packed(operand.format)
 
 
-def _on_device(packed: Packed, parameter: Parameter) -> Array:
+def _on_device(packed: Packed, parameter: Parameter, gpu: Gpu) -> Array:
     """One of a copy's arrays. It is sent when a kernel first needs it, and stays for as long as the copy does."""
     role, depth = parameter.role, parameter.depth
-    key = library().cuda.runtime.getDevice(), role, depth
+    key = gpu, role, depth
     if key not in packed.on_devices:
         held = {"values": packed.values, "pointers": packed.pointers[depth], "coordinates": packed.coordinates[depth]}
         array = packed.flags(depth) if role == "flags" else held[role]

@@ -67,11 +67,11 @@ def test_the_planner_follows_the_fibres_and_the_memory():
         source = "\n".join(STATEMENTS.values())
         return tcomp.compile(source, operands, device="cuda", runs=10_000, **options).plan.steps
 
-    scattered = declared((10**6,) * 3)
-    assert [step.layouts[0].kind for step in steps(scattered).values()] == ["fcoo", "fcoo"]
+    short_slices = steps(declared((10**6,) * 3, 5 * 10**6))
+    assert [step.layouts[0].kind for step in short_slices.values()] == ["fcoo", "fcoo"]
     saving, reading = steps(declared((3000, 2000, 1000), 10**9), deterministic=False).values()
     assert saving.layouts[0].kind == "csf" and saving.saves == (reading.reads,)
-    first, second = steps(scattered, deterministic=False, memory_limit=2.5e9).values()
+    first, second = steps(declared((10**6,) * 3), deterministic=False, memory_limit=2.5e9).values()
     assert first.layouts == second.layouts and "atomic" in (first.conflict, second.conflict)
 
 

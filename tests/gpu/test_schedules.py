@@ -12,7 +12,6 @@ from tcomp import Layout, Plan, Step
 from tcomp.errors import PlanError
 from tcomp.formats.packing import pack
 from tcomp.ir.levels import Slices
-from tcomp.plan.gpu import schedule as team_schedule
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -41,10 +40,11 @@ def test_schedule(schedule, rank, dtype, size):
     check(compiled(schedule, operands), operands)
 
 
-@pytest.mark.parametrize("balance", ["nonzeros", "slices"])  # the second leaves some tasks with nothing
+@pytest.mark.parametrize("balance", ["nonzeros", "work"])  # the second leaves some tasks with nothing
 def test_a_row_cut_into_many_parts_is_merged_in_rounds(monkeypatch, balance):
-    monkeypatch.setattr(team_schedule, "FAN_IN", 2)
-    tensor = tcomp.SparseTensor.from_dense(np.arange(1.0, 721).reshape(3, 6, 40) % 5)
+    for name, value in ("schedule.FAN_IN", 2), ("schedule.GRAIN", 1), ("pricing.GRAIN", 1):
+        monkeypatch.setattr(f"tcomp.plan.gpu.{name}", value)
+    tensor = tcomp.SparseTensor.from_dense(np.arange(1.0, 73).reshape(3, 6, 4) % 5)
     operands, plan = with_factors(tensor, 4), Plan({"MA": Step(CSF, balance=balance)})
     check(tcomp.compile(STATEMENTS["MA"], operands, device="cuda", plan=plan), operands)
 
