@@ -74,17 +74,14 @@ def resolve(options: Options, runs: int) -> Resolved:
     select, copies = str(options.get("select", "model")), options.get("copies")
     if select == "learned":
         raise UnsupportedError("select='learned' is not available yet")
-    gpu, formats = _gpu(options), _formats(options.get("formats"))
-    for format in [formats] if isinstance(formats, str) else dict(formats).values():
-        if format in GPU_LAYOUTS and not gpu:
-            raise OptionError(f"the format {format!r} needs device='cuda'")
+    gpu = _gpu(options) if "device" in options else None
     installed = gpu.memory if gpu else host.memory()
     given_runs = options.get("runs")
     return Resolved(
         threads,
         installed if memory is None else int(min(memory, 2**62)),
         _dtype(options.get("dtype")),
-        formats,
+        _formats(options.get("formats"), gpu),
         None if copies is None else one_of("copies", copies, ["one", "two", "all"]),
         plan,
         one_of("select", select, ["model", "stef", "measure"]),
@@ -96,7 +93,7 @@ def resolve(options: Options, runs: int) -> Resolved:
 
 
 def _gpu(options: Options) -> Gpu | None:
-    if one_of("device", options.get("device", "cpu"), ["cpu", "cuda"]) == "cpu":
+    if one_of("device", options["device"], ["cpu", "cuda"]) == "cpu":
         return None
     if (select := options.get("select")) in ("stef", "learned"):
         raise UnsupportedError(f"select={select!r} knows only CPUs; with device='cuda', use 'model' or 'measure'")
@@ -125,9 +122,12 @@ def _dtype(dtype: DTypeLike | None) -> str | None:
     return found.name
 
 
-def _formats(formats: object) -> str | tuple[tuple[str | int, str], ...]:
+def _formats(formats: object, gpu: Gpu | None) -> str | tuple[tuple[str | int, str], ...]:
     if formats is None:
         return ()
+    for format in formats.values() if isinstance(formats, Mapping) else [formats]:
+        if isinstance(format, str) and format in GPU_LAYOUTS and not gpu:
+            raise OptionError(f"the format {format!r} needs device='cuda'")
     if isinstance(formats, Mapping):
         allowed = [*_SPARSE_FORMATS, "dense"]
         return tuple((name, one_of(f"formats[{name!r}]", format, allowed)) for name, format in formats.items())
