@@ -8,8 +8,6 @@ Only the leader of the processes touches the folder.
 import json
 import math
 import time
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from itertools import accumulate, islice
 from pathlib import Path
@@ -23,7 +21,7 @@ from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
 from tcomp.io.archives import read_model
 from tcomp.io.files import write
-from tcomp.io.npz import Archive, Stacked, opened, write_arrays
+from tcomp.io.npz import DAMAGE, Archive, Stacked, opened, write_arrays
 from tcomp.io.request import Request
 from tcomp.io.streams import StrPath, as_path, check_writable, write_all
 
@@ -120,7 +118,7 @@ class Checkpoint:
             self.finished = {number: self._read_model(number) for number in about["finished"]}
         except TcompError:
             raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        except DAMAGE as error:
             raise self.damaged(error) from None
 
     def _read(self, archive: Archive, name: str) -> Array:

@@ -1,8 +1,6 @@
 """NumPy's own files: `.npy` for a dense array, and `.npz` for a model. Neither is ever unpickled."""
 
 import json
-import zipfile
-import zlib
 from tokenize import TokenError
 
 import numpy as np
@@ -13,7 +11,7 @@ from tcomp.formats.checks import numeric_array
 from tcomp.formats.model import CPModel, Iteration
 from tcomp.formats.spread import Spread
 from tcomp.io import labels
-from tcomp.io.npz import Archive, Stacked, opened, write_arrays
+from tcomp.io.npz import DAMAGE, Archive, Stacked, opened, write_arrays
 from tcomp.io.request import Request
 from tcomp.io.streams import Stream, reading
 from tcomp.processes.group import ALONE
@@ -49,7 +47,7 @@ def read_model(request: Request, spread: Spread | None = None) -> CPModel:
             return _model(archive, request, spread)
     except FileFormatError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, *labels.DAMAGE) as error:
+    except (MemoryError, *DAMAGE) as error:
         raise FileFormatError(f"{request.path} is cut off, or is not a saved model ({error})") from None
 
 

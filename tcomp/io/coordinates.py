@@ -13,7 +13,7 @@ import numpy as np
 from tcomp.errors import OptionError
 from tcomp.formats.arrays import Array, coordinate_type
 from tcomp.io.notices import counted
-from tcomp.io.portions import own_blocks
+from tcomp.io.portions import in_turn, own_blocks
 from tcomp.io.request import Request
 from tcomp.io.rows import Fields, parse_rows
 from tcomp.io.text import Block, TextFile
@@ -88,13 +88,13 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     columns, values = [_Column(np.uint8) for _ in range(order)], _Column(value_type)
     least: dict[int, _Extreme] = {}
     greatest: dict[int, _Extreme] = {}
-    count, alone = 0, request.group.size == 1
+    count, sizes, alone = 0, dict[int, int](), request.group.size == 1
     for block in own_blocks(text, request.group):
         index_rows, block_values = parse_rows(text, block, fields)
         if header.count is not None and alone and count + index_rows.shape[1] > header.count:
             problem = f"there are more entries than the {header.count:,} that line {header.count_line} announces"
             raise text.error(_line_of(block, header.count - count), problem)
-        count += index_rows.shape[1]
+        count, sizes[block.first] = count + index_rows.shape[1], index_rows.shape[1]
         for mode, indices in enumerate(index_rows):
             low, high = (_Extreme(int(indices[row]), block, int(row)) for row in (indices.argmin(), indices.argmax()))
             if low.index < 0:
@@ -115,8 +115,11 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     arrays = [column.array() for column in columns]
     for array, base in zip(arrays, bases, strict=True):
         array -= base
+    arrays = [array.astype(coordinate_type(length), copy=False) for array, length in zip(arrays, shape, strict=True)]
     stored = values.array() if header.value_fields else np.ones(count)
-    return Body(shape, arrays, stored.view(np.complex128) if header.value_fields == 2 else stored)
+    stored = stored.view(np.complex128) if header.value_fields == 2 else stored
+    *arrays, stored = in_turn(text, sizes, [*arrays, stored], request.group)
+    return Body(shape, arrays, stored)
 
 
 def _overall(extremes: dict[int, _Extreme], pick: Callable[..., _Found], group: Group) -> dict[int, _Found]:

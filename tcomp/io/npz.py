@@ -3,18 +3,23 @@
 import io
 import math
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tcomp.formats.arrays import Array
+from tcomp.io import labels
 from tcomp.io.streams import Stream, reading
 from tcomp.processes.group import Group
 
+# What reading a damaged file raises. A long array's header is parsed before its checksum is known.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError, TokenError, *labels.DAMAGE)
 _BYTES_AT_ONCE = 1 << 22
 
 

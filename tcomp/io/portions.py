@@ -1,31 +1,43 @@
 """One process's portion of a file."""
 
 import io
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tcomp.errors import FileAccessError
+from tcomp.formats.arrays import Array
 from tcomp.io.streams import Stream, is_compressed, reading
 from tcomp.io.text import Block, TextFile
 from tcomp.processes.group import Group
+from tcomp.processes.post import Post
 
 _BYTES_AT_ONCE = 1 << 20
+_BYTES_COMPARED = 1 << 16
 
 
 def check_shared(path: Path, group: Group) -> None:
+    """Files that were split evenly beforehand have one size, so their two ends are compared as well."""
     if path.exists() and not path.is_file() and not path.is_dir():
         raise FileAccessError(f"{path} is a pipe or a device, which several processes cannot share; save it to a file")
-    with reading(path):
-        sizes = group.collect(path.stat().st_size)
-    if len(set(sizes)) > 1:
-        raise FileAccessError(f"the processes see different files as {path}; with comm= all read portions of one")
+    with reading(path), path.open("rb") as packed:
+        head, size = packed.read(_BYTES_COMPARED), packed.seek(0, io.SEEK_END)
+        packed.seek(max(size - _BYTES_COMPARED, 0))
+        mark = size, zlib.crc32(head + packed.read())
+    if group.announce(mark) != mark:
+        raise FileAccessError(
+            f"process {group.number}'s {path} is not the file that process 0 reads; with comm= all read portions of "
+            "one file, so read a part that has its own file without comm="
+        )
 
 
 def own_blocks(text: TextFile, group: Group) -> Iterator[Block]:
     """Of all that has not been taken. A process has the lines that begin in its even share of the bytes."""
-    if group.size == 1 or is_compressed(text.path):  # that has to be unpacked from its start, but not parsed
+    if group.size == 1 or is_compressed(text.path):  # that has to be unpacked from its start, so its blocks are dealt
         yield from islice(text.blocks(), group.number, None, group.size)
         return
     with reading(text.path) as stream:
@@ -37,6 +49,19 @@ def own_blocks(text: TextFile, group: Group) -> Iterator[Block]:
         with TextFile(text.path, io.BufferedReader(_Span(stream, *span)), before) as portion:
             portion.skip_to(text.next_line)
             yield from portion.blocks()
+
+
+def in_turn(text: TextFile, sizes: Mapping[int, int], arrays: Sequence[Array], group: Group) -> Sequence[Array]:
+    """The entries of `own_blocks`, moved so that the portions follow each other. `sizes` go by a block's first line.
+
+    Repeats are then summed in the file's order, to the same bits on any number of processes, as a checkpoint requires.
+    """
+    if group.size == 1 or not is_compressed(text.path):
+        return arrays
+    lines = np.repeat(np.array(list(sizes), np.int64), np.array(list(sizes.values()), np.int64))
+    post = Post(group, lines * group.size // text.next_line)
+    order = np.argsort(post.send(lines), kind="stable")
+    return [post.send(array)[order] for array in arrays]
 
 
 def _lines(stream: Stream, start: int, stop: int) -> io.TextIOWrapper:

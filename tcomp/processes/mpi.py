@@ -7,6 +7,7 @@ exchange begins with a roll call, which is the one thing that a failed process s
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tcomp.errors import OperandTypeError, ProcessError, TcompError, UnsupportedError
+from tcomp.errors import OperandError, OperandTypeError, ProcessError, TcompError, UnsupportedError
 from tcomp.processes.group import Group, Message, _Numbers
 
 try:
@@ -41,6 +42,7 @@ class _Step(IntEnum):
     ANNOUNCE = auto()
     TRANSPOSE = auto()
     SWAP = auto()
+    ENTER = auto()
     FINISH = auto()
     FAILED = auto()
 
@@ -53,7 +55,7 @@ def world() -> Any:
     """All the processes that were launched."""
     launched = next((os.environ[name] for name in _LAUNCHED if name in os.environ), "1")
     if MPI.COMM_WORLD.size == 1 and launched != "1":
-        library = " ".join(map(str, MPI.get_vendor()[:1]))
+        library, _ = MPI.get_vendor()
         raise UnsupportedError(
             f"{launched} processes were launched, but each is alone in MPI; launch them with the mpiexec of {library}, "
             "the library that mpi4py loaded, or give srun the --mpi that suits it"
@@ -63,7 +65,9 @@ def world() -> Any:
 
 def joined(comm: object) -> MPIGroup:
     """One group serves a communicator for as long as that lives."""
-    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+    if isinstance(comm, MPI.Comm) and comm == MPI.COMM_NULL:
+        raise OperandError("comm is MPI.COMM_NULL: it was freed, or this process is not one of its members")
+    if not isinstance(comm, MPI.Intracomm):
         raise OperandTypeError(f"comm must be an mpi4py communicator such as MPI.COMM_WORLD, not {comm!r}")
     if comm.Get_attr(_KEY) is None:
         comm.Set_attr(_KEY, MPIGroup(comm))
@@ -121,9 +125,10 @@ class MPIGroup(Group):
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        if self._guarded:  # the outermost block tells the others, so that each error is told once
-            yield
-            return
+        if self._comm == MPI.COMM_NULL or MPI.Is_finalized():
+            raise OperandError("the communicator that this model was shared over is gone; gather() before freeing it")
+        if nested := self._guarded:  # a process that failed before this block must not be answered from inside it
+            self._exchange(_Step.ENTER, lambda: None)
         self._guarded = True
         try:
             yield
@@ -136,7 +141,7 @@ class MPIGroup(Group):
                 raise
             raise told from None
         finally:
-            self._guarded = False
+            self._guarded = nested
 
     def _exchange(self, step: _Step, communicate: Callable[[], _Thing]) -> _Thing:
         assert self._guarded
@@ -151,7 +156,7 @@ class MPIGroup(Group):
             interrupted = isinstance(cause, KeyboardInterrupt)
             problem = "interrupted" if interrupted else f"error: process {self.number} raised {cause!r} in an exchange"
             print(f"tcomp: {problem}", file=sys.stderr, flush=True)
-            self._comm.Abort(1)
+            self._comm.Abort(128 + signal.SIGINT if interrupted else 1)
         raise _Failure(error)
 
     def _first_error(self, mine: BaseException | None) -> tuple[int, BaseException]:

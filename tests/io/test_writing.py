@@ -142,6 +142,7 @@ def test_foreign_future_and_absurd_binary_files_are_refused(file, tmp_path):
     whole = (SAMPLES / "tensor-v1.tcomp").read_bytes()
     np.savez(tmp_path / "future.npz", tcomp_model=2)
     np.savez(tmp_path / "other.npz", x=1)
+    tcomp.write(tmp_path / "long.npz", tcomp.CPModel(np.ones(2), [np.ones((900, 2))] * 2))
     np.save(tmp_path / "pickle.npy", np.array([{}]))
     with (tmp_path / "absurd.npy").open("wb") as stream:
         np.lib.format.write_array_header_1_0(stream, {"descr": "<f8", "fortran_order": False, "shape": (10**15,)})
@@ -150,6 +151,7 @@ def test_foreign_future_and_absurd_binary_files_are_refused(file, tmp_path):
         (file(struct.pack("<iQQ4Q", 0, 8, 8, 2, 5, 5, 10**17), "absurd.bin"), "cut off"),
         (tmp_path / "future.npz", "version 2"),
         (tmp_path / "other.npz", "not a model"),
+        (file((tmp_path / "long.npz").read_bytes().replace(b"2), }", b"2 , }"), "header.npz"), "not a saved model"),
         (tmp_path / "pickle.npy", "of numbers"),
         (tmp_path / "absurd.npy", "cut off"),
     ]:

@@ -28,8 +28,10 @@ def assert_close(model, expected, tolerance=1e-7):
 
 
 def random_counts(generator):
-    shape = tuple(generator.choice([3, 5, 9, 40], generator.integers(2, 5)))
-    draws = int(generator.choice([4, 20]) * max(shape))
+    """Some have fewer entries, or shorter modes, than there are processes."""
+    lengths, densities = ([1, 2, 3], [1, 2]) if generator.random() < 0.3 else ([3, 5, 9, 40], [4, 20])
+    shape = tuple(generator.choice(lengths, generator.integers(2, 5)))
+    draws = int(generator.choice(densities) * max(shape))
     coords = [(generator.random(draws) ** generator.choice([1, 3]) * length).astype(int) for length in shape]
     return tcomp.SparseTensor(
         coords, generator.integers(1, 6, draws).astype(float), np.add(shape, generator.integers(2))
@@ -38,7 +40,8 @@ def random_counts(generator):
 
 def check(seed, comm):
     generator = np.random.default_rng(seed)
-    tensor, rank = random_counts(generator), int(generator.integers(1, 4))
+    tensor = random_counts(generator)
+    rank = int(generator.integers(1, 4)) if tensor.nnz > 6 else 1  # more components would be decided by rounding
 
     def sometimes(**choice):
         return choice if generator.random() < 0.3 else {}
@@ -46,7 +49,9 @@ def check(seed, comm):
     settings = {"seed": seed, "max_iters": 4, "tol": 0, "threads": int(generator.integers(1, 3))}
     settings |= sometimes(nonneg=True) | sometimes(reg=0.1) | sometimes(absent="missing", reg=0.01)
     settings |= sometimes(init=[generator.random((length, rank)) for length in tensor.shape])
-    masked = sometimes(mask=tcomp.SparseTensor.from_dense(generator.random(tensor.shape) < 0.6))
+    seen = generator.random(tensor.shape) < 0.6
+    seen[*tensor.coords[:, 0]] = True
+    masked = sometimes(mask=tcomp.SparseTensor.from_dense(seen))
     if generator.random() < 0.5:
         fit = tcomp.cp_als
         settings |= sometimes(line_search=True) | ({"reg": 0.01} if masked else {})

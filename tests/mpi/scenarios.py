@@ -123,7 +123,8 @@ def files_are_read_in_portions(folder):
     if LAST:
         for name, text in texts.items():
             (folder / name).write_bytes(text.encode())
-        (folder / "packed.tns.gz").write_bytes(gzip.compress("\n".join(lines * 30).encode()))
+        fractions = [f"{line}{number}" for number in range(30) for line in lines]  # whose sums depend on their order
+        (folder / "packed.tns.gz").write_bytes(gzip.compress("\n".join(fractions).encode()))
         (folder / "bad.tns").write_bytes("\r\n".join([*lines[:-3], "1 1 x 1", *lines[-3:]]).encode())
         (folder / "short.tns").write_text(f"3 {len(lines) + 1}\n30 7 50\n" + "\n".join(lines))
         tcomp.write(folder / "own.tcomp", TENSOR)
@@ -140,6 +141,12 @@ def files_are_read_in_portions(folder):
             tcomp.read(folder / name, comm=WORLD)
 
 
+def files_of_equal_size_are_not_taken_for_one(folder):
+    tcomp.write(own := folder / f"part{WORLD.rank}.tcomp", tcomp.SparseTensor([[WORLD.rank], [0]], [1.0], (9, 9)))
+    with pytest.raises(tcomp.TcompError, match="without comm="):
+        tcomp.read(own, comm=WORLD)
+
+
 def models_are_written_and_read_in_pieces(folder):
     labelled = PART.with_labels([[f"={number}" for number in range(30)], None, None])
     model = tcomp.cp_als(labelled, 3, comm=WORLD, **QUICK)
@@ -154,8 +161,6 @@ def models_are_written_and_read_in_pieces(folder):
         part = tcomp.read(folder / "parts.npz", comm=WORLD)
         assert len(part.factors[2]) <= 1 + 50 // WORLD.size
         assert_close(part.gather(), gathered, 0)
-    with pytest.raises(tcomp.TcompError, match="cannot write"):
-        tcomp.write(folder / "no" / "model.npz", model)
 
 
 def an_error_on_one_process_is_raised_on_all(folder):
@@ -169,6 +174,7 @@ def an_error_on_one_process_is_raised_on_all(folder):
         "2 and 3 modes": {"X": TENSOR[0] if LAST else PART},
         "different labels": {"X": named},
         "svd": {"init": "svd"},
+        "too early": {"X": lambda: int("too early") if LAST else tcomp.read(folder / "no", comm=WORLD)},
         "out of step": {"callback": lambda model: LAST and model.gather()},
         "not enough tea": {"callback": lambda model: LAST and int("not enough tea")},
     }
@@ -177,7 +183,13 @@ def an_error_on_one_process_is_raised_on_all(folder):
             tcomp.cp_als(**{"X": PART, "rank": 3, "comm": WORLD, **QUICK} | mistake)
     with pytest.raises(tcomp.TcompError, match=r"holds -1.0 at \(29, 6, 49\)"):
         tcomp.gcp(nan.with_values([-1.0]) if LAST else PART, 3, comm=WORLD)
-    assert tcomp.cp_als(PART, 3, comm=WORLD, callback=(lambda _: True) if LAST else None).iterations == 1
+
+    def write_in_vain(model):
+        with pytest.raises(tcomp.TcompError, match="cannot write"):
+            tcomp.write(folder / "no" / "model.npz", model)
+        return LAST
+
+    assert tcomp.cp_als(PART, 3, comm=WORLD, callback=write_in_vain).iterations == 1
 
 
 class Counting(MPI.Intracomm):
@@ -196,6 +208,9 @@ def the_forecast_is_what_is_sent(folder):
     predicted = on_one(lambda: forecast(TENSOR, 3, WORLD.size, {}))
     assert set(np.diff(totals)) == {predicted.sent_bytes[WORLD.rank]} and predicted.sent_bytes.any()
     assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
+    for too_late in (model.gather, lambda: tcomp.cp_als(PART, 3, comm=comm)):
+        with pytest.raises(tcomp.TcompError, match="free"):
+            too_late()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,13 @@ import tcomp
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # from the mpich wheel
-ENVIRONMENT = {"PYTHONPATH": str(HERE.parents[1])}
+ENVIRONMENT = {
+    "PYTHONPATH": str(HERE.parents[1]),
+    "OPENBLAS_NUM_THREADS": "1",
+    # There are more processes than cores, so one that waits should sleep.
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "20",
+}
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
 
 EVERYWHERE = ["als_is_that_of_one_process", "processes_may_hold_nothing"]
@@ -28,6 +34,7 @@ SCENARIOS = {
         "an_error_on_one_process_is_raised_on_all",
         "fibre_counts_do_not_depend_on_the_parts",
         "the_forecast_is_what_is_sent",
+        "files_of_equal_size_are_not_taken_for_one",
     ],
     3: ["files_are_read_in_portions", "models_are_written_and_read_in_pieces", "gcp_is_that_of_one_process"],
     4: ["the_forecast_is_what_is_sent"],
