@@ -1,20 +1,25 @@
-"""Checks that run inside an MPI job: `mpiexec -n 3 python -m mpi4py scenarios.py FOLDER NAME...`."""
+"""Checks that run inside an MPI job: `mpiexec -n 3 python -m mpi4py scenarios.py FOLDER NAME...`.
+
+Every process pays for each import and each new kernel, so these do without pytest, and share a tensor and a rank.
+"""
 
 import gzip
 import pickle
 import sys
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-import pytest
 from mpi4py import MPI
+from numpy.testing import assert_allclose, assert_raises_regex
 from random_jobs import assert_close, part_of
 
 import tcomp
 from tcomp.cp.distributed.forecast import forecast
 from tcomp.formats.statistics import Measured, whole
+from tcomp.io import npz
+from tcomp.processes import mpi
 from tcomp.processes.group import group_of
 
 WORLD = MPI.COMM_WORLD
@@ -32,6 +37,18 @@ TENSOR = counts()
 PART = part_of(TENSOR, WORLD)
 
 
+def refused(message, *others):
+    return assert_raises_regex((tcomp.TcompError, *others), message)
+
+
+@contextmanager
+def lowered(module, name, limit):
+    usual = getattr(module, name)
+    setattr(module, name, limit)
+    yield
+    setattr(module, name, usual)
+
+
 def on_one(function):
     """What the last process computes alone."""
     return WORLD.bcast(function() if LAST else None, WORLD.size - 1)
@@ -46,19 +63,19 @@ def als_is_that_of_one_process(folder):
         assert np.array_equal(own, factor[rows])
     if WORLD.size > 1:
         for whole_only in (model.todense, lambda: model.predict([0, 0, 0]), lambda: pickle.dumps(model)):
-            with pytest.raises(tcomp.TcompError, match="gather"):
+            with refused("gather"):
                 whole_only()
 
 
 def processes_may_hold_nothing(folder):
-    entries = tcomp.SparseTensor([[0, 2], [0, 0], [1, 1]], [6, 8], (4, 2, 2))
+    entries = tcomp.SparseTensor([[0, 2], [1, 1]], [6, 8], (4, 2))
     model = tcomp.cp_als(entries if LAST else None, 1, comm=WORLD).gather()
-    assert model.weights == pytest.approx([10]) and model.factors[0].T[0] == pytest.approx([0.6, 0, 0.8, 0])
+    assert_allclose(model.todense(), entries.todense(), atol=1e-12)
     assert len(set(WORLD.allgather(model.seed))) == 1
 
 
 def variants_of_als_are_those_of_one_process(folder):
-    settings = {"ranks": [1, 2], "starts": 1, "nonneg": [0], "reg": 0.01, "line_search": True, **QUICK}
+    settings = {"ranks": 3, "starts": 2, "nonneg": [0], "reg": 0.01, "line_search": True, **QUICK}
     mask = tcomp.SparseTensor.from_dense(np.random.default_rng(1).random(TENSOR.shape) < 0.7)
     models = tcomp.cp_many(PART, mask=part_of(mask, WORLD, 1), comm=WORLD, **settings)
     for model, expected in zip(models, on_one(lambda: tcomp.cp_many(TENSOR, mask=mask, **settings)), strict=True):
@@ -68,8 +85,8 @@ def variants_of_als_are_those_of_one_process(folder):
 def gcp_is_that_of_one_process(folder):
     model = tcomp.gcp(PART, 3, comm=WORLD, reg=0.1, **QUICK)
     assert_close(model.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, reg=0.1, **QUICK)))
-    again = tcomp.gcp(PART, 3, init=tcomp.cp_als(PART, 3, comm=WORLD, **QUICK), comm=WORLD, **QUICK)
-    start = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK).gather()
+    part = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK)
+    again, start = tcomp.gcp(PART, 3, init=part, comm=WORLD, **QUICK), part.gather()
     assert_close(again.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, init=start, **QUICK)))
 
 
@@ -86,21 +103,21 @@ def local_samples_estimate_the_whole_gradient(folder):
             Objective(job.loss, terms, stack, True, True)
             for terms in (job.cells.exact(), job.cells.sampled("stratified", 2_000_000, 2_000_000))
         )
-        assert sampled() == pytest.approx(exact(), rel=2e-3)
+        assert_allclose(sampled(), exact(), 2e-3)
         wanted, found = (np.vstack(stack.owned(each.gradients.sum(axis=0))) for each in (exact, sampled))
         assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted)
 
 
 def adam_resumes_and_reports_its_true_loss(folder):
     settings = {"method": "adam", "epoch_steps": 5, "comm": WORLD, **QUICK}
-    with pytest.raises(tcomp.TcompError if WORLD.rank else ZeroDivisionError):
+    with assert_raises_regex(tcomp.TcompError if WORLD.rank else ZeroDivisionError, "by zero"):
         crash = None if WORLD.rank else lambda model: 1 / (model.iterations - 2)
         tcomp.gcp(PART, 3, checkpoint=folder / "adam", callback=crash, **settings)
     model = tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather()
     assert_close(model, tcomp.gcp(PART, 3, **settings).gather(), 1e-12)
     assert_close(tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather(), model, 0)
     values = model.todense()
-    assert model.loss == pytest.approx((values - TENSOR.todense() * np.log(values + 1e-10)).sum())
+    assert_allclose(model.loss, (values - TENSOR.todense() * np.log(values + 1e-10)).sum())
     assert model.history[-1].loss < model.history[0].loss
 
 
@@ -137,13 +154,13 @@ def files_are_read_in_portions(folder):
         assert part.nnz <= 1 + 1.3 * expected.nnz / WORLD.size, name
         assert np.array_equal(WORLD.allreduce(part.todense()), expected.todense()), name
     for name, message in (("bad.tns", f"line {len(lines) - 2}: expected"), ("short.tns", "announces"), ("no", "read")):
-        with pytest.raises(tcomp.TcompError, match=message):
+        with refused(message):
             tcomp.read(folder / name, comm=WORLD)
 
 
 def files_of_equal_size_are_not_taken_for_one(folder):
     tcomp.write(own := folder / f"part{WORLD.rank}.tcomp", tcomp.SparseTensor([[WORLD.rank], [0]], [1.0], (9, 9)))
-    with pytest.raises(tcomp.TcompError, match="without comm="):
+    with refused("without comm="):
         tcomp.read(own, comm=WORLD)
 
 
@@ -152,7 +169,7 @@ def models_are_written_and_read_in_pieces(folder):
     model = tcomp.cp_als(labelled, 3, comm=WORLD, **QUICK)
     gathered = model.gather()
     # As with messages past 2**31 bytes, and factors that no process could hold.
-    with patch("tcomp.io.npz._BYTES_AT_ONCE", 100), patch("tcomp.processes.mpi._LONGEST_MESSAGE", 7):
+    with lowered(npz, "_BYTES_AT_ONCE", 100), lowered(mpi, "_LONGEST_MESSAGE", 7):
         for suffix in ("npz", "csv", "ktensor"):
             tcomp.write(folder / f"parts.{suffix}", model)
             if not WORLD.rank:
@@ -179,13 +196,13 @@ def an_error_on_one_process_is_raised_on_all(folder):
         "not enough tea": {"callback": lambda model: LAST and int("not enough tea")},
     }
     for message, mistake in mistakes.items():
-        with pytest.raises((tcomp.TcompError, ValueError), match=message):
+        with refused(message, ValueError):
             tcomp.cp_als(**{"X": PART, "rank": 3, "comm": WORLD, **QUICK} | mistake)
-    with pytest.raises(tcomp.TcompError, match=r"holds -1.0 at \(29, 6, 49\)"):
+    with refused(r"holds -1.0 at \(29, 6, 49\)"):
         tcomp.gcp(nan.with_values([-1.0]) if LAST else PART, 3, comm=WORLD)
 
     def write_in_vain(model):
-        with pytest.raises(tcomp.TcompError, match="cannot write"):
+        with refused("cannot write"):
             tcomp.write(folder / "no" / "model.npz", model)
         return LAST
 
@@ -209,7 +226,7 @@ def the_forecast_is_what_is_sent(folder):
     assert set(np.diff(totals)) == {predicted.sent_bytes[WORLD.rank]} and predicted.sent_bytes.any()
     assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
     for too_late in (model.gather, lambda: tcomp.cp_als(PART, 3, comm=comm)):
-        with pytest.raises(tcomp.TcompError, match="free"):
+        with refused("free"):
             too_late()
 
 

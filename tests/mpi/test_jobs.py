@@ -15,18 +15,12 @@ import tcomp
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # from the mpich wheel
-ENVIRONMENT = {
-    "PYTHONPATH": str(HERE.parents[1]),
-    "OPENBLAS_NUM_THREADS": "1",
-    # There are more processes than cores, so one that waits should sleep.
-    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
-    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "20",
-}
+ENVIRONMENT = {"PYTHONPATH": str(HERE.parents[1]), "OPENBLAS_NUM_THREADS": "1"}  # idle BLAS threads spin
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
 
-EVERYWHERE = ["als_is_that_of_one_process", "processes_may_hold_nothing"]
+# Starting a process costs more than most scenarios do. The job of three is the one that resumes.
 SCENARIOS = {
-    1: ["files_are_read_in_portions"],
+    1: ["als_is_that_of_one_process", "files_are_read_in_portions"],
     2: [
         "variants_of_als_are_those_of_one_process",
         "local_samples_estimate_the_whole_gradient",
@@ -36,8 +30,14 @@ SCENARIOS = {
         "the_forecast_is_what_is_sent",
         "files_of_equal_size_are_not_taken_for_one",
     ],
-    3: ["files_are_read_in_portions", "models_are_written_and_read_in_pieces", "gcp_is_that_of_one_process"],
-    4: ["the_forecast_is_what_is_sent"],
+    4: [
+        "als_is_that_of_one_process",
+        "processes_may_hold_nothing",
+        "gcp_is_that_of_one_process",
+        "files_are_read_in_portions",
+        "models_are_written_and_read_in_pieces",
+        "the_forecast_is_what_is_sent",
+    ],
 }
 
 
@@ -58,7 +58,7 @@ def ended(job):
 
 @pytest.mark.parametrize("processes", SCENARIOS)
 def test_scenarios(tmp_path, processes):
-    names = [*EVERYWHERE, *SCENARIOS[processes]]
+    names = SCENARIOS[processes]
     status, out, error = ended(started(processes, "-m", "mpi4py", HERE / "scenarios.py", tmp_path, *names))
     assert (status, out.split()) == (0, names), error
 
@@ -73,17 +73,17 @@ def file(tmp_path):
 def test_a_killed_job_resumes_on_another_number_of_processes(tmp_path, file):
     command = ["cpd", file, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "--json", "-q"]
     command += ["--checkpoint", tmp_path / "run", "-o", tmp_path / "model.npz"]
-    ended(started(3, HERE / "dying.py", *command))
+    ended(started(2, HERE / "dying.py", *command))
     assert not (tmp_path / "model.npz").exists()
     with np.load(tmp_path / "run" / "state.npz") as state:
         assert 1 <= len(state["history0"]) < 6
 
-    status, out, error = ended(started(2, "-m", "tcomp", *command, "--resume"))
+    status, out, error = ended(started(3, "-m", "tcomp", *command, "--resume"))
     assert status == 0, error
     tensor, result = tcomp.read(file), json.loads(out)
     expected = tcomp.cp_als(tensor, 3, seed=1, tol=0, max_iters=6)
     assert_close(tcomp.read(tmp_path / "model.npz"), expected)
-    assert (result["processes"], result["nnz"], result["fit"]) == (2, tensor.nnz, pytest.approx(expected.fit))
+    assert (result["processes"], result["nnz"], result["fit"]) == (3, tensor.nnz, pytest.approx(expected.fit))
     strongest = np.abs(expected.factors[2][:, 0]).argmax()
     assert result["components"][0][2]["labels"][0] == str(strongest + 1)
 
