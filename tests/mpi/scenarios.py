@@ -4,10 +4,12 @@ Every process pays for each import and each new kernel, so these do without pyte
 """
 
 import gzip
+import io
+import json
 import pickle
 import sys
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from numpy.testing import assert_allclose, assert_raises_regex
 from random_jobs import assert_close, part_of
 
 import tcomp
+from tcomp.cli import main
 from tcomp.cp.distributed.forecast import forecast
 from tcomp.formats.statistics import Measured, whole
 from tcomp.io import npz
@@ -65,6 +68,26 @@ def als_is_that_of_one_process(folder):
         for whole_only in (model.todense, lambda: model.predict([0, 0, 0]), lambda: pickle.dumps(model)):
             with refused("gather"):
                 whole_only()
+
+
+def the_command_resumes_what_one_process_began(folder):
+    if LAST:
+        tcomp.write(folder / "t.tns", TENSOR)
+        with suppress(ZeroDivisionError):
+            tcomp.cp_als(
+                TENSOR, 3, checkpoint=folder / "run", callback=lambda model: 1 / (model.iterations - 2), **QUICK
+            )
+    expected = on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK))
+    paths = [folder / "t.tns", "--checkpoint", folder / "run", "-o", folder / "model.npz"]
+    with redirect_stdout(io.StringIO()) as out:  # with no --seed, only the checkpoint knows it
+        assert not main(["cpd", *map(str, paths), "--mpi", "--resume", "-r3", "-i4", "--tol=0", "--json", "-q"])
+    if WORLD.rank:
+        assert not out.getvalue()
+        return
+    assert_close(tcomp.read(folder / "model.npz"), expected)
+    result, strongest = json.loads(out.getvalue()), np.argsort(-np.abs(expected.factors[2][:, 0]))[:4]
+    assert (result["processes"], result["nnz"]) == (WORLD.size, TENSOR.nnz)
+    assert result["components"][0][2]["labels"] == list(map(str, strongest + 1))
 
 
 def processes_may_hold_nothing(folder):

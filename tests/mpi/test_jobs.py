@@ -1,6 +1,5 @@
 """Real MPI jobs, which talk through shared memory and pipes and so stay on this machine."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -18,9 +17,8 @@ MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # f
 ENVIRONMENT = {"PYTHONPATH": str(HERE.parents[1]), "OPENBLAS_NUM_THREADS": "1"}  # idle BLAS threads spin
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
 
-# Starting a process costs more than most scenarios do. The job of three is the one that resumes.
+# Starting a process costs more than most scenarios do. The jobs of three and of one are killed and resumed.
 SCENARIOS = {
-    1: ["als_is_that_of_one_process", "files_are_read_in_portions"],
     2: [
         "variants_of_als_are_those_of_one_process",
         "local_samples_estimate_the_whole_gradient",
@@ -32,6 +30,7 @@ SCENARIOS = {
     ],
     4: [
         "als_is_that_of_one_process",
+        "the_command_resumes_what_one_process_began",
         "processes_may_hold_nothing",
         "gcp_is_that_of_one_process",
         "files_are_read_in_portions",
@@ -71,21 +70,17 @@ def file(tmp_path):
 
 
 def test_a_killed_job_resumes_on_another_number_of_processes(tmp_path, file):
-    command = ["cpd", file, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "--json", "-q"]
+    command = ["cpd", file, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "-q"]
     command += ["--checkpoint", tmp_path / "run", "-o", tmp_path / "model.npz"]
-    ended(started(2, HERE / "dying.py", *command))
+    ended(started(3, HERE / "dying.py", *command))
     assert not (tmp_path / "model.npz").exists()
     with np.load(tmp_path / "run" / "state.npz") as state:
         assert 1 <= len(state["history0"]) < 6
 
-    status, out, error = ended(started(3, "-m", "tcomp", *command, "--resume"))
+    status, _, error = ended(started(1, "-m", "tcomp", *command, "--resume"))
     assert status == 0, error
-    tensor, result = tcomp.read(file), json.loads(out)
-    expected = tcomp.cp_als(tensor, 3, seed=1, tol=0, max_iters=6)
+    expected = tcomp.cp_als(tcomp.read(file), 3, seed=1, tol=0, max_iters=6)
     assert_close(tcomp.read(tmp_path / "model.npz"), expected)
-    assert (result["processes"], result["nnz"], result["fit"]) == (3, tensor.nnz, pytest.approx(expected.fit))
-    strongest = np.abs(expected.factors[2][:, 0]).argmax()
-    assert result["components"][0][2]["labels"][0] == str(strongest + 1)
 
 
 def test_a_bad_line_in_one_portion_ends_the_job_with_one_message(file):
