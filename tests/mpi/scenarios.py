@@ -1,20 +1,28 @@
-"""Checks that run inside an MPI job: `mpiexec -n 3 python -m mpi4py scenarios.py FOLDER NAME...`."""
+"""Checks that run inside an MPI job: `mpiexec -n 3 python -m mpi4py scenarios.py FOLDER NAME...`.
+
+Every process pays for each import and each new kernel, so these do without pytest, and share a tensor and a rank.
+"""
 
 import gzip
+import io
+import json
 import pickle
 import sys
 import warnings
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-import pytest
 from mpi4py import MPI
+from numpy.testing import assert_allclose, assert_raises_regex
 from random_jobs import assert_close, part_of
 
 import tcomp
+from tcomp.cli import main
 from tcomp.cp.distributed.forecast import forecast
 from tcomp.formats.statistics import Measured, whole
+from tcomp.io import npz
+from tcomp.processes import mpi
 from tcomp.processes.group import group_of
 
 WORLD = MPI.COMM_WORLD
@@ -32,6 +40,18 @@ TENSOR = counts()
 PART = part_of(TENSOR, WORLD)
 
 
+def refused(message, *others):
+    return assert_raises_regex((tcomp.TcompError, *others), message)
+
+
+@contextmanager
+def lowered(module, name, limit):
+    usual = getattr(module, name)
+    setattr(module, name, limit)
+    yield
+    setattr(module, name, usual)
+
+
 def on_one(function):
     """What the last process computes alone."""
     return WORLD.bcast(function() if LAST else None, WORLD.size - 1)
@@ -46,19 +66,39 @@ def als_is_that_of_one_process(folder):
         assert np.array_equal(own, factor[rows])
     if WORLD.size > 1:
         for whole_only in (model.todense, lambda: model.predict([0, 0, 0]), lambda: pickle.dumps(model)):
-            with pytest.raises(tcomp.TcompError, match="gather"):
+            with refused("gather"):
                 whole_only()
 
 
+def the_command_resumes_what_one_process_began(folder):
+    if LAST:
+        tcomp.write(folder / "t.tns", TENSOR)
+        with suppress(ZeroDivisionError):
+            tcomp.cp_als(
+                TENSOR, 3, checkpoint=folder / "run", callback=lambda model: 1 / (model.iterations - 2), **QUICK
+            )
+    expected = on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK))
+    paths = [folder / "t.tns", "--checkpoint", folder / "run", "-o", folder / "model.npz"]
+    with redirect_stdout(io.StringIO()) as out:  # with no --seed, only the checkpoint knows it
+        assert not main(["cpd", *map(str, paths), "--mpi", "--resume", "-r3", "-i4", "--tol=0", "--json", "-q"])
+    if WORLD.rank:
+        assert not out.getvalue()
+        return
+    assert_close(tcomp.read(folder / "model.npz"), expected)
+    result, strongest = json.loads(out.getvalue()), np.argsort(-np.abs(expected.factors[2][:, 0]))[:4]
+    assert (result["processes"], result["nnz"]) == (WORLD.size, TENSOR.nnz)
+    assert result["components"][0][2]["labels"] == list(map(str, strongest + 1))
+
+
 def processes_may_hold_nothing(folder):
-    entries = tcomp.SparseTensor([[0, 2], [0, 0], [1, 1]], [6, 8], (4, 2, 2))
+    entries = tcomp.SparseTensor([[0, 2], [1, 1]], [6, 8], (4, 2))
     model = tcomp.cp_als(entries if LAST else None, 1, comm=WORLD).gather()
-    assert model.weights == pytest.approx([10]) and model.factors[0].T[0] == pytest.approx([0.6, 0, 0.8, 0])
+    assert_allclose(model.todense(), entries.todense(), atol=1e-12)
     assert len(set(WORLD.allgather(model.seed))) == 1
 
 
 def variants_of_als_are_those_of_one_process(folder):
-    settings = {"ranks": [1, 2], "starts": 1, "nonneg": [0], "reg": 0.01, "line_search": True, **QUICK}
+    settings = {"ranks": 3, "starts": 2, "nonneg": [0], "reg": 0.01, "line_search": True, **QUICK}
     mask = tcomp.SparseTensor.from_dense(np.random.default_rng(1).random(TENSOR.shape) < 0.7)
     models = tcomp.cp_many(PART, mask=part_of(mask, WORLD, 1), comm=WORLD, **settings)
     for model, expected in zip(models, on_one(lambda: tcomp.cp_many(TENSOR, mask=mask, **settings)), strict=True):
@@ -68,8 +108,8 @@ def variants_of_als_are_those_of_one_process(folder):
 def gcp_is_that_of_one_process(folder):
     model = tcomp.gcp(PART, 3, comm=WORLD, reg=0.1, **QUICK)
     assert_close(model.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, reg=0.1, **QUICK)))
-    again = tcomp.gcp(PART, 3, init=tcomp.cp_als(PART, 3, comm=WORLD, **QUICK), comm=WORLD, **QUICK)
-    start = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK).gather()
+    part = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK)
+    again, start = tcomp.gcp(PART, 3, init=part, comm=WORLD, **QUICK), part.gather()
     assert_close(again.gather(), on_one(lambda: tcomp.gcp(TENSOR, 3, init=start, **QUICK)))
 
 
@@ -86,21 +126,21 @@ def local_samples_estimate_the_whole_gradient(folder):
             Objective(job.loss, terms, stack, True, True)
             for terms in (job.cells.exact(), job.cells.sampled("stratified", 2_000_000, 2_000_000))
         )
-        assert sampled() == pytest.approx(exact(), rel=2e-3)
+        assert_allclose(sampled(), exact(), 2e-3)
         wanted, found = (np.vstack(stack.owned(each.gradients.sum(axis=0))) for each in (exact, sampled))
         assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted)
 
 
 def adam_resumes_and_reports_its_true_loss(folder):
     settings = {"method": "adam", "epoch_steps": 5, "comm": WORLD, **QUICK}
-    with pytest.raises(tcomp.TcompError if WORLD.rank else ZeroDivisionError):
+    with assert_raises_regex(tcomp.TcompError if WORLD.rank else ZeroDivisionError, "by zero"):
         crash = None if WORLD.rank else lambda model: 1 / (model.iterations - 2)
         tcomp.gcp(PART, 3, checkpoint=folder / "adam", callback=crash, **settings)
     model = tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather()
     assert_close(model, tcomp.gcp(PART, 3, **settings).gather(), 1e-12)
     assert_close(tcomp.gcp(PART, 3, checkpoint=folder / "adam", **settings).gather(), model, 0)
     values = model.todense()
-    assert model.loss == pytest.approx((values - TENSOR.todense() * np.log(values + 1e-10)).sum())
+    assert_allclose(model.loss, (values - TENSOR.todense() * np.log(values + 1e-10)).sum())
     assert model.history[-1].loss < model.history[0].loss
 
 
@@ -123,7 +163,8 @@ def files_are_read_in_portions(folder):
     if LAST:
         for name, text in texts.items():
             (folder / name).write_bytes(text.encode())
-        (folder / "packed.tns.gz").write_bytes(gzip.compress("\n".join(lines * 30).encode()))
+        fractions = [f"{line}{number}" for number in range(30) for line in lines]  # whose sums depend on their order
+        (folder / "packed.tns.gz").write_bytes(gzip.compress("\n".join(fractions).encode()))
         (folder / "bad.tns").write_bytes("\r\n".join([*lines[:-3], "1 1 x 1", *lines[-3:]]).encode())
         (folder / "short.tns").write_text(f"3 {len(lines) + 1}\n30 7 50\n" + "\n".join(lines))
         tcomp.write(folder / "own.tcomp", TENSOR)
@@ -136,8 +177,14 @@ def files_are_read_in_portions(folder):
         assert part.nnz <= 1 + 1.3 * expected.nnz / WORLD.size, name
         assert np.array_equal(WORLD.allreduce(part.todense()), expected.todense()), name
     for name, message in (("bad.tns", f"line {len(lines) - 2}: expected"), ("short.tns", "announces"), ("no", "read")):
-        with pytest.raises(tcomp.TcompError, match=message):
+        with refused(message):
             tcomp.read(folder / name, comm=WORLD)
+
+
+def files_of_equal_size_are_not_taken_for_one(folder):
+    tcomp.write(own := folder / f"part{WORLD.rank}.tcomp", tcomp.SparseTensor([[WORLD.rank], [0]], [1.0], (9, 9)))
+    with refused("without comm="):
+        tcomp.read(own, comm=WORLD)
 
 
 def models_are_written_and_read_in_pieces(folder):
@@ -145,7 +192,7 @@ def models_are_written_and_read_in_pieces(folder):
     model = tcomp.cp_als(labelled, 3, comm=WORLD, **QUICK)
     gathered = model.gather()
     # As with messages past 2**31 bytes, and factors that no process could hold.
-    with patch("tcomp.io.npz._BYTES_AT_ONCE", 100), patch("tcomp.processes.mpi._LONGEST_MESSAGE", 7):
+    with lowered(npz, "_BYTES_AT_ONCE", 100), lowered(mpi, "_LONGEST_MESSAGE", 7):
         for suffix in ("npz", "csv", "ktensor"):
             tcomp.write(folder / f"parts.{suffix}", model)
             if not WORLD.rank:
@@ -154,8 +201,6 @@ def models_are_written_and_read_in_pieces(folder):
         part = tcomp.read(folder / "parts.npz", comm=WORLD)
         assert len(part.factors[2]) <= 1 + 50 // WORLD.size
         assert_close(part.gather(), gathered, 0)
-    with pytest.raises(tcomp.TcompError, match="cannot write"):
-        tcomp.write(folder / "no" / "model.npz", model)
 
 
 def an_error_on_one_process_is_raised_on_all(folder):
@@ -169,15 +214,22 @@ def an_error_on_one_process_is_raised_on_all(folder):
         "2 and 3 modes": {"X": TENSOR[0] if LAST else PART},
         "different labels": {"X": named},
         "svd": {"init": "svd"},
+        "too early": {"X": lambda: int("too early") if LAST else tcomp.read(folder / "no", comm=WORLD)},
         "out of step": {"callback": lambda model: LAST and model.gather()},
         "not enough tea": {"callback": lambda model: LAST and int("not enough tea")},
     }
     for message, mistake in mistakes.items():
-        with pytest.raises((tcomp.TcompError, ValueError), match=message):
+        with refused(message, ValueError):
             tcomp.cp_als(**{"X": PART, "rank": 3, "comm": WORLD, **QUICK} | mistake)
-    with pytest.raises(tcomp.TcompError, match=r"holds -1.0 at \(29, 6, 49\)"):
+    with refused(r"holds -1.0 at \(29, 6, 49\)"):
         tcomp.gcp(nan.with_values([-1.0]) if LAST else PART, 3, comm=WORLD)
-    assert tcomp.cp_als(PART, 3, comm=WORLD, callback=(lambda _: True) if LAST else None).iterations == 1
+
+    def write_in_vain(model):
+        with refused("cannot write"):
+            tcomp.write(folder / "no" / "model.npz", model)
+        return LAST
+
+    assert tcomp.cp_als(PART, 3, comm=WORLD, callback=write_in_vain).iterations == 1
 
 
 class Counting(MPI.Intracomm):
@@ -196,6 +248,9 @@ def the_forecast_is_what_is_sent(folder):
     predicted = on_one(lambda: forecast(TENSOR, 3, WORLD.size, {}))
     assert set(np.diff(totals)) == {predicted.sent_bytes[WORLD.rank]} and predicted.sent_bytes.any()
     assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
+    for too_late in (model.gather, lambda: tcomp.cp_als(PART, 3, comm=comm)):
+        with refused("free"):
+            too_late()
 
 
 if __name__ == "__main__":
