@@ -63,7 +63,12 @@ def setting_for(source: Source, bound: Bound, options: Resolved) -> Setting:
     graph = build_graph(source.statements, bound.types, bound.functions, options.dtype, bound.formats)
     profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
     wishes = Wishes(options.runs, bound.formats, options.copies, options.select, options.deterministic)
-    return with_graph(Setting(graph, profiles, options.machine, wishes), graph)
+    setting = with_graph(Setting(graph, profiles, options.machine, wishes), graph)
+    if options.select != "learned" or options.plan is not None:
+        return setting
+    from tcomp.selector.choosing import with_learned_formats
+
+    return with_learned_formats(setting, bound.data)
 
 
 def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled:

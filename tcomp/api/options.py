@@ -25,7 +25,7 @@ class Options(TypedDict, total=False):
     formats: str | Mapping[Any, str] | None
     copies: Literal["one", "two", "all"] | None
     plan: Plan | None
-    select: Literal["model", "stef", "measure"]
+    select: Literal["model", "stef", "measure", "learned"]
     runs: int | None
     deterministic: bool
     device: Literal["cpu"]
@@ -67,10 +67,8 @@ def resolve(options: Options, runs: int) -> Resolved:
         str(options.get("select", "model")),
         options.get("copies"),
     )
-    if device == "cuda" or select == "learned":
-        raise UnsupportedError(
-            f"{'device=' + repr(device) if device == 'cuda' else 'select=' + repr(select)} is not available yet"
-        )
+    if device == "cuda":
+        raise UnsupportedError("device='cuda' is not available yet")
     one_of("device", device, ["cpu"])
     given_runs = options.get("runs")
     return Resolved(
@@ -80,7 +78,7 @@ def resolve(options: Options, runs: int) -> Resolved:
         _formats(options.get("formats")),
         None if copies is None else one_of("copies", copies, ["one", "two", "all"]),
         plan,
-        one_of("select", select, ["model", "stef", "measure"]),
+        one_of("select", select, ["model", "stef", "measure", "learned"]),
         runs if given_runs is None else whole_number("runs", given_runs, 1),
         bool(options.get("deterministic", True)),
         str(options.get("target", "native")),

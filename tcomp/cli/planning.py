@@ -23,7 +23,8 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     storage = group.add_mutually_exclusive_group()
     storage.add_argument("--formats", choices=("csf", "coo", "hicoo", "tiled"), help="the storage (default: planned)")
     storage.add_argument("--tile", dest="formats", action="store_const", const="tiled", help="as --formats tiled")
-    group.add_argument("--select", choices=("model", "stef", "measure"), help="what picks the plan (default: model)")
+    selectors = ("model", "stef", "measure", "learned")
+    group.add_argument("--select", choices=selectors, help="what picks the plan (default: model)")
     group.add_argument("--plan", type=Path, metavar="FILE", help="a plan saved by explain --save-plan")
 
 
