@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from tcomp.formats.statistics import Prefix, Statistics
 from tcomp.ir.levels import Format
+from tcomp.ir.machine import Machine
 
 _USABLE = 0.5  # of a cache; other operands, and imperfect replacement, take the rest
 _NEIGHBOUR_BITS = 10
@@ -27,12 +28,12 @@ def level_sizes(statistics: Statistics, format: Format) -> list[float]:
 
 
 def miss_rates(
-    statistics: Statistics, format: Format, depth: int, visits: float, row_bytes: float, caches: tuple[int, ...]
+    statistics: Statistics, format: Format, depth: int, visits: float, row_bytes: float, machine: Machine
 ) -> list[float]:
-    axis = format.levels[depth].digit.axis
+    axis, (first, second, third) = format.levels[depth].digit.axis, machine.caches
     rows = statistics.fibres(frozenset({(axis, 0)}))
-    if rows * row_bytes <= caches[0] * _USABLE or not visits:
-        return [0.0] * len(caches)
+    if rows * row_bytes <= first * _USABLE or not visits:
+        return [0.0] * 3
     # Under each node of a level above, the first use of a row is charged to the level above that.
     reuses: list[tuple[float, float]] = [(rows, 4 * rows)]  # pairs of accesses and the rows that compete meanwhile
     first_uses, scopes = rows, _scopes(statistics, format, depth)
@@ -42,13 +43,16 @@ def miss_rates(
         first_uses = pairs
     reuses.append((max(visits - first_uses, 0), first_uses / max(statistics.fibres(scopes[-1]), 1)))
 
-    def rate(cache: int) -> float:
+    # Each thread's own caches must fetch a row for themselves, unless the root deals this axis out among the threads.
+    sharing = 1 if format.levels[0].digit.axis == axis else machine.threads
+
+    def rate(cache: int, users: int) -> float:
         held = cache * _USABLE / row_bytes
-        cold = rows * max(0.0, 1 - held / reuses[0][1])
+        cold = min(users * rows, visits) * max(0.0, 1 - held / reuses[0][1])
         warm = sum(count * (1 - statistics.hot_share(axis, held / live)) for count, live in reuses[1:] if live > held)
         return min(1.0, (cold + warm) / visits)
 
-    return [rate(cache) for cache in caches]
+    return [rate(first, sharing), rate(second, sharing), rate(third // min(machine.threads, 4), 1)]
 
 
 def _scopes(statistics: Statistics, format: Format, depth: int) -> list[Prefix]:

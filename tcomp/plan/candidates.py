@@ -48,6 +48,11 @@ def storage_orders(profile: Profile, result_axes: Sequence[Sequence[int]]) -> li
     return list(dict.fromkeys(islice(proposals(), _MOST_ORDERS)))
 
 
+def format_name(layout: Layout) -> str:
+    """As the `formats` option has it."""
+    return "tiled" if layout.tile else "csf" if layout.kind == "csr" else layout.kind
+
+
 def plain_layout(profile: Profile, order: Order, forced: str | None) -> Layout:
     if forced in ("coo", "hicoo"):
         return Layout(order, "coo" if forced == "coo" else "hicoo")

@@ -14,7 +14,7 @@ import numpy as np
 
 from tcomp.ir.plan import Layout, Step
 from tcomp.ir.values import Contraction
-from tcomp.plan.candidates import flattenings, plain_layout, sortings, storage_orders, tiles
+from tcomp.plan.candidates import Order, flattenings, format_name, plain_layout, sortings, storage_orders, tiles
 from tcomp.plan.memoization import Group, groups
 from tcomp.plan.pricing import Cost, StepPricing, copy_cost
 from tcomp.plan.schedule import Schedule
@@ -58,6 +58,8 @@ class CopySearch:
             lengths = setting.graph.lengths(statement.factors)
             row = max((length for index, length in lengths.items() if index not in access.indices), default=1)
             self.row_bytes = max(self.row_bytes, min(row, 128) * np.dtype(statement.type.dtype).itemsize)
+        advice = setting.wishes.advice
+        self.losses = advice.losses(source, self.row_bytes) if advice and not self.forced else None
 
     def pricings(self, stretch: range, layout: Layout) -> list[StepPricing]:
         for number in stretch:
@@ -79,12 +81,17 @@ class CopySearch:
         for stretch in self._stretches():
             grown = [
                 self._extended(before, group)
-                for group in self._groups(stretch)
+                for group in self.groups(stretch, self.forced or self._learned(stretch))
                 for before in best.get(stretch.start, ())
             ]
             best[stretch.stop] = _pruned([*best.get(stretch.stop, ()), *grown], memory)
         if not best[count] or best[count][0].cost.memory > memory:
+            if self.losses:  # advice yields to memory_limit
+                self.losses = None
+                return self.arrangements(memory)
             best[count] = _pruned([*best[count], *self._compact()], memory)
+        if self.losses and (advice := self.setting.wishes.advice):
+            advice.followed.add(self.source)
         return [found for found in best[count] if found.cost.memory <= memory] or best[count][-1:]
 
     def _stretches(self) -> Iterator[range]:
@@ -102,7 +109,15 @@ class CopySearch:
                 if allowed[copies]:
                     yield range(start, stop)
 
-    def _plain_layouts(self, stretch: range) -> list[Layout]:
+    def _learned(self, stretch: range) -> str | None:
+        """The format that a learned selector expects to lose least over the modes that one copy serves."""
+        if not self.losses:
+            return None
+        by_axis = self.losses
+        served = [axis for number in stretch for axis in self.result_axes[number] or self.profile.type.sparse]
+        return min(by_axis[0], key=lambda format: sum(by_axis[axis][format] for axis in served))
+
+    def _orders(self, stretch: range) -> list[Order]:
         kept = self.result_axes[stretch.start]
         if self.stef:
             orders = stef_orders(self.profile.type.shape, self.profile.type.sparse)
@@ -116,9 +131,10 @@ class CopySearch:
             ):
                 orders = [order for order in orders if order[0] in served] or orders
             orders = orders[:_HASTY_ORDERS] if self.hasty else orders
-        return [plain_layout(self.profile, order, self.forced) for order in orders]
+        return orders
 
-    def _groups(self, stretch: range) -> list[Group]:
+    def groups(self, stretch: range, format: str | None) -> list[Group]:
+        """The best ways to serve a stretch from one copy, in the given format or in any."""
         found: dict[Layout, list[Group]] = {}
 
         def time(layout: Layout) -> float:
@@ -126,25 +142,31 @@ class CopySearch:
                 found[layout] = groups(self.pricings(stretch, layout))
             return found[layout][0].cost.time + self.copy(layout).time
 
-        ranked = sorted(self._plain_layouts(stretch), key=time)
-        if self.forced == "tiled":
+        ranked = sorted((plain_layout(self.profile, order, format) for order in self._orders(stretch)), key=time)
+        is_open = format in (None, "csf") and not self.forced and not self.stef
+        if format == "tiled":
             found.clear()
-        if self.forced == "tiled" or (not self.forced and not self.stef and time(ranked[0]) > _WORTH_REFINING):
+        if format == "tiled" or (is_open and time(ranked[0]) > _WORTH_REFINING):
             for plain in ranked[:_REFINED_ORDERS]:
-                self._refine(plain, time)
+                self._refine(plain, format, time)
+            if format is None and len(stretch) == 1:
+                # An order that is poor as a tree, for its short fibres, may be the best as a list.
+                for order in {plain.order[0]: plain.order for plain in reversed(ranked)}.values():
+                    time(Layout(order, "coo"))
         smallest = min(found, key=lambda layout: self.copy(layout).memory)
         return [
             group for layout in dict.fromkeys([*sorted(found, key=time)[:_BEAM], smallest]) for group in found[layout]
         ]
 
-    def _refine(self, plain: Layout, time: Callable[[Layout], float]) -> None:
+    def _refine(self, plain: Layout, format: str | None, time: Callable[[Layout], float]) -> None:
         """Settle the tiling, then price the shapes of the lowest levels. Trying all combinations takes too long."""
-        profile, forced = self.profile, self.forced == "tiled"
-        tilings = tiles(profile, plain.order, self.row_bytes, self.setting.machine, forced)
+        profile, forced = self.profile, format == "tiled"
+        tilings = [] if format == "csf" else tiles(profile, plain.order, self.row_bytes, self.setting.machine, forced)
         best = min([*([] if forced else [plain]), *(Layout(plain.order, tile=tile) for tile in tilings)], key=time)
         for flattened in (best, *flattenings(profile, best)):
-            for layout in (flattened, *sortings(profile, flattened)):
-                time(layout)
+            if format in (None, format_name(flattened)):
+                for layout in (flattened, *sortings(profile, flattened)):
+                    time(layout)
 
     def _compact(self) -> list[Arrangement]:
         """Single copies that are slow but small, for when memory is tight."""

@@ -25,8 +25,10 @@ CYCLES = {
     "update": 1.4,  # one register added to memory
     "ragged_update": 2.0,  # and on top of that, where rows are not a whole number of registers long
     "l2_line": 1.7,  # a cache line of a row, that misses L1
-    "l3_line": 1.9,  # more if it misses L2 too,
-    "memory_line": 9.2,  # and more again if it misses L3
+    "l3_line": 4.5,  # more if it misses L2 too,
+    "memory_line": 14.0,  # and more again if it misses L3
+    "skipping_line": 45.0,  # a line of a row that comes in order but after a gap, which the hardware does not foresee
+    "shared_line": 90.0,  # a line that another core has just written
     "l3_stream": 5.7,  # a cache line of an array that is read or written in order
     "memory_stream": 16.0,
     "conversion": 0.9,  # a narrow value widened
@@ -236,14 +238,16 @@ class _Counter:
         statistics = self.setting.profiles[operand.source].statistics
         if depth == 0:  # the root's rows come in order, each once
             rows = statistics.fibres(prefix_of(operand.format, 1))
-            self.stream(at, weight * size * min(1.0, rows * at.tiles / max(at.visits, 1)), row * rows)
+            new = size * min(1.0, rows * at.tiles / max(at.visits, 1))
+            self.stream(at, weight * new, row * rows)
+            if row * rows > machine.caches[1]:
+                self.count(at, "skipping_line", new / CACHE_LINE * (1 - rows / self.schedule.lengths[index]))
             return
-        caches = (*machine.caches[:2], machine.caches[2] // min(machine.threads, 4))
-        rates = miss_rates(statistics, operand.format, depth, self.sizes[operand.name][depth], row, caches)
+        rates = miss_rates(statistics, operand.format, depth, self.sizes[operand.name][depth], row, machine)
         for kind, rate in zip(("l2_line", "l3_line", "memory_line"), rates, strict=True):
             self.count(at, kind, weight * rate * max(1.0, size / CACHE_LINE))
         # Even rare misses of L2 are dear, since each loop's end keeps the processor from running ahead by itself.
-        if self.kernel.lanes and rates[0] and row * self.schedule.lengths[index] > caches[1]:
+        if self.kernel.lanes and rates[0] and row * self.schedule.lengths[index] > machine.caches[1]:
             self.work.far[index] = None
 
 

@@ -12,6 +12,7 @@ _SELECTORS = {
     "model": "the cost model",
     "stef": "STeF's data-movement model",
     "measure": "timing the cost model's best plans",
+    "learned": "the learned selector and the cost model",
     "plan": "the plan= option",
 }
 _POLICIES = {
@@ -27,9 +28,10 @@ def explain(
 ) -> str:
     """`rivals` come with their cost as a multiple of the chosen plan's."""
     caches = ", ".join(map(format_bytes, machine.caches))
+    chooser = _SELECTORS.get(selector, selector)
     forecasts = realised.forecasts.values()
     lines = [
-        f"Chosen by {_SELECTORS[selector]}, for {machine.threads} threads on {machine.target.cpu} (caches {caches}).",
+        f"Chosen by {chooser}, for {machine.threads} threads on {machine.target.cpu} (caches {caches}).",
         f"Predicted: {sum(forecast.cost.time for forecast in forecasts) / 1e6:.3g} million cycles a run, "
         f"{format_bytes(sum(forecast.traffic for forecast in forecasts))} of traffic beyond L2, "
         f"{format_bytes(realised.memory)} of memory.",

@@ -86,6 +86,8 @@ class StepPricing:
         elif conflict == "private":
             memory += (threads - 1) * self.type.block_bytes
             shared += 3 * (threads - 1) * self._stream_cycles(self.type.block_bytes)
+            still_cached = min(self.type.block_bytes, self.setting.machine.caches[1] / 4)  # by the core that wrote them
+            shared += (threads - 1) * still_cached / CACHE_LINE * CYCLES["shared_line"]
         elif conflict == "atomic":
             shared += self.work.writes * CYCLES["atomic"]
         if conflict != "boundary":

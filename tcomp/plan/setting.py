@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tcomp.formats.storage import Profile
 from tcomp.ir.machine import Machine
 from tcomp.plan.graph import ContractionGraph
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A learned selector's opinion of the formats."""
+
+    author: str
+    # From an operand and the bytes of a dense row: for each axis of a result, what each format loses against the best.
+    losses: Callable[[str, int], Sequence[Mapping[str, float]] | None]
+    followed: set[str] = field(default_factory=set)  # the operands, as the search finds them, for `explain`
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Wishes:
     copies: str | None = None
     select: str = "model"
     deterministic: bool = True
+    advice: Advice | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,16 @@ class Setting:
     profiles: Mapping[str, Profile]  # for every sparse value
     machine: Machine
     wishes: Wishes = Wishes()
+
+    @property
+    def selector(self) -> str:
+        """What decided, once planning is done."""
+        if not (advice := self.wishes.advice):
+            return self.wishes.select
+        if not advice.followed:
+            return "the cost model (no format was left to the learned selector)"
+        operands = ", ".join(sorted(advice.followed))
+        return f"the learned selector ({advice.author}) for the formats of {operands}, and the cost model for the rest"
 
     def forced_format(self, value: str) -> str | None:
         return self.wishes.formats.get(value.partition("@")[0])

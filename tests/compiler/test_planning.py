@@ -98,6 +98,31 @@ def test_the_search_finds_the_mode_order_and_memos_that_brute_force_does(shape, 
     assert cycles() <= min(found) * (1 + 1e-6) < max(found)
 
 
+def traffic(tensor, layout, threads):
+    operands = {"T": tensor, "X": np.broadcast_to(1.0, (tensor.shape[1], 32))}
+    plan = Plan({"Y": Step((layout,), conflict="private")})
+    program = tcomp.compile("Y(i,r) = T(i,j) * X(j,r)", operands, plan=plan, threads=threads)
+    return program._compiled.realised.forecasts["Y"].traffic
+
+
+def test_each_thread_fetches_rows_for_itself_unless_tiles_deal_them_out(monkeypatch):
+    monkeypatch.setattr(host, "caches", lambda: (1 << 10, 1 << 14, 1 << 30))
+    tensor, plain, tiled = scattered((50, 400), 9000), Layout((0, 1)), Layout((0, 1), tile=(1, 16))
+    added = [traffic(tensor, layout, threads=2) - traffic(tensor, layout, threads=1) for layout in (plain, tiled)]
+    assert added[0] == pytest.approx(400 * 32 * 8, rel=0.05) and added[1] < added[0] / 4  # all of X, and only Y's rows
+
+
+def test_rows_far_apart_cost_more_than_adjacent_ones(monkeypatch):
+    monkeypatch.setattr(host, "caches", lambda: (1 << 10, 1 << 14, 1 << 30))
+
+    def cycles(stride):
+        tensor = tcomp.SparseTensor([stride * np.arange(500), np.arange(500) % 4], np.ones(500))
+        operands = {"T": tensor, "X": np.broadcast_to(1.0, (tensor.shape[0], 32))}
+        return forecasts(tcomp.compile("Y(j,r) = T(i,j) * X(i,r)", operands, plan=Plan({"Y": Step((Layout((0, 1)),))})))
+
+    assert cycles(stride=10)[0].time > cycles(stride=1)[0].time
+
+
 def test_fibre_counts_are_exact_when_small_and_close_when_large():
     for tensor, tolerance in [(TENSOR, 0), (scattered((300, 400, 500), 50_000), 0.15)]:
         for order in permutations(range(3), 2):
