@@ -8,10 +8,18 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tcomp.cli import cache, compile, convert, cpd, explain, stats
+from tcomp.cli import cache, compile, convert, cpd, explain, stats, train_selector
 from tcomp.errors import TcompError
 
-_COMMANDS = {"cpd": cpd, "explain": explain, "stats": stats, "convert": convert, "compile": compile, "cache": cache}
+_COMMANDS = {
+    "cpd": cpd,
+    "explain": explain,
+    "stats": stats,
+    "convert": convert,
+    "compile": compile,
+    "cache": cache,
+    "train-selector": train_selector,
+}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 

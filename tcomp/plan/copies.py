@@ -111,9 +111,8 @@ class CopySearch:
 
     def _learned(self, stretch: range) -> str | None:
         """The format that a learned selector expects to lose least over the modes that one copy serves."""
-        if not self.losses:
+        if not (by_axis := self.losses):
             return None
-        by_axis = self.losses
         served = [axis for number in stretch for axis in self.result_axes[number] or self.profile.type.sparse]
         return min(by_axis[0], key=lambda format: sum(by_axis[axis][format] for axis in served))
 

@@ -17,7 +17,7 @@ from tcomp.plan.caches import level_sizes, miss_rates, prefix_of
 from tcomp.plan.cardinality import Cardinality
 from tcomp.plan.schedule import Schedule
 
-# Cycles of one core. The first group comes from benchmarks/calibrate.py; only the ratios matter to a choice.
+# Cycles of one core; only the ratios matter to a choice. benchmarks/calibrate.py fits those before "merge".
 CYCLES = {
     "step": 0.7,  # a position of a level, or a coordinate of a dense loop
     "exit": 15.0,  # a loop that ends where the branch predictor does not expect it

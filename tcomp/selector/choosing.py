@@ -1,0 +1,29 @@
+"""`select="learned"`: the predictor advises on formats, and the planner does the rest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tcomp.errors import OptionError
+from tcomp.formats.statistics import Measured
+from tcomp.formats.storage import Storage
+from tcomp.plan.setting import Advice, Setting
+from tcomp.selector import FORMATS
+from tcomp.selector.inputs import TensorView
+from tcomp.selector.weights import weights_in_use
+
+
+def with_learned_formats(setting: Setting, data: Mapping[str, object]) -> Setting:
+    weights = weights_in_use()
+    stored = {name: datum for name, datum in data.items() if isinstance(datum, Storage)}
+
+    def losses(operand: str, row_bytes: int) -> list[dict[str, float]] | None:
+        # A computed operand has no entries yet, and a SciPy matrix is packed at every call unless it is used as it is.
+        storage = stored.get(operand)
+        if storage is None or not storage.kept or storage.type.block:
+            return None
+        if not isinstance(storage.profile.statistics, Measured):
+            raise OptionError(f'select="learned" looks at the entries, but {operand} is only declared')
+        predicted = weights.predictor.losses(TensorView(storage.entries(), row_bytes))
+        return [dict(zip(FORMATS, map(float, row), strict=True)) for row in predicted]
+
+    return replace(setting, wishes=replace(setting.wishes, advice=Advice(str(weights), losses)))
