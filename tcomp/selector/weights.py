@@ -61,7 +61,7 @@ def predictors_in(folder: Path) -> tuple[Trees, TnsNet]:
 
 
 def weights_in_use() -> Weights:
-    wanted = os.environ.get("TCOMP_SELECTOR") or PREDICTORS[0]
+    wanted = os.environ.get("TCOMP_SELECTOR") or "tnsnet"
     path = SHIPPED / f"{wanted}.npz" if wanted in PREDICTORS else as_path(wanted)
     if not path.is_file():
         raise OptionError(
