@@ -28,7 +28,7 @@ CYCLES = {
     "l3_line": 4.5,  # more if it misses L2 too,
     "memory_line": 14.0,  # and more again if it misses L3
     "skipping_line": 45.0,  # a line of a row that comes in order but after a gap, which the hardware does not foresee
-    "shared_line": 90.0,  # a line that another core has just written
+    "shared_line": 45.0,  # a line that another core has just written
     "l3_stream": 5.7,  # a cache line of an array that is read or written in order
     "memory_stream": 16.0,
     "conversion": 0.9,  # a narrow value widened
