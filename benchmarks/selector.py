@@ -101,7 +101,7 @@ def print_tables(folder: Path) -> None:
     for selector in generated:
         shares = [f"{figure:.1%}" for losses in (generated, real) for figure in summary(losses[selector]).values()]
         print_row(selector, *shares, 1e3 * geometric_mean(cost["whole"][selector] for cost in costs.values()))
-    print_header("ms", *PREDICTORS, "packing, already sorted", "packing, other modes")
+    print_header("ms", *PREDICTORS, "packing, first mode at the root", "packing, another mode")
     for name, cost in sorted(costs.items()):
         first, *others = cost["packing"]
         print_row(name, *(1e3 * figure for figure in (*cost["alone"].values(), first, median(others))))
