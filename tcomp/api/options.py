@@ -26,7 +26,7 @@ class Options(TypedDict, total=False):
     formats: str | Mapping[Any, str] | None
     copies: Literal["one", "two", "all"] | None
     plan: Plan | None
-    select: Literal["model", "stef", "measure"]
+    select: Literal["model", "stef", "measure", "learned"]
     runs: int | None
     deterministic: bool
     device: Literal["cpu", "cuda"]
@@ -72,8 +72,6 @@ def resolve(options: Options, runs: int) -> Resolved:
     if plan is not None and not isinstance(plan, Plan):
         raise OptionError(f"plan must be a tcomp.Plan, not {type(plan).__name__}; Plan.from_json reads a saved one")
     select, copies = str(options.get("select", "model")), options.get("copies")
-    if select == "learned":
-        raise UnsupportedError("select='learned' is not available yet")
     gpu = _gpu(options) if "device" in options else None
     installed = gpu.memory if gpu else host.memory()
     given_runs = options.get("runs")
@@ -84,7 +82,7 @@ def resolve(options: Options, runs: int) -> Resolved:
         _formats(options.get("formats"), gpu),
         None if copies is None else one_of("copies", copies, ["one", "two", "all"]),
         plan,
-        one_of("select", select, ["model", "stef", "measure"]),
+        one_of("select", select, ["model", "stef", "measure", "learned"]),
         runs if given_runs is None else whole_number("runs", given_runs, 1),
         bool(options.get("deterministic", True)),
         str(options.get("target", "native")),

@@ -26,7 +26,8 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
         "--formats", choices=("csf", "coo", "hicoo", "tiled", "fcoo", "hbcsf"), help="the storage (default: planned)"
     )
     storage.add_argument("--tile", dest="formats", action="store_const", const="tiled", help="as --formats tiled")
-    group.add_argument("--select", choices=("model", "stef", "measure"), help="what picks the plan (default: model)")
+    selectors = ("model", "stef", "measure", "learned")
+    group.add_argument("--select", choices=selectors, help="what picks the plan (default: model)")
     group.add_argument("--plan", type=Path, metavar="FILE", help="a plan saved by explain --save-plan")
 
 

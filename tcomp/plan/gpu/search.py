@@ -1,6 +1,6 @@
 """The layouts that the search over copies and memos prices for a GPU."""
 
-from collections.abc import Callable
+from functools import cache
 
 from tcomp.formats.layouts import hybrid_parts
 from tcomp.ir.plan import GPU_LAYOUTS, Layout, LayoutKind
@@ -8,10 +8,12 @@ from tcomp.plan.candidates import flattenings
 from tcomp.plan.copies import CopySearch
 from tcomp.plan.gpu.pricing import pricing_of
 from tcomp.plan.gpu.schedule import TeamSchedule
+from tcomp.plan.memoization import Group, groups
 from tcomp.plan.pricing import Cost, StepPricing, copy_bytes, copy_cost
 from tcomp.plan.setting import Setting
 
 _KINDS: tuple[LayoutKind, ...] = ("csf", "coo", "fcoo", "hbcsf")
+_BEAM = 8  # layouts kept for each stretch
 
 
 class TeamSearch(CopySearch):
@@ -27,28 +29,37 @@ class TeamSearch(CopySearch):
             self._copies[layout] = stored_cost(self.setting, self.source, layout)
         return self._copies[layout]
 
-    def _plain_layouts(self, stretch: range) -> list[Layout]:
-        layouts = super()._plain_layouts(stretch)
-        if self.forced not in (None, *GPU_LAYOUTS):
-            return layouts
-        kinds = [kind for kind in _KINDS if self.forced in (None, kind)]
+    def groups(self, stretch: range, format: str | None) -> list[Group]:
+        """Tiles and sorted fibres serve one core's cache and its branch predictor, so a GPU is offered only shapes."""
+        if format not in (None, *GPU_LAYOUTS):
+            return super().groups(stretch, format)
+
+        @cache
+        def served(layout: Layout) -> list[Group]:
+            return groups(self.pricings(stretch, layout))
+
+        def time(layout: Layout) -> float:
+            return served(layout)[0].cost.time + self.copy(layout).time
+
+        layouts = self._layouts(stretch, format)
+        if format is None:
+            layouts += flattenings(self.profile, Layout(min(layouts, key=time).order))
+        smallest = min(layouts, key=lambda layout: self.copy(layout).memory)
+        kept = dict.fromkeys([*sorted(layouts, key=time)[:_BEAM], smallest])
+        return [group for layout in kept for group in served(layout)]
+
+    def _layouts(self, stretch: range, format: str | None) -> list[Layout]:
+        kinds = [kind for kind in _KINDS if format in (None, kind)]
         if len(self.profile.type.sparse) == 1:  # a vector is stored alike in all of them
             kinds = ["coo"]
-        # HB-CSF keeps no memos, so it is worth its price only for the statement whose result its root selects.
-        serves = [len(stretch) == 1 and layout.order[0] in self.result_axes[stretch.start] for layout in layouts]
+        # HB-CSF keeps no memos, so it is worth its price only for a lone statement whose result its root selects.
+        roots = self.result_axes[stretch.start] if len(stretch) == 1 else ()
         return [
-            Layout(layout.order, kind)
-            for layout, served in zip(layouts, serves, strict=True)
+            Layout(order, kind)
+            for order in self._orders(stretch)
             for kind in kinds
-            if kind != "hbcsf" or served or self.forced
+            if kind != "hbcsf" or format or order[0] in roots
         ]
-
-    def _refine(self, plain: Layout, time: Callable[[Layout], float]) -> None:
-        """Tiles and sorted fibres serve one core's cache and its branch predictor, which leaves the shapes."""
-        if self.forced:
-            return super()._refine(plain, time)
-        for flattened in flattenings(self.profile, Layout(plain.order)):
-            time(flattened)
 
 
 def stored_cost(setting: Setting, source: str, layout: Layout) -> Cost:
