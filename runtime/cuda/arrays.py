@@ -1,7 +1,7 @@
 """Moving dense arrays to the GPU that is selected, and back."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,8 +17,11 @@ def to_device(array: Array, what: str = "an array") -> Array:
     cupy = library()
     if not is_on_gpu(array):
         host = np.asarray(array, loadable(array.dtype.name), order="C")
-        array = cupy.asarray(host, blocking=True)  # so that any stream may read it
-    elif (there := _number(array)) != (here := cupy.cuda.runtime.getDevice()) and array.size:
+        sent = cupy.empty(host.shape, host.dtype)
+        sent.set(host)  # `asarray` would pin a copy of up to twice the size on the host, and keep it
+        cupy.cuda.get_current_stream().synchronize()  # so that any stream may read it
+        return cast(Array, sent)
+    if (there := _number(array)) != (here := cupy.cuda.runtime.getDevice()) and array.size:
         raise OperandError(f"{what} is on GPU {there}, but the program runs on GPU {here}")
     return array
 
@@ -35,6 +38,20 @@ def to_host(array: Array) -> Array:
     """This waits for the kernels that write it."""
     copy: Array = library().asnumpy(array) if is_on_gpu(array) else array
     return copy
+
+
+def overlap(one: object, other: object) -> bool:
+    """Whether both are on a GPU, and may share memory. CuPy's own test misses those that wrap another library's."""
+    if not (is_on_gpu(one) and is_on_gpu(other) and one.size and other.size):
+        return False
+    starts, ends = zip(_bounds(one), _bounds(other), strict=True)
+    return bool(max(starts) < min(ends))
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    back, forth = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return array.data.ptr + back, array.data.ptr + forth + array.itemsize
 
 
 def _number(array: Any) -> int:

@@ -15,6 +15,7 @@ _OLDEST = (7, 0)
 _USUAL = Gpu("a GPU like the A100, as none was found", None, 108, warps=64, cache=40 << 20, memory=40 << 30)
 _NEAR_CACHE = 128 << 10  # of each multiprocessor
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # of cudaError_t
+_NO_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "_STATUS_ALLOC_FAILED")
 
 
 def library() -> Any:
@@ -22,7 +23,7 @@ def library() -> Any:
         import cupy
     except ImportError as error:
         problem = "is not installed" if error.name == "cupy" else f"does not load ({error.__cause__ or error})"
-        raise DeviceError(f"device='cuda' needs CuPy, which {problem}; run pip install 'tcomp[cuda]'") from None
+        raise DeviceError(f"device='cuda' needs CuPy, which {problem}; it comes with tcomp's extra 'cuda'") from None
     return cupy
 
 
@@ -47,11 +48,8 @@ def _described(runtime: Any, number: int) -> Gpu:
     found = runtime.getDeviceProperties(number)
     name, capability = found["name"].decode(), (found["major"], found["minor"])
     if capability < _OLDEST:
-        raise DeviceError(
-            "device='cuda' needs compute capability {}.{} or later, but {} has {}.{}".format(
-                *_OLDEST, name, *capability
-            )
-        )
+        oldest, own = (f"{major}.{minor}" for major, minor in (_OLDEST, capability))
+        raise DeviceError(f"device='cuda' needs compute capability {oldest} or later, but {name} has {own}")
     warps = found["maxThreadsPerMultiProcessor"] // WARP
     return Gpu(name, number, found["multiProcessorCount"], warps, found["l2CacheSize"], found["totalGlobalMem"])
 
@@ -75,9 +73,11 @@ def using(gpu: Gpu) -> Iterator[Any]:
     try:
         with cupy.cuda.Device(gpu.number):
             yield cupy
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        raise MemoryLimitError(
-            f"{gpu.name} has too little free memory ({error}); free some, or set memory_limit for a smaller plan"
-        ) from None
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except (cupy.cuda.memory.OutOfMemoryError, RuntimeError) as error:
+        # Each of CUDA's libraries has its own class of error, and to name one would load that library.
+        if not type(error).__module__.startswith(("cupy.", "cupy_backends.")):
+            raise
+        if isinstance(error, MemoryError) or any(status in str(error) for status in _NO_MEMORY):
+            advice = "free some, or set memory_limit for a smaller plan"
+            raise MemoryLimitError(f"{gpu.name} has too little free memory ({error}); {advice}") from None
         raise DeviceError(f"CUDA failed on {gpu.name}: {error}") from error

@@ -15,7 +15,7 @@ from tcomp.ir.algebra import Access, Number, free_indices
 from tcomp.ir.instructions import DenseProduct, Launch, Listing
 from tcomp.ir.machine import Gpu
 from tcomp.ir.values import Update
-from tcomp.runtime.cuda.arrays import all_to_device, to_device, to_host
+from tcomp.runtime.cuda.arrays import all_to_device, overlap, to_device, to_host
 from tcomp.runtime.cuda.device import library, using
 from tcomp.runtime.cuda.launch import dense_operand
 from tcomp.runtime.executable import Executable, Launching, public
@@ -41,7 +41,8 @@ class GpuExecutable(Executable):
             there = all_to_device({name: array for name, array in out.items() if is_on_gpu(array)})
             if functions is not None:
                 functions = {name: partial(_on_device if resident else _on_host, f) for name, f in functions.items()}
-            results = super().run(sent, functions, there, frame)
+            # The call ends before its kernels do, and the next may be on another stream. CuPy's pool knows that.
+            results = super().run(sent, functions, there, Frame())
             for name in results.keys() - there.keys():
                 if name in out:
                     out[name][...] = to_host(results[name])
@@ -56,9 +57,7 @@ class GpuExecutable(Executable):
 
     def _can_write(self, target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
         fits = target.dtype == launch.kernel.dtype and target.flags.c_contiguous
-        return fits and not any(
-            is_on_gpu(datum) and library().may_share_memory(target, datum) for datum in live.values()
-        )
+        return fits and not any(overlap(target, datum) for datum in live.values())
 
     def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
         """CuPy's einsum contracts two operands at a time, by cuBLAS."""
@@ -91,7 +90,7 @@ class GpuExecutable(Executable):
         moving = [name for name in out if results[name] is not out[name]]
         for name, result in results.items():
             # A function may have returned an array that `out` is about to overwrite.
-            if result is not out.get(name) and any(library().may_share_memory(result, out[other]) for other in moving):
+            if result is not out.get(name) and any(overlap(result, out[other]) for other in moving):
                 results[name] = result.copy()
         for name in moving:
             out[name][...] = results[name]
@@ -104,6 +103,5 @@ def _on_host(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _on_device(function: Callable[..., Any], *arguments: Any) -> Any:
     """CuPy cannot make an array read-only. One that is handed back is copied, so that no result is an operand."""
-    borrowed = [datum.view() if is_on_gpu(datum) else public(datum) for datum in arguments]
-    returned = function(*borrowed)
-    return returned.copy() if is_on_gpu(returned) and any(returned is view for view in borrowed) else returned
+    returned = function(*(datum.view() if is_on_gpu(datum) else public(datum) for datum in arguments))
+    return returned.copy() if any(overlap(returned, datum) for datum in arguments) else returned

@@ -13,6 +13,7 @@ from tcomp.analysis.components import Components
 from tcomp.analysis.deviance import Deviance
 from tcomp.api.functions import evaluate
 from tcomp.api.options import Options, resolve
+from tcomp.cp.gpu.support import refuse
 from tcomp.cp.observed import observe
 from tcomp.formats.arrays import Array
 from tcomp.formats.model import CPModel
@@ -36,7 +37,7 @@ class Evidence:
     @classmethod
     def of(cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = ()) -> Evidence:
         """Read as the decompositions read it, but always in float64. It is judged by the loss of `models`."""
-        resolve(options, 1)
+        refuse({"analysis": resolve(options, 1).gpu})
         options, given = options | {"dtype": "float64"}, observe(X, mask, absent, "float64")
         data, deviance = given.in_range(), None
         if models and models[0].loss_name != "gaussian":

@@ -12,7 +12,7 @@ SUMMARY = "show the plan for an ALS sweep, its predicted cost, and the runners-u
 
 def configure(parser: argparse.ArgumentParser) -> None:
     planning.add_rank(parser)
-    stages = ("graph", "dot", "plan", "nest", "loops", "llvm", "asm")
+    stages = ("graph", "dot", "plan", "nest", "loops", "llvm", "asm", "ptx")
     parser.add_argument("--dump", choices=stages, help="print one stage of the compiler instead")
     parser.add_argument("--save-plan", type=Path, metavar="FILE", help="also save the plan as JSON, for --plan")
     add = parser.add_argument_group("MPI").add_argument
@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.save_plan:
         inputs.refuse_overwriting(arguments.file, arguments.save_plan)
         check_writable(arguments.save_plan)
+    arguments.device = arguments.device or ("cuda" if arguments.dump == "ptx" else "cpu")
     options = planning.options(arguments)
     tensor = inputs.checked_tensor(inputs.read_input(arguments), arguments.file)
     program = sweep_program(tensor, arguments.rank, **options)
@@ -48,6 +49,8 @@ def _forecast(arguments: argparse.Namespace) -> None:
 
     for name in inputs.given(arguments, "dump", "save_plan"):
         raise OptionError(f"each process makes a plan of its own, so {inputs.flag(name)} does not go with --processes")
+    if arguments.device == "cuda":
+        raise OptionError("a job on several processes runs on CPUs, so --device cuda does not go with --processes")
     job: tuple[int, int, Any] = arguments.rank, arguments.processes, planning.options(arguments)
     if arguments.file is None:
         found = forecast_at_random(arguments.shape, arguments.nonzeros, *job)

@@ -127,7 +127,7 @@ def _job(
     gpu = resolve(options := with_fair_share(options, group), 1).gpu
     with blas_threads(1):
         if gpu and is_on_gpu(X):
-            block = Block(observe_on_gpu(X, options.get("dtype")), group)
+            block = Block(observe_on_gpu(X, absent, options.get("dtype")), group)
         else:
             block = own_block(X, mask, absent, options, group)
         order = chosen_update_order(block.data.values, update_order, group)

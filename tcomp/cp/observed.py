@@ -24,6 +24,7 @@ from tcomp.processes.group import ALONE, Group
 from tcomp.runtime.cuda.arrays import to_host
 
 Tensor = SparseTensor | Array
+_GPU_PIECE = 1 << 23  # elements
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Observed:
             return self.values.norm()
         flat = self.values.ravel("K")
         with np.errstate(over="ignore", under="ignore"):
-            plain = math.sqrt(np.einsum("i,i->", flat, flat, dtype=np.float64))
+            plain = math.sqrt(_sum_of_squares(flat))
         if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max())):
             return plain
         return largest * float(np.linalg.norm(flat / largest))
@@ -110,8 +111,7 @@ def observe(
     X: Any, mask: Any = None, absent: str = "zero", dtype: DTypeLike | None = None, group: Group = ALONE
 ) -> Observed:
     """A cell is missing if `mask` is false there, if a dense `X` holds NaN there, or if `absent` says so."""
-    if not isinstance(absent, str) or absent not in ("zero", "missing"):
-        raise OptionError(f"absent must be 'zero' or 'missing', not {absent!r}")
+    _check_absent(absent)
     hidden = np.ma.getmask(X) if isinstance(X, np.ma.MaskedArray) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
     check_modes(tensor.shape)
@@ -127,15 +127,31 @@ def observe(
     return _dense(tensor, seen, wanted)
 
 
-def observe_on_gpu(array: Array, dtype: DTypeLike | None) -> Observed:
+def observe_on_gpu(array: Array, absent: str, dtype: DTypeLike | None) -> Observed:
     """An array of CuPy's, which stays where it is. All its cells are observed."""
+    _check_absent(absent)
     check_modes(array.shape)
     values = array.astype(_number_type(array, dtype), copy=False)
     if not values.transpose(storage_order(values)).flags.c_contiguous:
         values = values.copy(order="C")
     if not (math.isfinite(values.min()) and math.isfinite(values.max())):
         raise OperandError(f"the tensor holds NaN or infinity as {values.dtype}; device='cuda' needs finite values")
+    if values.dtype != array.dtype and 0 < max(float(array.max()), -float(array.min())) < np.finfo(values.dtype).tiny:
+        raise _out_of_range(values.dtype.name)
     return Observed(values, None, values.dtype.name)
+
+
+def _check_absent(absent: object) -> None:
+    if not isinstance(absent, str) or absent not in ("zero", "missing"):
+        raise OptionError(f"absent must be 'zero' or 'missing', not {absent!r}")
+
+
+def _sum_of_squares(flat: Array) -> float:
+    """In float64. CuPy's einsum would first copy the whole array to that type, twice."""
+    if not is_on_gpu(flat):
+        return float(np.einsum("i,i->", flat, flat, dtype=np.float64))
+    pieces = (flat[start : start + _GPU_PIECE].astype(np.float64) for start in range(0, len(flat), _GPU_PIECE))
+    return sum(float((piece * piece).sum()) for piece in pieces)
 
 
 def _number_type(tensor: Tensor, dtype: DTypeLike | None) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from tcomp.export import restore, schema
 from tcomp.export.lengths import Axes, length_names
@@ -72,11 +72,6 @@ def kernel(launch: Launch, module: Module, artifact: Artifact, axes: Axes, threa
     )
 
 
-def _known(word: str) -> Any:
-    """The manifest has no words for what only a GPU's kernels use, and those are never exported."""
-    return word
-
-
 def _operand(operand: Operand, written: bool) -> schema.Operand:
     format = _format(operand.format) if operand.format else None
     return schema.Operand(
@@ -85,8 +80,9 @@ def _operand(operand: Operand, written: bool) -> schema.Operand:
 
 
 def _format(format: Format) -> schema.Format:
-    levels = tuple(
-        schema.Level(_known(level.kind.value), *level.digit, level.width, level.searchable) for level in format.levels
+    levels = tuple(  # none is flagged, since a GPU's kernels are never exported
+        schema.Level(cast(Any, level.kind.value), *level.digit, level.width, level.searchable)
+        for level in format.levels
     )
     described = schema.Format(
         levels, format.pointer_width, format.value_type, format.block, format.z_order, format.by_length
@@ -104,4 +100,6 @@ def _arguments(kernel: Kernel, module: Module) -> Iterator[schema.Argument]:
         words = (role, owner, str(level) if role in _BY_LEVEL else "")
         names.append(unused(c_identifier("_".join(filter(None, words))), names))
         layout = blocks.get((role, owner), parameter.indices)
-        yield schema.Argument(names[-1], _known(role), variable.type.name, variable.type.pointer, owner, level, layout)
+        yield schema.Argument(
+            names[-1], cast(schema.Role, role), variable.type.name, variable.type.pointer, owner, level, layout
+        )

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate
 
 import numpy as np
 
@@ -104,13 +103,10 @@ class Storage:
 
     def keep(self, copy: Packed) -> None:
         """Hold on to a copy. The oldest go, so that trying many plans does not fill the memory."""
-        newest = [*self._copies.items()][::-1]
-        held = accumulate(1 if format.slices else len(Slices) for format, _ in newest)  # a part counts as a part
-        room = (2 * len(self.type.shape) + 1) * len(Slices)
-        kept = [item for item, parts in zip(newest, held, strict=True) if parts <= room]
-        self._copies = dict(
-            [*reversed(kept), (copy.format, copy)]
-        )  # replaced whole, so concurrent callers need no lock
+        newest, room = [*self._copies.items()], (2 * len(self.type.shape) + 1) * len(Slices)
+        while sum(1 if format.slices else len(Slices) for format, _ in newest) > room:  # counted in parts of HB-CSF
+            del newest[0]
+        self._copies = dict([*newest, (copy.format, copy)])  # replaced whole, so concurrent callers need no lock
 
 
 def _narrowest(values: Array) -> str | None:

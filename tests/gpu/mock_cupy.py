@@ -20,22 +20,22 @@ class State:
     current: int = 0
     capability: tuple = (8, 0)
     free: int = 1 << 40  # the largest allocation that succeeds
+    blas_status: str = ""  # with which cuBLAS fails
     transfers: list = field(default_factory=list)
-    launches: list = field(default_factory=list)
 
 
 state = State()
 
 # With the keywords that each may be given.
 FUNCTIONS = {
-    **{name: set() for name in ("absolute", "ldexp", "may_share_memory", "ones", "where", "zeros")},
+    **{name: set() for name in ("absolute", "ldexp", "ones", "where", "zeros")},
     "einsum": {"optimize", "dtype"},
     "matmul": {"out"},
 }
 METHODS = {
     "astype": {"order", "copy"},
     "copy": {"order"},
-    **{name: set() for name in ("fill", "max", "min", "ravel", "swapaxes", "transpose", "view")},
+    **{name: set() for name in ("fill", "max", "min", "ravel", "sum", "swapaxes", "transpose", "view")},
 }
 
 
@@ -54,12 +54,21 @@ class ndarray:
     def flags(self):
         return SimpleNamespace(c_contiguous=self._host.flags.c_contiguous)
 
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._host.ctypes.data)
+
+    def set(self, host):
+        assert type(host) is np.ndarray and (host.shape, host.dtype) == (self.shape, self.dtype)
+        self._host[...] = host
+        state.transfers.append(("to device", host.nbytes))
+
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
     def __array_function__(self, function, types, arguments, options):
         """NumPy's functions hand over to those of the same name."""
-        listed = vars(linalg) if "linalg" in function.__module__ else {name: globals()[name] for name in FUNCTIONS}
+        listed = vars(linalg) if "linalg" in function.__module__ else globals()
         return listed[function.__name__](*arguments, **options) if function.__name__ in listed else NotImplemented
 
     def __array_ufunc__(self, function, method, *arguments):
@@ -126,6 +135,8 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
 def _inverses(matrices):
     """cuBLAS raises nothing for a singular matrix, and leaves what was in the result."""
     assert matrices.ndim == 3
+    if state.blas_status:
+        raise CUBLASError(state.blas_status)
     stale = np.eye(matrices.shape[1])
     return np.array([np.linalg.inv(matrix) if np.linalg.det(matrix) else stale for matrix in matrices])
 
@@ -135,26 +146,30 @@ linalg = SimpleNamespace(
 )
 
 
-def _allocate(shape, dtype):
+def empty(shape, dtype):
     array = np.empty(shape, dtype)
     if array.nbytes > state.free:
         raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes (allocated so far: 0 bytes).")
-    return array
-
-
-def empty(shape, dtype):
-    array = _allocate(shape, dtype)
     array.reshape(-1).view(np.uint8).fill(0xFF)
     return ndarray(array)
 
 
-def asarray(array, *, blocking=False):
-    if isinstance(array, ndarray):
-        return array
-    copy = _allocate(np.shape(array), np.asarray(array).dtype)
-    copy[...] = array
-    state.transfers.append(("to device", copy.nbytes))
-    return ndarray(copy)
+def asarray(host):
+    array = empty(host.shape, host.dtype)
+    array.set(host)
+    return array
+
+
+def from_dlpack(array):
+    """The same memory, but CuPy no longer knows whose it is."""
+    return ndarray(np.from_dlpack(array._host))
+
+
+def may_share_memory(one, other):
+    def owner(host):
+        return owner(host.base) if isinstance(host.base, np.ndarray) else host
+
+    return owner(one._host) is owner(other._host) and np.may_share_memory(one._host, other._host)
 
 
 def asnumpy(array):
@@ -163,14 +178,16 @@ def asnumpy(array):
 
 
 class OutOfMemoryError(MemoryError):
-    pass
+    __module__ = "cupy.cuda.memory"
 
 
-class CUDADriverError(RuntimeError):
-    pass
+class CUBLASError(RuntimeError):
+    __module__ = "cupy_backends.cuda.libs.cublas"
 
 
 class CUDARuntimeError(RuntimeError):
+    __module__ = "cupy_backends.cuda.api.runtime"
+
     def __init__(self, status):
         super().__init__(f"cudaError {status}")
         self.status = status
@@ -211,13 +228,11 @@ class Module:
         self._entries, self._device = ptx_machine.parse(image.decode()), state.current
 
     def get_function(self, name):
-        if name not in self._entries:
-            raise CUDADriverError("CUDA_ERROR_NOT_FOUND: named symbol not found")
+        entry = self._entries[name]
 
         def launch(grid, block, arguments):
             assert type(grid) is type(block) is tuple and state.current == self._device
-            state.launches.append(name)
-            ptx_machine.Launch(self._entries[name], *grid, *block, list(map(_argument, arguments))).run()
+            ptx_machine.Launch(entry, *grid, *block, list(map(_argument, arguments))).run()
 
         return launch
 
@@ -234,7 +249,6 @@ cuda = SimpleNamespace(
     Device=_selected,
     Module=Module,
     runtime=runtime,
-    driver=SimpleNamespace(CUDADriverError=CUDADriverError),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
 )

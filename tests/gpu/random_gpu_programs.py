@@ -79,7 +79,7 @@ def check(seed):
             break
         except PlanError:
             pass
-    for results in program(), program():  # the second run finds the first one's numbers in every buffer
+    for results in program(), program():  # on a GPU, the second run finds the first one's numbers in its buffers
         assert results.keys() == case.expected.keys()
         for name, wanted in case.expected.items():
             assert_same(results[name], np.asarray(wanted))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tcomp
-from tcomp.errors import OperandError, OperandTypeError, UnsupportedError
+from tcomp.errors import OperandError, OperandTypeError, OptionError, UnsupportedError
 
 _rng = np.random.default_rng(0)
 SPARSE = tcomp.SparseTensor(_rng.integers([[20], [25], [30]], size=(3, 40)), _rng.random(40), (20, 25, 30))
@@ -48,7 +48,8 @@ def test_many_models_of_a_dense_tensor_leave_at_different_times(cupy):
 @pytest.mark.parametrize(
     "scale, dtype, tolerance", [(1, "float64", 1e-9), (1e200, "float64", 1e-9), (1, "float32", 1e-3)]
 )
-def test_a_tensor_that_is_on_the_device_already(cupy, scale, dtype, tolerance):
+def test_a_tensor_that_is_on_the_device_already(cupy, monkeypatch, scale, dtype, tolerance):
+    monkeypatch.setattr("tcomp.cp.observed._GPU_PIECE", 400)
     tensor = (DENSE * scale).astype(dtype)
     init = [np.random.default_rng(length).random((length, 3)) for length in tensor.shape]
     found = tcomp.cp_als(cupy.asarray(tensor), 3, init=list(map(cupy.asarray, init)), tol=0, max_iters=5, device="cuda")
@@ -109,3 +110,12 @@ def test_missing_cells_and_other_losses_are_refused(cupy):
         tcomp.cp_als(cupy.asarray(DENSE), 2)
     with pytest.raises(UnsupportedError, match="gcp is not available"):
         tcomp.gcp(SPARSE, 2, device="cuda")
+    with pytest.raises(UnsupportedError, match="analysis is not available"):
+        tcomp.compare(DENSE, [tcomp.cp_als(DENSE, 1, max_iters=1)], device="cuda")
+
+
+def test_a_tensor_on_the_device_is_checked_as_one_on_the_host(cupy):
+    with pytest.raises(OperandError, match="outside the range of float32"):
+        tcomp.cp_als(cupy.asarray(DENSE * 1e-60), 2, device="cuda", dtype="float32")
+    with pytest.raises(OptionError, match="absent must be"):
+        tcomp.cp_als(cupy.asarray(DENSE), 2, device="cuda", absent="nothing")

@@ -29,6 +29,26 @@ def test_out_may_lie_on_either_side_and_may_be_an_operand(cupy):
     np.testing.assert_array_equal([on_host, cupy.asnumpy(on_device)], [DENSE @ X] * 2)
 
 
+def test_out_may_be_an_operand_that_another_library_lent(cupy):
+    rows = cupy.asarray(np.vstack([X, X[:1]]))
+    out = product(cupy.from_dlpack(rows[:6]), out=cupy.from_dlpack(rows[1:]))
+    np.testing.assert_array_equal(cupy.asnumpy(out), DENSE @ X)
+
+
+def test_a_result_is_never_a_view_of_an_operand(cupy):
+    operand = cupy.asarray(X)
+    result = tcomp.evaluate("X = call flip(X)", {"X": operand, "flip": lambda X: X[::-1]}, device="cuda")
+    operand.fill(0)
+    np.testing.assert_array_equal(cupy.asnumpy(result), X[::-1])
+
+
+def test_a_call_leaves_no_buffer_for_the_next_which_may_be_on_another_stream(cupy):
+    plan = tcomp.Plan({"Y": tcomp.Step((tcomp.Layout((0, 1)),), conflict="boundary")})
+    program = tcomp.compile(PRODUCT, {"S": S, "X": cupy.asarray(X)}, device="cuda", plan=plan)
+    program()
+    assert "merge" in program.dump("loops") and not any(frame.buffers for frame in program._compiled.frames)
+
+
 def test_a_second_call_on_device_arrays_moves_nothing(mock):
     cupy = sys.modules["cupy"]
     operand, out = cupy.asarray(X), cupy.empty(X.shape, "float64")
@@ -80,9 +100,24 @@ def test_a_device_that_cannot_be_used_says_why(mock, broken, error, message):
         tcomp.cp_als(DENSE, 2, device="cuda")
 
 
+@pytest.mark.parametrize("status, error", [("ALLOC_FAILED", MemoryLimitError), ("NOT_INITIALIZED", DeviceError)])
+def test_a_failure_of_cublas_is_named(mock, status, error):
+    mock.blas_status = f"CUBLAS_STATUS_{status}"
+    with pytest.raises(error, match=f"Mock GPU.*{status}"):
+        tcomp.cp_als(DENSE, 2, device="cuda")
+
+
+def test_an_error_of_the_users_own_passes_as_it_is(cupy):
+    def fail(model):
+        raise NotImplementedError
+
+    with pytest.raises(NotImplementedError):
+        tcomp.cp_als(DENSE, 2, device="cuda", callback=fail)
+
+
 def test_without_cupy_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r"needs CuPy, which is not installed; run pip install 'tcomp\[cuda\]'"):
+    with pytest.raises(DeviceError, match="needs CuPy, which is not installed; it comes with tcomp's extra 'cuda'"):
         product()
 
 

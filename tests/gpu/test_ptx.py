@@ -88,3 +88,11 @@ def test_the_command_prints_ptx_or_writes_it(capsys, tmp_path):
     assert ".entry" in printed and (tmp_path / "new/program.ptx").read_text() == printed
     assert main([*command, "--device", "cuda", "--emit", "library", "-o", str(tmp_path)]) == 1
     assert "for a GPU, --emit is ptx or llvm" in capsys.readouterr().err
+
+
+def test_explain_dumps_ptx_and_forecasts_no_processes(capsys, tmp_path):
+    (path := tmp_path / "small.tns").write_text("1 1 1\n2 3 4\n")
+    assert main(["explain", str(path), "-r", "2", "--formats", "fcoo", "--dump", "ptx"]) == 0
+    assert ".entry tcomp_M1_compute" in capsys.readouterr().out
+    assert main(["explain", str(path), "--device", "cuda", "--processes", "2"]) != 0
+    assert "--device cuda does not go with --processes" in capsys.readouterr().err
