@@ -81,7 +81,7 @@ def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled
         costs = _measure([Compiled(plan, realise(setting, plan), machine, "measure") for plan in costs], bound)
     (best, least), *others = costs.items()
     rivals = [(plan, cost / least if least else 1.0) for plan, cost in others]
-    return Compiled(best, realise(setting, best), machine, options.select, rivals)
+    return Compiled(best, realise(setting, best), machine, setting.selector, rivals)
 
 
 @lru_cache(maxsize=1024)

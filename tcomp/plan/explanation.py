@@ -12,7 +12,6 @@ _SELECTORS = {
     "model": "the cost model",
     "stef": "STeF's data-movement model",
     "measure": "timing the cost model's best plans",
-    "learned": "the learned selector and the cost model",
     "plan": "the plan= option",
 }
 _POLICIES = {

@@ -57,7 +57,7 @@ def test_each_mode_gets_its_format(prefer, short, long):
     prefer(short, long)
     program = learned(copies="all")
     assert formats(program) == [short, short, long]
-    assert "learned selector" in program.explain()
+    assert "learned selector (trees, trained on an abacus) for the formats of T," in program.explain()
     for mode, result in enumerate(program().values()):
         others = [part for axis in range(3) if axis != mode for part in (FACTORS[axis], [axis, 3])]
         assert np.array_equal(result, np.einsum(TENSOR.todense(), [0, 1, 2], *others, [mode, 3]))
@@ -72,6 +72,7 @@ def test_formats_and_plans_overrule_it(prefer):
     prefer("hicoo", "hicoo")
     forced = learned(formats="coo")
     assert formats(forced) == formats(learned(plan=forced.plan)) == ["coo"] * 3
+    assert forced.explain().startswith("Chosen by the cost model")
 
 
 def test_it_yields_to_the_memory_limit(prefer):
@@ -81,6 +82,7 @@ def test_it_yields_to_the_memory_limit(prefer):
     for limit, format in [(700_000, "coo"), (600_000, "csf")]:  # an entry takes 11 bytes, or 9
         program = tcomp.compile("y(i,j) = T(i,j,k) * x(k)", operands, memory_limit=limit, **options)
         assert formats(program) == [format]
+        assert program.explain().startswith("Chosen by the cost model") == (format == "csf")
 
 
 def test_merges_and_borrowed_matrices_are_left_to_the_cost_model(prefer):
