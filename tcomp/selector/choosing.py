@@ -23,7 +23,7 @@ def with_learned_formats(setting: Setting, data: Mapping[str, object]) -> Settin
             return None
         if not isinstance(storage.profile.statistics, Measured):
             raise OptionError(f'select="learned" looks at the entries, but {operand} is only declared')
-        predicted = weights.predictor.losses(TensorView(storage.entries(), row_bytes))
+        predicted = weights.losses(TensorView(storage.entries(), row_bytes))
         return [dict(zip(FORMATS, map(float, row), strict=True)) for row in predicted]
 
     return replace(setting, wishes=replace(setting.wishes, advice=Advice(str(weights), losses)))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcomp.formats.arrays import Array
+from tcomp.ir.limits import MAX_ORDER
 from tcomp.selector import FORMATS, archives
 from tcomp.selector.inputs import VECTOR_LENGTH
 from tcomp.selector.pictures import SIDE, mapped_pairs
@@ -27,12 +28,13 @@ class Example:
     vectors: Array
     pictures: Array
     seconds: Array  # (mode, TIMED)
-    trial: (
-        Array  # likewise, from a few earlier runs; to judge measuring by the runs that it chose from would flatter it
-    )
+    trial: Array  # likewise, from earlier runs; judging measuring by the runs that it chose from would flatter it
 
     def __post_init__(self) -> None:
-        order = len(self.vectors)
+        if not 2 <= (order := len(self.vectors)) <= MAX_ORDER:
+            raise ValueError(f"no tensor of order {order} is timed")
+        if (self.vectors.dtype, self.pictures.dtype) != (np.float32, np.uint8):
+            raise ValueError("the inputs have the wrong types")
         pictures = (order, 1 + len(mapped_pairs(order, 0)), SIDE, SIDE)
         if self.vectors.shape != (order, VECTOR_LENGTH) or self.pictures.shape != pictures:
             raise ValueError("the inputs have the wrong shape")

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tcomp.errors import FileFormatError, OptionError
 from tcomp.formats.arrays import Array
 from tcomp.io.streams import as_path
 from tcomp.selector import archives
+from tcomp.selector.inputs import View
 from tcomp.selector.tnsnet import TnsNet
 from tcomp.selector.trees import Trees
 
@@ -31,6 +34,14 @@ class Weights:
 
     def __str__(self) -> str:
         return f"{self.name}, {'fine-tuned' if self.fine_tuned else 'trained'} on {self.machine}"
+
+    def losses(self, view: View) -> Array:
+        """(mode, format)"""
+        with np.errstate(all="ignore"):
+            losses = self.predictor.losses(view)
+        if not np.isfinite(losses).all():
+            raise FileFormatError(f"the weights in TCOMP_SELECTOR ({self}) are damaged: their predictions overflow")
+        return losses
 
     def write(self, path: Path) -> None:
         arrays = vars(self.predictor) if isinstance(self.predictor, Trees) else self.predictor.arrays
