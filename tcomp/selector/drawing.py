@@ -1,6 +1,7 @@
 """The pictures as a figure, for `tcomp stats --plot`."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 
 from matplotlib.colors import PowerNorm
@@ -12,38 +13,46 @@ from tcomp.selector.pictures import SIDE, Matrix, flattening, mapping
 
 _SAMPLE = 1 << 21  # entries, or 128 a pixel
 _ACROSS = 2  # lowerings in a row of the figure
-_INCHES = 2.0  # a picture
+_PICTURE, _MARGIN = 1.6, 0.3  # inches
+_WIDTH, _HEIGHT = 3 * _PICTURE + 4 * _MARGIN, _PICTURE + 2.5 * _MARGIN  # of a lowering
+_LONGEST_NAME = 24
 
 
 def figure(entries: Entries, names: Sequence[str]) -> Figure:
     """Each mode's flattening and each pair's mapping, as a density and two histograms."""
     shape, coords = entries.shape, sample_of(entries, _SAMPLE)
+    names = [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in names]
     modes = range(len(shape))
     pairs = list(combinations(modes, 2))
-    rows = -(-(len(modes) + len(pairs)) // _ACROSS)
-    drawing = Figure((3 * _ACROSS * _INCHES, 1.15 * rows * _INCHES), layout="constrained")
-    parts = iter(drawing.subfigures(rows, _ACROSS, squeeze=False, wspace=0.04).flat)
+    width, height = _ACROSS * _WIDTH, -(-(len(modes) + len(pairs)) // _ACROSS) * _HEIGHT
+    drawing = Figure((width, height))
+    drawing.suppressComposite = True  # or SVG and PDF would hold one image the size of the page
+    # One set of axes, in inches from the top left. Laying out a set for each of up to 408 pictures is slow.
+    page = drawing.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    page.set_axis_off()
+    write = partial(page.text, fontsize=8, horizontalalignment="center", verticalalignment="center", parse_math=False)
 
-    def draw(title: str, matrix: Matrix, down: str, across: str) -> None:
-        part = next(parts)
-        part.suptitle(title, fontsize=10, parse_math=False)
+    def draw(place: int, title: str, matrix: Matrix, down: str, across: str) -> None:
+        left, top = place % _ACROSS * _WIDTH, place // _ACROSS * _HEIGHT + 1.5 * _MARGIN
+        write(left + _WIDTH / 2, top - _MARGIN / 2, title, fontsize=10)
         tall, wide, (by_row, by_column) = _widened(matrix.height), _widened(matrix.width), matrix.histograms()
-        pictures = [
+        for picture, beside, below in [
             (matrix.density()[tall][:, wide], down, across),
             (by_row[tall], down, "distance from diagonal"),
             (by_column[wide], across, "distance from diagonal"),
-        ]
-        for axes, (picture, left, below) in zip(part.subplots(1, 3), pictures, strict=True):
-            axes.imshow(picture, cmap="Blues", norm=PowerNorm(0.3, 0, 1), interpolation="nearest")
-            axes.set(xticks=[], yticks=[], frame_on=False)
-            axes.set_ylabel(left, fontsize=8, parse_math=False)
-            axes.set_xlabel(below, fontsize=8, parse_math=False)
+        ]:
+            left += _MARGIN
+            extent = (left, left + _PICTURE, top + _PICTURE, top)
+            page.imshow(picture, cmap="Blues", norm=PowerNorm(0.3, 0, 1), interpolation="nearest", extent=extent)
+            write(left - _MARGIN / 3, top + _PICTURE / 2, beside, rotation=90)
+            write(left + _PICTURE / 2, top + _PICTURE + _MARGIN / 3, below)
+            left += _PICTURE
 
     for mode in modes:
-        draw(f"Flattening along {names[mode]}", flattening(shape, coords, mode), names[mode], "other modes")
-    for first, second in pairs:
-        title = f"Mapping onto {names[first]} and {names[second]}"
-        draw(title, mapping(shape, coords, (first, second)), names[first], names[second])
+        draw(mode, f"Flattening along {names[mode]}", flattening(shape, coords, mode), names[mode], "other modes")
+    for place, pair in enumerate(pairs, len(modes)):
+        down, across = (names[mode] for mode in pair)
+        draw(place, f"Mapping onto {down} and {across}", mapping(shape, coords, pair), down, across)
     return drawing
 
 

@@ -5,7 +5,6 @@ They are never empty. A mode's rows are all its indices, empty or not.
 """
 
 import math
-from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from tcomp.formats.arrays import Array
 from tcomp.formats.entries import Entries
+from tcomp.formats.hashing import Columns, chunks
 
 Features = dict[str, float]
 _FEWEST_FIBRES = 256  # in a sample
@@ -29,7 +29,7 @@ def tree_order(shape: tuple[int, ...], mode: int) -> tuple[int, ...]:
     return mode, *sorted(set(range(len(shape))) - {mode}, key=lambda axis: (shape[axis], axis))
 
 
-def sample_of(entries: Entries, size: int | None) -> Mapping[int, Array]:
+def sample_of(entries: Entries, size: int | None) -> Columns:
     """The columns of `size` entries, one drawn from each equal stretch, or of all."""
     count = len(entries.values)
     if size is None or count <= size:
@@ -83,7 +83,7 @@ def _slices(entries: Entries, mode: int) -> tuple[Array, Array]:
 
 
 def _fibres(entries: Entries, axes: list[int], sample: int | None) -> _Fibres:
-    def lengths(columns: Mapping[int, Array], each: float = 1.0) -> Entries:
+    def lengths(columns: Columns, each: float = 1.0) -> Entries:
         return Entries.gather(
             entries.shape, {axis: columns[axis] for axis in axes}, np.full(len(columns[axes[0]]), each)
         )
@@ -97,12 +97,13 @@ def _fibres(entries: Entries, axes: list[int], sample: int | None) -> _Fibres:
     # Short fibres must be taken whole, so they are chosen by a hash of their coordinates.
     share = min(1.0, max(sample / count, _FEWEST_FIBRES / len(seen.values)))
     parts = []
-    for start in range(0, count, _CHUNK):
-        hashes = np.ones(min(_CHUNK, count - start), np.uint32)
+    for part, chunk in chunks(entries.columns):
+        # Not `hashing.hashed`, which is 0 at the origin: that fibre, often the longest, would always be chosen.
+        hashes = np.ones(len(chunk[axes[0]]), np.uint32)
         for axis in axes:
-            np.add(hashes, entries.columns[axis][start : start + _CHUNK], out=hashes, casting="unsafe")
+            np.add(hashes, chunk[axis], out=hashes, casting="unsafe")
             hashes *= _MULTIPLIER
-        parts.append(start + np.flatnonzero(hashes <= int(share * (2**32 - 1))))
+        parts.append(part.start + np.flatnonzero(hashes <= int(share * (2**32 - 1))))
     chosen = np.concatenate(parts)
     return _Fibres(lengths({axis: entries.columns[axis][chosen] for axis in axes}), share)
 

@@ -1,13 +1,13 @@
 """Lowering a tensor to matrices (the paper's section III-B), and scaling those to pictures (III-C)."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from tcomp.formats.arrays import Array
+from tcomp.formats.hashing import Columns
 
 SIDE = 128
 Shape = tuple[int, ...]
@@ -32,7 +32,7 @@ class Matrix:
         return _picture(self.rows, distances), _picture(self.columns, distances)
 
 
-def mapping(shape: Shape, coords: Mapping[int, Array], pair: tuple[int, int]) -> Matrix:
+def mapping(shape: Shape, coords: Columns, pair: tuple[int, int]) -> Matrix:
     """The sum over all axes but two, with every entry counted as 1."""
     height, width = (shape[axis] for axis in pair)
     return Matrix(coords[pair[0]] / height, coords[pair[1]] / width, height, width)
@@ -43,7 +43,7 @@ def mapped_pairs(order: int, mode: int) -> list[tuple[int, int]]:
     return list(combinations((axis for axis in range(order) if axis != mode), 2)) or [(0, order - 1)]
 
 
-def flattening(shape: Shape, coords: Mapping[int, Array], mode: int) -> Matrix:
+def flattening(shape: Shape, coords: Columns, mode: int) -> Matrix:
     """The matricisation, in whose columns the first of the other modes varies fastest."""
     others = [axis for axis in range(len(shape)) if axis != mode]
     columns = np.zeros(len(coords[mode]))

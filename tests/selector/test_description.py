@@ -1,5 +1,6 @@
 """The features and pictures, against their definitions on dense arrays."""
 
+import io
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ from selector_samples import SAMPLES, sample_tensor, skewed
 
 import tcomp
 from tcomp.cli import main
+from tcomp.selector.drawing import figure
 from tcomp.selector.examples import Example
 from tcomp.selector.features import features
 from tcomp.selector.inputs import VECTOR_LENGTH, TensorView
@@ -110,3 +112,12 @@ def test_stats_prints_features_and_draws_pictures(tmp_path, monkeypatch, capsys)
     for name, complaint in [("t.tns", ".png"), ("nowhere/t.png", "cannot write")]:
         assert main(["stats", "t.tns", "--plot", name]) == 1
         assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_and_on_the_page():
+    drawing = figure(tcomp.SparseTensor([], [], (3, 0))._entries, [r"$\frac{a$ <b>", "long " * 50])
+    drawing.savefig(io.BytesIO(), format="png")
+    (page,) = drawing.axes
+    assert page.texts[0].get_text() == r"Flattening along $\frac{a$ <b>"
+    assert all(drawing.bbox.count_contains(text.get_window_extent().corners()) == 4 for text in page.texts)
