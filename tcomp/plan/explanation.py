@@ -26,11 +26,10 @@ def explain(
     plan: Plan, realised: Realised, machine: Machine, selector: str, rivals: Sequence[tuple[Plan, float]]
 ) -> str:
     """`rivals` come with their cost as a multiple of the chosen plan's."""
-    caches = ", ".join(map(format_bytes, machine.caches))
     chooser = _SELECTORS.get(selector, selector)
     forecasts = realised.forecasts.values()
     lines = [
-        f"Chosen by {chooser}, for {machine.threads} threads on {machine.target.cpu} (caches {caches}).",
+        f"Chosen by {chooser}, for {machine}.",
         f"Predicted: {sum(forecast.cost.time for forecast in forecasts) / 1e6:.3g} million cycles a run, "
         f"{format_bytes(sum(forecast.traffic for forecast in forecasts))} of traffic beyond L2, "
         f"{format_bytes(realised.memory)} of memory.",
