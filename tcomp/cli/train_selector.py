@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from tcomp.io.notices import counted
     from tcomp.selector.examples import folds, losses_by_selector, summary
     from tcomp.selector.training import fit
     from tcomp.selector.weights import SHIPPED, Weights, predictors_in
@@ -45,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     start = predictors_in(origin) if origin else None
     examples = _examples(arguments)
     if not arguments.quiet:
-        print(f"training on {len(examples):,} tensors", file=sys.stderr)
+        print(f"training on {counted(len(examples), 'tensor')}", file=sys.stderr)
     training, testing = folds(examples, _FOLDS)[0]
     held_out = losses_by_selector(testing, fit(training, start)) if training else {}  # one source cannot be split
     paths = {}
@@ -59,9 +60,10 @@ def run(arguments: argparse.Namespace) -> None:
         return print_json(
             {"tensors": len(examples), "machine": examples[0].machine, "weights": weights, "held_out": scores}
         )
-    print(f"Trained on {len(examples):,} tensors, timed on {examples[0].machine}.")
+    print(f"Trained on {counted(len(examples), 'tensor')}, timed on {examples[0].machine}.")
     if scores:
-        print(f"On the {len(held_out['trees']):,} modes of {len(testing):,} tensors, held out of an earlier fit:\n")
+        tested = counted(len(testing), "tensor")
+        print(f"On the {len(held_out['trees']):,} modes of {tested}, held out of an earlier fit:\n")
         rows = [(name, *(f"{figure:.1%}" for figure in score.values())) for name, score in scores.items()]
         print_table([("selector", "best", "within 3%", "time lost"), *rows], "  ")
     best = min(paths, key=lambda name: scores[name]["lost"] if scores else 0)

@@ -33,7 +33,7 @@ class Example:
     def __post_init__(self) -> None:
         if not 2 <= (order := len(self.vectors)) <= MAX_ORDER:
             raise ValueError(f"no tensor of order {order} is timed")
-        if (self.vectors.dtype, self.pictures.dtype) != (np.float32, np.uint8):
+        if self.vectors.dtype != np.float32 or self.pictures.dtype != np.uint8:
             raise ValueError("the inputs have the wrong types")
         pictures = (order, 1 + len(mapped_pairs(order, 0)), SIDE, SIDE)
         if self.vectors.shape != (order, VECTOR_LENGTH) or self.pictures.shape != pictures:
