@@ -1,7 +1,7 @@
 """From a graph to its best few plans."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tcomp.errors import MemoryLimitError
 from tcomp.ir.algebra import Access
@@ -28,6 +28,16 @@ class Candidate:
 
 def find_plans(setting: Setting) -> list[Candidate]:
     """The cheapest plan, then its runners-up, each of which differs from it in one search's answer."""
+    try:
+        return _plans(setting)
+    except MemoryLimitError:
+        if not (advice := setting.wishes.advice) or not advice.followed:
+            raise
+    advice.followed.clear()  # the formats advised for one operand left too little for another
+    return _plans(replace(setting, wishes=replace(setting.wishes, advice=None)))
+
+
+def _plans(setting: Setting) -> list[Candidate]:
     setting, splits = choose_splits(setting)
     graph = setting.graph
     results = Cost(0.0, check_results_fit(setting))

@@ -85,6 +85,15 @@ def test_it_yields_to_the_memory_limit(prefer):
         assert program.explain().startswith("Chosen by the cost model") == (format == "csf")
 
 
+def test_it_leaves_memory_for_a_second_operand(prefer):
+    prefer("coo", "coo")
+    full = tcomp.SparseTensor.from_dense(np.ones(TENSOR.shape))
+    source, dense = "y(i,j) = T(i,j,k) * x(k)\nz(i,j) = U(i,j,k) * x(k)", {"y": "dense", "z": "dense"}
+    operands = {"T": full, "U": full.with_values(2 * full.values), "x": np.ones(50)}
+    program = tcomp.compile(source, operands, select="learned", formats=dense, threads=1, memory_limit=1_150_000)
+    assert formats(program) == ["csf", "csf"] and program.explain().startswith("Chosen by the cost model")
+
+
 def test_merges_and_borrowed_matrices_are_left_to_the_cost_model(prefer):
     prefer("hicoo", "hicoo")
     matrix = skewed((30, 30), 200)
