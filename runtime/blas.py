@@ -1,7 +1,7 @@
 """Products of dense operands alone, which BLAS does best."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tcomp.formats.arrays import Array
-from tcomp.formats.storage import Storage
 from tcomp.ir.algebra import Access, Number, free_indices
 from tcomp.ir.instructions import DenseProduct
+from tcomp.ir.values import Contraction
 from tcomp.runtime.launch import Datum, as_dtype
 
 
@@ -43,21 +43,25 @@ class _ThreadLimit:
 
 
 blas_threads = _ThreadLimit()
+PAIRWISE = "greedy", 2**62  # with no cap on intermediates, every step of an einsum is a pair
 
 
-def dense_product(instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
-    value = instruction.value
+def einsum_arguments(value: Contraction, values: Mapping[str, Datum], convert: Callable[[Any, str], Any]) -> list[Any]:
+    """`convert` takes each operand and its name to an array of the result's type."""
     numbers = {index: number for number, index in enumerate(free_indices(value.factors))}
     arguments: list[Any] = []
     for factor in value.factors:
         if isinstance(factor, Number):
-            arguments += [np.asarray(factor.value).astype(value.type.dtype), []]
-            continue
-        assert isinstance(factor, Access)
-        datum = values[factor.tensor]
-        assert not isinstance(datum, Storage)
-        arguments += [as_dtype(datum, value.type.dtype, factor.tensor), [numbers[index] for index in factor.indices]]
-    with blas_threads(instruction.threads) if instruction.threads else nullcontext(), np.errstate(all="ignore"):
-        path = ("greedy", 2**62) if instruction.threads else False  # with no cap on intermediates, every step is a pair
-        result = np.einsum(*arguments, [numbers[index] for index in value.indices], optimize=path)
+            arguments += [convert(np.asarray(factor.value).astype(value.type.dtype), str(factor)), []]
+        else:
+            assert isinstance(factor, Access)
+            arguments += [convert(values[factor.tensor], factor.tensor), [numbers[index] for index in factor.indices]]
+    return [*arguments, [numbers[index] for index in value.indices]]
+
+
+def dense_product(instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
+    value, threads = instruction.value, instruction.threads
+    arguments = einsum_arguments(value, values, lambda datum, name: as_dtype(datum, value.type.dtype, name))
+    with blas_threads(threads) if threads else nullcontext(), np.errstate(all="ignore"):
+        result = np.einsum(*arguments, optimize=PAIRWISE if threads else False)
     return np.array(result, value.type.dtype, order="C", copy=True if len(value.factors) == 1 else None)

@@ -7,14 +7,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tcomp.formats.arrays import Array, read_only
 from tcomp.formats.foreign import is_on_gpu
-from tcomp.ir.algebra import Access, Number, free_indices
 from tcomp.ir.instructions import DenseProduct, Launch, Listing
 from tcomp.ir.machine import Gpu
 from tcomp.ir.values import Update
+from tcomp.runtime.blas import PAIRWISE, einsum_arguments
 from tcomp.runtime.cuda.arrays import all_to_device, overlap, to_device, to_host
 from tcomp.runtime.cuda.device import library, using
 from tcomp.runtime.cuda.launch import dense_operand
@@ -62,17 +60,11 @@ class GpuExecutable(Executable):
     def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
         """CuPy's einsum contracts two operands at a time, by cuBLAS."""
         value, dtype = instruction.value, instruction.value.type.dtype
-        numbers = {index: number for number, index in enumerate(free_indices(value.factors))}
-        arguments: list[Any] = []
-        for factor in value.factors:
-            if isinstance(factor, Number):
-                arguments += [to_device(np.asarray(factor.value).astype(dtype)), []]
-                continue
-            assert isinstance(factor, Access)
-            array = dense_operand(values[factor.tensor], dtype, factor.tensor).astype(dtype, copy=False)
-            arguments += [array, [numbers[index] for index in factor.indices]]
-        path = "greedy", 2**62  # with no cap on intermediates, every step is a pair
-        result: Array = library().einsum(*arguments, [numbers[index] for index in value.indices], optimize=path)
+
+        def operand(datum: Datum, name: str) -> Array:
+            return dense_operand(datum, dtype, name).astype(dtype, copy=False)
+
+        result: Array = library().einsum(*einsum_arguments(value, values, operand), optimize=PAIRWISE)
         return result.astype(dtype, order="C", copy=len(value.factors) == 1)
 
     def _call(self, update: Update, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:

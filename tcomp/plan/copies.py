@@ -7,7 +7,7 @@ STeF2; a stretch for each statement is one copy a mode. Choosing trees one by on
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -152,10 +152,12 @@ class CopySearch:
                 # An order that is poor as a tree, for its short fibres, may be the best as a list.
                 for order in {plain.order[0]: plain.order for plain in reversed(ranked)}.values():
                     time(Layout(order, "coo"))
-        smallest = min(found, key=lambda layout: self.copy(layout).memory)
-        return [
-            group for layout in dict.fromkeys([*sorted(found, key=time)[:_BEAM], smallest]) for group in found[layout]
-        ]
+        return [group for layout in self._shortlist(found, time) for group in found[layout]]
+
+    def _shortlist(self, layouts: Collection[Layout], time: Callable[[Layout], float]) -> list[Layout]:
+        """The fastest few, and the smallest in case memory is tight."""
+        smallest = min(layouts, key=lambda layout: self.copy(layout).memory)
+        return list(dict.fromkeys([*sorted(layouts, key=time)[:_BEAM], smallest]))
 
     def _refine(self, plain: Layout, format: str | None, time: Callable[[Layout], float]) -> None:
         """Settle the tiling, then price the shapes of the lowest levels. Trying all combinations takes too long."""

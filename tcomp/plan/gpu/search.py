@@ -13,7 +13,6 @@ from tcomp.plan.pricing import Cost, StepPricing, copy_bytes, copy_cost
 from tcomp.plan.setting import Setting
 
 _KINDS: tuple[LayoutKind, ...] = ("csf", "coo", "fcoo", "hbcsf")
-_BEAM = 8  # layouts kept for each stretch
 
 
 class TeamSearch(CopySearch):
@@ -44,9 +43,7 @@ class TeamSearch(CopySearch):
         layouts = self._layouts(stretch, format)
         if format is None:
             layouts += flattenings(self.profile, Layout(min(layouts, key=time).order))
-        smallest = min(layouts, key=lambda layout: self.copy(layout).memory)
-        kept = dict.fromkeys([*sorted(layouts, key=time)[:_BEAM], smallest])
-        return [group for layout in kept for group in served(layout)]
+        return [group for layout in self._shortlist(layouts, time) for group in served(layout)]
 
     def _layouts(self, stretch: range, format: str | None) -> list[Layout]:
         kinds = [kind for kind in _KINDS if format in (None, kind)]
