@@ -48,7 +48,11 @@ def read_input(arguments: argparse.Namespace, comm: Any = None) -> Any:
 
 
 def read_tensor(arguments: argparse.Namespace) -> "tcomp.SparseTensor":
-    data = checked_tensor(read_input(arguments), arguments.file)
+    return as_sparse(read_input(arguments), arguments.file)
+
+
+def as_sparse(data: Any, path: Path) -> "tcomp.SparseTensor":
+    checked_tensor(data, path)
     return data if isinstance(data, tcomp.SparseTensor) else tcomp.SparseTensor.from_dense(data)
 
 

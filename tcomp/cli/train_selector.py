@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tcomp
-from tcomp.cli.inputs import checked_tensor
+from tcomp.cli.inputs import as_sparse
 from tcomp.cli.printing import print_json, print_table
 from tcomp.errors import FileAccessError, OptionError, UnsupportedError
 
@@ -109,7 +109,5 @@ def _recipes(arguments: argparse.Namespace) -> "list[Recipe]":
             raise OptionError(f"--{name} must be from 0 to 100,000, not {getattr(arguments, name)}")
     recipes = []
     for path in arguments.files:
-        data = checked_tensor(tcomp.read(path), path)
-        tensor = data if isinstance(data, tcomp.SparseTensor) else tcomp.SparseTensor.from_dense(data)
-        recipes += sample_recipes(tensor, path, arguments.samples)
+        recipes += sample_recipes(as_sparse(tcomp.read(path), path), path, arguments.samples)
     return [*{recipe.name: recipe for recipe in recipes}.values(), *generated_recipes(arguments.tensors)]

@@ -90,6 +90,7 @@ class Observed:
         return (sum(parts) + (self.mask is not None)) % 2**64
 
     def checksum(self) -> int:
+        """Of one process's content, whatever its layout in memory."""
         arrays: list[Array] = []
         for tensor in (self.values, self.mask):
             if isinstance(tensor, SparseTensor):
@@ -194,7 +195,7 @@ def checked_mask(source: Any, shape: tuple[int, ...]) -> Tensor:
     return mask if flags.all() else SparseTensor(mask.coords[:, flags != 0], flags[flags != 0], shape)
 
 
-def _ones(tensor: SparseTensor) -> SparseTensor:
+def ones_at(tensor: SparseTensor) -> SparseTensor:
     return tensor.with_values(np.ones(tensor.nnz, np.uint8))
 
 
@@ -203,7 +204,7 @@ def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype:
     if mask is not None:
         seen = mask if isinstance(mask, SparseTensor) else SparseTensor.from_dense(mask)
         axes = ascii_lowercase[: tensor.ndim]
-        tensor = einsum(f"{axes},{axes}->{axes}", tensor, _ones(seen).astype(dtype))
+        tensor = einsum(f"{axes},{axes}->{axes}", tensor, ones_at(seen).astype(dtype))
         if not stored_only:  # the observed zeros are stored too
             coords, zeros = np.hstack([tensor.coords, seen.coords]), np.zeros(seen.nnz, tensor.dtype)
             tensor = SparseTensor(coords, np.concatenate([tensor.values, zeros]), tensor.shape)
@@ -213,7 +214,7 @@ def _sparse(tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype:
         return Observed(tensor, None, dtype, labels)
     if not group.sum(tensor.nnz):
         raise _nothing_observed()
-    return Observed(tensor, _ones(tensor), dtype, labels)
+    return Observed(tensor, ones_at(tensor), dtype, labels)
 
 
 def _dense(array: Array, seen: Any, dtype: str) -> Observed:

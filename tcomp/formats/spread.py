@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tcomp.formats.arrays import Array
-from tcomp.processes.group import Group, even_cuts
+from tcomp.processes.group import Group
 from tcomp.processes.post import Post
 
 
@@ -50,8 +50,8 @@ class Spread:
     def fetched(self, mode: int, owned: Array, wanted: Array) -> Array:
         """Any rows, whoever owns them. Owner and asker meet at the process in whose even share the row lies."""
         group, length = self.group, self.shape[mode]
-        cuts, share = even_cuts(length, group.size), group.even_share(length)
-        offers, requests = (Post(group, np.searchsorted(cuts, rows, "right")) for rows in (self.rows[mode], wanted))
+        share = group.even_share(length)
+        offers, requests = (Post.to_even_shares(group, length, rows) for rows in (self.rows[mode], wanted))
         here = np.empty((len(share), *owned.shape[1:]), owned.dtype)
         here[offers.send(self.rows[mode]) - share.start] = offers.send(owned)
         return requests.reply(here[requests.send(wanted) - share.start])

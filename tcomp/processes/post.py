@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tcomp.processes.group import Group, Message
+from tcomp.processes.group import Group, Message, even_cuts
 
 
 class Post:
@@ -19,6 +19,11 @@ class Post:
         self._order = slice(None) if in_order else np.argsort(narrow, kind="stable")
         self.sent_counts = np.diff(np.searchsorted(narrow[self._order], np.arange(group.size + 1, dtype=narrow.dtype)))
         self.received_counts = group.transpose(self.sent_counts)
+
+    @classmethod
+    def to_even_shares(cls, group: Group, length: int, indices: NDArray[Any]) -> "Post":
+        """Each index goes to the process in whose even share of `range(length)` it lies."""
+        return cls(group, np.searchsorted(even_cuts(length, group.size), indices, "right"))
 
     @property
     def senders(self) -> NDArray[Any]:

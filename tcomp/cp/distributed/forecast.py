@@ -69,7 +69,7 @@ def forecast_at_random(shape: tuple[int, ...], nonzeros: int, rank: int, process
     _check(rank, processes)
     check_modes(shape)
     dtype = np.dtype(options.get("dtype") or float).name
-    Declared(shape, dtype, nnz=nonzeros)
+    Declared(shape, dtype, nnz=nonzeros)  # refuses a count that the shape cannot hold
     filled = [max(length * -math.expm1(-nonzeros / length), 1) for length in shape]
     modes = [Slices({max(nonzeros / count, 1): count}, 1 / length) for count, length in zip(filled, shape, strict=True)]
     sides, borrowed, _ = best_sides(modes, nonzeros, processes)[0]

@@ -129,7 +129,7 @@ class _Tally:
 
     def __init__(self, column: Array, length: int, entries: int, group: Group) -> None:
         indices, counts = np.unique(column, return_counts=True)
-        post = Post(group, np.searchsorted(even_cuts(length, group.size), indices, "right"))
+        post = Post.to_even_shares(group, length, indices)
         self._indices, places = np.unique(post.send(indices), return_inverse=True)
         self._sizes = np.zeros(len(self._indices), np.int64)
         np.add.at(self._sizes, places, post.send(counts))

@@ -13,7 +13,7 @@ import numpy as np
 from tcomp.api.options import Options, resolve
 from tcomp.cp.distributed.grid import Grid, choose_grid, tabulated
 from tcomp.cp.distributed.shares import Shares
-from tcomp.cp.observed import Observed, check_modes, checked_mask, observe
+from tcomp.cp.observed import Observed, check_modes, checked_mask, observe, ones_at
 from tcomp.errors import MemoryLimitError, OperandError, OperandTypeError, ShapeError
 from tcomp.formats.arrays import Array, coordinate_type
 from tcomp.formats.entries import Entries
@@ -72,7 +72,7 @@ def renumbered(block: Block) -> Observed:
     shares = Shares.settle(group, data.shape, touched)
     columns = {mode: _places(shares.indices[mode], column) for mode, column in entries.columns.items()}
     local = SparseTensor._of(Entries.gather(tuple(map(len, shares.indices.values())), columns, entries.values))
-    mask = None if data.mask is None else local.with_values(np.ones(local.nnz, np.uint8))
+    mask = None if data.mask is None else ones_at(local)
     return replace(data, values=local, mask=mask, given_shares=shares)
 
 

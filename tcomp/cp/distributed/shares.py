@@ -12,7 +12,7 @@ from tcomp.formats.arrays import Array
 from tcomp.formats.hashing import hashed, scrambled
 from tcomp.formats.spread import Spread
 from tcomp.ir.caching import cached_property
-from tcomp.processes.group import ALONE, Group, even_cuts
+from tcomp.processes.group import ALONE, Group
 from tcomp.processes.post import Post
 
 
@@ -73,7 +73,7 @@ def owners(rows: Array, touchers: Array) -> Array:
 def _settle(group: Group, length: int, touched: Array) -> tuple[int, Array, Loans]:
     """A row is allotted by the process in whose even share it lies, which keeps it if nobody touches it."""
     touched, share = touched.astype(np.int64), group.even_share(length)
-    post = Post(group, np.searchsorted(even_cuts(length, group.size), touched, "right"))
+    post = Post.to_even_shares(group, length, touched)
     claims = post.send(touched)
     order, verdicts = np.argsort(claims, kind="stable"), np.empty_like(claims)
     verdicts[order] = owners(claims[order], post.senders[order])

@@ -16,7 +16,9 @@ from tcomp.cp.generalized.survey import Survey, survey
 from tcomp.cp.gpu.support import refuse
 from tcomp.cp.observed import Observed
 from tcomp.errors import OperandTypeError, OptionError
+from tcomp.formats.arrays import Array
 from tcomp.io.streams import StrPath
+from tcomp.ir.caching import cached_property
 from tcomp.ir.machine import Machine
 from tcomp.processes.group import Group
 
@@ -97,6 +99,11 @@ class Job:
     @property
     def machine(self) -> Machine:
         return resolve(self.options, 1).machine
+
+    @cached_property
+    def activity(self) -> list[Array]:
+        """It takes a pass over the tensor, and every start needs it."""
+        return self.cells.activity(self.machine.target)
 
     def is_negligible(self, gain: float, loss: float) -> bool:
         """A loss can carry a large constant, as Poisson's does on large counts, so its size alone is no measure."""

@@ -27,8 +27,7 @@ def drawn_start(job: Job, rank: int, seed: int, svd: bool) -> list[Array]:
     signed = survey.takes_negatives and (svd or survey.has_link or not _mostly_positive(job.cells))
     if not signed:
         if not svd:  # in a very sparse tensor, an even start would be next to nothing at every entry
-            activity = job.cells.activity(job.machine.target)
-            factors = [factor * share for factor, share in zip(factors, activity, strict=True)]
+            factors = [factor * share for factor, share in zip(factors, job.activity, strict=True)]
         return _with_mean(job, max(survey.centre, 0) or survey.spread, factors)
     if not svd:
         factors = [factor if mode in nonneg else factor - 0.5 for mode, factor in enumerate(factors)]
