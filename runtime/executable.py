@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
-from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
-from tcomp.ir.values import CallResult, Value, sources
+from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
+from tcomp.ir.values import CallResult, Length, Value, sources
 from tcomp.runtime.blas import dense_product
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Datum
@@ -27,11 +27,13 @@ class Executable:
 
     takes_gpu_arrays = False
 
-    def __init__(self, listing: Listing, launchers: Mapping[str, Launching]) -> None:
-        self.listing, self._launchers = listing, launchers
+    def __init__(self, listing: Listing, launcher_for: Callable[[Launch], Launching]) -> None:
+        self.listing, self._launcher_for = listing, launcher_for
+        self._launchers = {launch.value.name: launcher_for(launch) for launch in listing.launches}
+        self._as_written: dict[str, Executable] = {}
         self._names = {value: name for name, value in listing.outputs.items()}
         made = [_value(instruction) for instruction in listing.instructions]
-        last_use = {source: step for step, value in enumerate(made) for source in sources(value)}
+        last_use = {source: step for step, each in enumerate(listing.instructions) for source in _reads(each)}
         self._inputs = last_use.keys() - {value.name for value in made}
         self._freed_after: list[list[str]] = [[] for _ in listing.instructions]
         for source, step in last_use.items():
@@ -57,6 +59,12 @@ class Executable:
                     values[name] = self._launchers[name](values, frame, direct, memory)
                 elif isinstance(instruction, DenseProduct):
                     values[name] = self._dense_product(instruction, values)
+                elif isinstance(instruction, Length):
+                    datum = values[instruction.source]
+                    shape = datum.type.shape if isinstance(datum, Storage) else np.shape(datum)
+                    values[name] = np.asarray(shape[instruction.axis], np.int64)
+                elif isinstance(instruction, Check) and not _is_finite(values[name]):
+                    values[name] = self._computed_again(instruction, values)
             except MemoryLimitError:
                 raise
             except MemoryError as error:
@@ -73,6 +81,12 @@ class Executable:
 
     def wait(self) -> None:
         """Wait until every kernel that was started has finished. On a CPU, `run` returns only then."""
+
+    def _computed_again(self, check: Check, values: Mapping[str, Datum]) -> Datum:
+        if (name := check.value.name) not in self._as_written:
+            self._as_written[name] = Executable(check.as_written(), self._launcher_for)
+        (result,) = self._as_written[name].run(values, {}, {}, Frame()).values()
+        return Storage.of(result._storage.entries(), kept=False) if check.value.type.sparse else np.asarray(result)
 
     def _memory_left(self, values: Mapping[str, Datum]) -> int:
         made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
@@ -135,7 +149,17 @@ class Executable:
 
 
 def _value(instruction: Instruction) -> Value:
-    return instruction if isinstance(instruction, CallResult) else instruction.value
+    return instruction if isinstance(instruction, CallResult | Length) else instruction.value
+
+
+def _reads(instruction: Instruction) -> list[str]:
+    if isinstance(instruction, Check):
+        return [instruction.value.name, *instruction.reads]
+    return sources(_value(instruction))
+
+
+def _is_finite(datum: Datum) -> bool:
+    return bool(np.isfinite(datum.entries().values if isinstance(datum, Storage) else datum).all())
 
 
 def public(datum: Datum) -> Any:

@@ -24,8 +24,8 @@ from tcomp.tensor.foreign import is_on_gpu
 class GpuExecutable(Executable):
     takes_gpu_arrays = True
 
-    def __init__(self, listing: Listing, launchers: Mapping[str, Launching], gpu: Gpu) -> None:
-        super().__init__(listing, launchers)
+    def __init__(self, listing: Listing, launcher_for: Callable[[Launch], Launching], gpu: Gpu) -> None:
+        super().__init__(listing, launcher_for)
         self._gpu = gpu
 
     def run(

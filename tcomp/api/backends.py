@@ -65,10 +65,7 @@ def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, llvm.LoadedC
 
 
 def _cpu_executable(listing: Listing, machine: Machine) -> Executable:
-    launchers = {
-        launch.value.name: Launcher(launch, *machine_code(launch.kernel, machine.target)) for launch in listing.launches
-    }
-    return Executable(listing, launchers)
+    return Executable(listing, lambda launch: Launcher(launch, *machine_code(launch.kernel, machine.target)))
 
 
 def _thread_loop_ir(kernel: Kernel) -> Module:
@@ -87,8 +84,7 @@ def _gpu_executable(listing: Listing, machine: Machine) -> Executable:
     assert machine.gpu
     with device.using(machine.gpu):
         load = partial(_device_code, device.current())
-        launchers = {launch.value.name: GpuLauncher(launch, load) for launch in listing.launches}
-    return GpuExecutable(listing, launchers, machine.gpu)
+        return GpuExecutable(listing, lambda launch: GpuLauncher(launch, load), machine.gpu)
 
 
 def _select_gpu(machine: Machine) -> AbstractContextManager[Any]:

@@ -89,6 +89,8 @@ class LoadedProgram(BoundProgram[_Fitted]):
         }
         types = restore.types(export, sizes)
         return _Fitted(
-            Executable(Listing(instructions, export.outputs, memory - needed), launchers),
+            Executable(
+                Listing(instructions, export.outputs, memory - needed), lambda launch: launchers[launch.value.name]
+            ),
             {name: types[value] for name, value in export.outputs.items()},
         )

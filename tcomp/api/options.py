@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     select: Literal["model", "stef", "measure", "learned"]
     runs: int | None
     deterministic: bool
+    expand: bool
     device: Literal["cpu", "cuda"]
     target: str
 
@@ -46,6 +47,7 @@ class Resolved(NamedTuple):
     deterministic: bool
     target: str
     gpu: Gpu | None = None
+    expand: bool = True
     counts_packing: bool = False  # Whether packing's temporary arrays count against `memory`; decompositions set it.
 
     @property
@@ -74,7 +76,7 @@ def resolve(options: Options, runs: int) -> Resolved:
     select, copies = str(options.get("select", "model")), options.get("copies")
     gpu = _gpu(options) if "device" in options else None
     installed = gpu.memory if gpu else host.memory()
-    given_runs, deterministic = options.get("runs"), options.get("deterministic")
+    given_runs, deterministic, expand = options.get("runs"), options.get("deterministic"), options.get("expand")
     return Resolved(
         threads,
         installed if memory is None else int(min(memory, 2**62)),
@@ -87,6 +89,7 @@ def resolve(options: Options, runs: int) -> Resolved:
         True if deterministic is None else flag("deterministic", deterministic),
         str(options.get("target", "native")),
         gpu,
+        True if expand is None else flag("expand", expand),
     )
 
 

@@ -63,6 +63,7 @@ def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
         options.deterministic,
         options.counts_packing,
         outputs=source.outputs,
+        expand=options.expand,
     )
     problem = with_graph(Problem(graph, profiles, options.machine, preferences), graph)
     if options.select != "learned" or options.plan is not None:

@@ -29,6 +29,11 @@ class ContractionGraph:
     def contractions(self) -> list[Contraction]:
         return [value for value in self.values.values() if isinstance(value, Contraction)]
 
+    @property
+    def checked(self) -> list[Contraction]:
+        """The values that must be checked for NaN and infinity, since a rewrite has assumed that there are none."""
+        return [value for value in self.contractions if value.as_written]
+
     def pruned(self) -> ContractionGraph:
         """Return the graph without the values that neither a result nor a call depends on."""
         roots = {

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tcomp.ir.nest import Kernel
-from tcomp.ir.values import CallResult, Contraction
+from tcomp.ir.values import CallResult, Contraction, Length
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,16 @@ class DenseProduct:
     threads: int | None  # None if it is too small for BLAS to start any
 
 
-Instruction = Launch | DenseProduct | CallResult
+@dataclass(frozen=True)
+class Check:
+    """If the value that was just computed holds a NaN or an infinity, computes it again as the program wrote it."""
+
+    value: Contraction
+    reads: tuple[str, ...]  # The values that `as_written` takes as its operands.
+    as_written: Callable[[], Listing]  # It has one output. Most programs never need it, so it is planned on demand.
+
+
+Instruction = Launch | DenseProduct | CallResult | Length | Check
 
 
 @dataclass(frozen=True)

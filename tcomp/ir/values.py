@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Contraction:
     indices: tuple[str, ...]
     factors: tuple[Expression, ...]
     reduction: Reduction = SUM
+    # If a rewrite has assumed that every number is finite, the values that compute this one without that assumption.
+    as_written: tuple[Value, ...] = field(default=(), compare=False, repr=False)
 
     @cached_property
     def summed(self) -> tuple[str, ...]:
@@ -71,13 +73,31 @@ class CallResult:
         return f"{self.name} = call {self.function}({', '.join(self.arguments)})"
 
 
-Value = Input | Contraction | CallResult
+@dataclass(frozen=True)
+class Length:
+    """The length of one axis of an operand, as a scalar. Summing a term that lacks the index multiplies it by this."""
+
+    name: str
+    source: str
+    axis: int
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType((), "int64")
+
+    def __str__(self) -> str:
+        return f"{self.name} = the length of axis {self.axis} of {self.source}"
+
+
+Value = Input | Contraction | CallResult | Length
 
 
 def sources(value: Value) -> list[str]:
     """The names of the values that `value` is computed from."""
     if isinstance(value, Contraction):
         return [access.tensor for access in accesses(*value.factors)]
+    if isinstance(value, Length):
+        return [value.source]
     return list(value.arguments) if isinstance(value, CallResult) else []
 
 

@@ -1,28 +1,30 @@
 """Turns a plan, found or written by hand, into a listing of instructions with a cost forecast for each."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites import described, rewritten
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.algebra import accesses
-from tcomp.ir.instructions import DenseProduct, Instruction, Launch, Listing
+from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.limits import MAX_TASKS_PER_THREAD
 from tcomp.ir.plan import Layout, Plan, Step
-from tcomp.ir.values import CallResult, Contraction, counts_terms
+from tcomp.ir.values import CallResult, Contraction, Input, Length, counts_terms
 from tcomp.plan.cost.cardinality import with_graph, with_rewritten
 from tcomp.plan.cost.launches import Forecast
 from tcomp.plan.cost.pricing import dense_product_cost
-from tcomp.plan.planner import check_results_fit, too_large
+from tcomp.plan.planner import check_results_fit, find_plans, too_large
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.task_counts import fit_tasks, task_bytes
 from tcomp.plan.search.dense_kernels import blas_type
 from tcomp.plan.search.devices import device_of
 from tcomp.plan.search.gpu import stored_cost
 from tcomp.plan.search.loop_orders import priced_steps
+from tcomp.tensor.statistics import Estimated
 
 _WORTH_BLAS_THREADS = 270_000  # cycles of work
 _WORTH_PAIRING = 100_000  # With more terms, a product of several operands is quicker a pair at a time.
@@ -69,7 +71,7 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     memos: dict[Hashable, dict[Hashable, str]] = {}
     memory: float = check_results_fit(problem)
     for name, value in graph.values.items():
-        if isinstance(value, CallResult):
+        if isinstance(value, CallResult | Length):
             instructions[name] = value
         elif isinstance(value, Contraction) and name not in plan.steps:
             cost = dense_product_cost(problem, value)
@@ -93,8 +95,36 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     for launch in fit_tasks(launches, threads, (problem.machine.memory - memory) / 2):  # Sparse results get half.
         instructions[launch.value.name] = launch
         memory = min(memory + launch.tasks * task_bytes(launch), problem.machine.memory)
-    listing = Listing(tuple(instructions.values()), graph.outputs, int(problem.machine.memory - memory))
+    listing = Listing(tuple(_with_checks(problem, instructions)), graph.outputs, int(problem.machine.memory - memory))
     return ScheduledProgram(plan, graph, listing, forecasts, copies, memory, rewrites)
+
+
+def as_written(problem: Problem, value: Contraction) -> Problem:
+    """Return the problem of computing a checked value with no assumption that numbers are finite.
+
+    It holds estimates in the place of statistics, so that a cached program keeps no tensor alive.
+    """
+    graph = ContractionGraph({step.name: step for step in value.as_written}, {value.name: value.name})
+    profiles = {
+        name: replace(profile, statistics=Estimated.like(profile.statistics, profile.type))
+        for name, profile in problem.profiles.items()
+        if isinstance(graph.values.get(name), Input)
+    }
+    preferences = replace(problem.preferences, select="model", advice=None, outputs=None, assumes_finite=False)
+    return with_graph(Problem(graph, profiles, problem.machine, preferences), graph)
+
+
+def _planned(problem: Problem) -> Listing:
+    return schedule_program(problem, find_plans(problem)[0].plan).listing
+
+
+def _with_checks(problem: Problem, instructions: dict[str, Instruction]) -> Iterator[Instruction]:
+    checked = {value.name: value for value in problem.graph.checked}
+    for name, instruction in instructions.items():
+        yield instruction
+        if value := checked.get(name):
+            reads = tuple(step.name for step in value.as_written if isinstance(step, Input))
+            yield Check(value, reads, cache(partial(_planned, as_written(problem, value))))
 
 
 def _launch(problem: Problem, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:

@@ -30,6 +30,8 @@ class Preferences:
     counts_packing: bool = False  # whether the temporary arrays of packing count against the memory
     advice: Advice | None = None
     outputs: tuple[str, ...] | None = None  # The results that are wanted; by default all.
+    expand: bool = True  # Whether brackets may be multiplied out.
+    assumes_finite: bool = True  # Whether a rewrite may count on finite numbers, if its result is then checked.
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tcomp.ir.levels import Slices
+from tcomp.ir.values import TensorType
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
@@ -58,6 +59,11 @@ class Estimated:
     slices: Mapping[int, float]
     shape: tuple[int, ...]
     skews: Mapping[int, float] = field(default_factory=dict)
+
+    @classmethod
+    def like(cls, other: Statistics, type: TensorType) -> Estimated:
+        slices = {axis: other.fibres(whole([axis])) for axis in type.sparse}
+        return cls(other.count, slices, type.shape, {axis: other.skew(axis) for axis in type.sparse})
 
     def fibres(self, prefix: Prefix) -> float:
         cells = math.prod(min(self.slices[axis], -(-self.shape[axis] >> shift)) for axis, shift in prefix)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct, free_indices
 from tcomp.ir.plan import Layout
-from tcomp.ir.values import CallResult, Contraction, Input, sources
+from tcomp.ir.values import CallResult, Contraction, Input, Length, sources
 from tcomp.plan.problem import Problem
 from tcomp.tensor.statistics import Estimated, whole
 from tcomp.tensor.storage import Profile, loadable
@@ -110,7 +110,7 @@ def with_graph(problem: Problem, graph: ContractionGraph) -> Problem:
     profiles = dict(problem.profiles)
     problem = replace(problem, graph=graph, profiles=profiles)
     for name, value in graph.values.items():
-        if not value.type.sparse or name in profiles or isinstance(value, Input):
+        if not value.type.sparse or name in profiles or isinstance(value, Input | Length):
             continue
         skews = {}
         if isinstance(value, CallResult):  # expected to look like the version before it
