@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tcomp.ir.values import CallResult, Length, Value, sources
 from tcomp.runtime.blas import dense_product
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Datum
+from tcomp.runtime.lengths import FromOperands, Measure, as_planned, shape_of
 from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -27,7 +29,10 @@ class Executable:
 
     takes_gpu_arrays = False
 
-    def __init__(self, listing: Listing, launcher_for: Callable[[Launch], Launching]) -> None:
+    def __init__(self, listing: Listing, launcher_for: Callable[[Launch], Launching], is_general: bool = False) -> None:
+        """A general listing also runs on operands that are shorter than planned along axes that no kernel pins."""
+        self.lengths: Measure = FromOperands(listing) if is_general else as_planned(listing)
+        self._is_general = is_general
         self.listing, self._launcher_for = listing, launcher_for
         self._launchers = {launch.value.name: launcher_for(launch) for launch in listing.launches}
         self._as_written: dict[str, Executable] = {}
@@ -48,7 +53,7 @@ class Executable:
         frame: Frame,
     ) -> dict[str, Any]:
         """If `functions` is None the run is only for timing, and each call gives ones or an empty sparse tensor."""
-        values = {name: operands[name] for name in self._inputs}
+        values, frame.lengths = {name: operands[name] for name in self._inputs}, self.lengths(operands)
         for instruction, freed in zip(self.listing.instructions, self._freed_after, strict=True):
             name = _value(instruction).name
             try:
@@ -60,9 +65,7 @@ class Executable:
                 elif isinstance(instruction, DenseProduct):
                     values[name] = self._dense_product(instruction, values)
                 elif isinstance(instruction, Length):
-                    datum = values[instruction.source]
-                    shape = datum.type.shape if isinstance(datum, Storage) else np.shape(datum)
-                    values[name] = np.asarray(shape[instruction.axis], np.int64)
+                    values[name] = np.asarray(shape_of(values[instruction.source])[instruction.axis], np.int64)
                 elif isinstance(instruction, Check) and not _is_finite(values[name]):
                     values[name] = self._computed_again(instruction, values)
             except MemoryLimitError:
@@ -70,21 +73,28 @@ class Executable:
             except MemoryError as error:
                 raise MemoryLimitError(f"no memory is left for {name}: {error}") from None
             if isinstance(instruction, CallResult):
+                update, shape = instruction, frame.lengths.shapes[name]
+                if shape != update.type.shape:
+                    update = replace(update, type=replace(update.type, shape=shape))
                 values[name] = (
-                    self._stand_in(instruction, frame)
+                    self._stand_in(update, frame)
                     if functions is None
-                    else self._call(instruction, functions[instruction.function], values)
+                    else self._call(update, functions[instruction.function], values)
                 )
             for source in freed:
                 del values[source]
         return self._results({name: values[value] for name, value in self.listing.outputs.items()}, out)
+
+    def result_shapes(self, operands: Mapping[str, Datum]) -> dict[str, tuple[int, ...]]:
+        shapes = self.lengths(operands).shapes
+        return {name: shapes[value] for name, value in self.listing.outputs.items()}
 
     def wait(self) -> None:
         """Wait until every kernel that was started has finished. On a CPU, `run` returns only then."""
 
     def _computed_again(self, check: Check, values: Mapping[str, Datum]) -> Datum:
         if (name := check.value.name) not in self._as_written:
-            self._as_written[name] = Executable(check.as_written(), self._launcher_for)
+            self._as_written[name] = Executable(check.as_written(), self._launcher_for, self._is_general)
         (result,) = self._as_written[name].run(values, {}, {}, Frame()).values()
         return Storage.of(result._storage.entries(), kept=False) if check.value.type.sparse else np.asarray(result)
 
@@ -130,9 +140,9 @@ class Executable:
         type = update.type
         if type.sparse:
             return SparseTensor([], np.empty(0, type.dtype), type.shape)._storage
-        if update.name not in frame.buffers:
-            frame.buffer(update.name, math.prod(type.shape), type.dtype).fill(1)
-        return frame.buffers[update.name].reshape(type.shape)
+        if (key := (update.name, type.shape)) not in frame.buffers:
+            frame.buffer(key, math.prod(type.shape), type.dtype).fill(1)
+        return frame.buffers[key].reshape(type.shape)
 
     def _results(self, results: dict[str, Datum], out: Mapping[str, Array]) -> dict[str, Any]:
         moving = {name: result for name, result in results.items() if name in out and result is not out[name]}

@@ -1,12 +1,14 @@
 """The argument arrays and scratch buffers that one run of a program sets up and later runs reuse."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tcomp.ir.levels import Format
 from tcomp.ir.parameters import Parameter, Role
+from tcomp.runtime.lengths import Lengths
 from tcomp.tensor.arrays import Array, address, aligned_empty
 
 
@@ -17,7 +19,11 @@ class Arguments:
         self._slots = {(found.role, found.owner, found.depth): slot for slot, found in enumerate(parameters)}
         self._words = (ctypes.c_int64 * len(parameters))()
         self.address = ctypes.addressof(self._words)
+        self.lengths: Mapping[str, int] | None = None  # those that the arguments hold
         self.serials: list[int] | None = None  # identify the packed copies that the arguments point into
+        self.formats: dict[str, Format] = {}  # the sparse operands' formats, fitted to those lengths
+        self.shape: tuple[int, ...] = ()  # of the result
+        self.block_shape: tuple[int, ...] = ()  # of the result's dense block, as the kernel writes it
         self.task_table: Array | None = None
         self.offsets: Array | None = None  # where each task's entries start in a sparse result
         self.stop = np.zeros(1, np.int64)
@@ -41,6 +47,7 @@ class Frame:
     arguments: dict[str, Arguments] = field(default_factory=dict)
     buffers: dict[object, Array] = field(default_factory=dict)
     nbytes: int = 0
+    lengths: Lengths = field(default_factory=lambda: Lengths({}, {}))  # of the run in progress
 
     def buffer(self, key: object, count: int, dtype: str, empty: Callable[..., Array] = aligned_empty) -> Array:
         found = self.buffers.get(key)

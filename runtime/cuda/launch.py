@@ -124,7 +124,7 @@ class _Part(Extents):
         count = self.launch.tasks
         if tasks.operand:  # the plan knew the size of a part only roughly
             count = min(count, -(-copies[tasks.operand].sizes[-1] // tasks.grain))
-        table = task_tables.task_table(self.kernel, copies, max(count, 1), self.rows)
+        table = task_tables.task_table(self.kernel, copies, max(count, 1), self.rows(self.launch.lengths))
         sharers = count if tasks.conflict == "private" else 0
         if tasks.conflict == "boundary":
             table = task_tables.with_unbroken_runs(table)

@@ -65,7 +65,9 @@ def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, llvm.LoadedC
 
 
 def _cpu_executable(listing: Listing, machine: Machine) -> Executable:
-    return Executable(listing, lambda launch: Launcher(launch, *machine_code(launch.kernel, machine.target)))
+    return Executable(
+        listing, lambda launch: Launcher(launch, *machine_code(launch.kernel, machine.target)), is_general=True
+    )
 
 
 def _thread_loop_ir(kernel: Kernel) -> Module:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from tcomp.api.operands import Source, as_datum, bind, shape_of, widening_types
+from tcomp.api.operands import Source, as_datum, bind, widening_types
 from tcomp.api.options import Options, Resolved, resolve
 from tcomp.api.program import Program, checked_operands, compiled_for, run
 from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
@@ -18,6 +18,7 @@ from tcomp.grammar.subscripts import RESULT, operand_name, parse_subscripts
 from tcomp.io.streams import StrPath
 from tcomp.ir.algebra import distinct
 from tcomp.runtime.launch import as_dtype
+from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.storage import Storage
 
@@ -97,7 +98,7 @@ def einsum(subscripts: Any, *operands: Any, out: Array | None = None, **options:
         data[operand_name(position)] = converted[id(operand)]
     if options.get("dtype") is None:
         data = _with_strong_integers(data)
-    source = _einsum_source(subscripts, tuple(map(shape_of, data.values())))  # type: ignore[arg-type]
+    source = _einsum_source(subscripts, tuple(map(shape_of, data.values())))
     return _last_value(source, data, out, _dense_if(out is not None, RESULT, resolve(options, _RUNS_OF_A_CALL), data))
 
 

@@ -72,10 +72,6 @@ def as_datum(name: str, operand: object) -> Datum:
     return borrow(operand) if is_foreign(operand) else numeric_array(dense_data(operand), f"operand {name}")
 
 
-def shape_of(datum: Datum) -> tuple[int, ...]:
-    return datum.type.shape if isinstance(datum, Storage) else getattr(datum, "shape", ())
-
-
 def bind(source: Source, operands: Mapping[str, object], options: Resolved) -> Bound:
     """Convert the operands that `source` uses. A missing one is skipped, so that `build_graph` can point at its use."""
     bound = Bound()
@@ -142,14 +138,16 @@ def widening_types(out: Mapping[str, object], results: Mapping[str, TensorType])
     }
 
 
-def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType], on_gpu: bool) -> dict[str, Array]:
+def checked_out(
+    out: Mapping[str, object], results: Mapping[str, TensorType], shapes: Mapping[str, tuple[int, ...]], on_gpu: bool
+) -> dict[str, Array]:
     """Check `out` and return its arrays. Scalars and sparse tensors in it are immutable, so they are skipped."""
     arrays = {}
     for name, target in out.items():
         if name not in results:
             raise OptionError(f"out names {name!r}, but the outputs of the program are {', '.join(results)}")
-        type = results[name]
-        if isinstance(target, SparseTensor if type.sparse else np.generic) and target.shape == type.shape:
+        type, shape = results[name], shapes[name]
+        if isinstance(target, SparseTensor if type.sparse else np.generic) and target.shape == shape:
             continue
         if is_on_gpu(target) and not on_gpu:
             raise OperandTypeError(f"the array for {name} in out is on a GPU; pass device='cuda'")
@@ -157,8 +155,8 @@ def checked_out(out: Mapping[str, object], results: Mapping[str, TensorType], on
             advice = f'; pass formats={{"{name}": "dense"}} to write into an array' if type.sparse else ""
             kind = "sparse" if type.sparse else "an array"
             raise OperandTypeError(f"{name} is {kind}, but out holds {target.__class__.__name__}{advice}")
-        if target.shape != type.shape:
-            raise ShapeError(f"{name} has shape {type.shape}, but its array in out has shape {target.shape}")
+        if target.shape != shape:
+            raise ShapeError(f"{name} has shape {shape}, but its array in out has shape {target.shape}")
         if isinstance(target, np.ma.MaskedArray):
             raise OperandTypeError(f"the array for {name} in out is masked, and its mask would hide the result")
         holds = target.dtype.kind in "iufc" and np.can_cast(type.dtype, target.dtype, "same_kind")

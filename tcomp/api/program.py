@@ -54,9 +54,13 @@ def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
 def run(
     compiled: Runnable, bound: Bound, out: Mapping[str, object] | None, large_frames: list[Frame]
 ) -> dict[str, Any]:
-    arrays = checked_out(out, compiled.result_types, compiled.executable.takes_gpu_arrays) if out else {}
+    executable, arrays = compiled.executable, {}
+    if out:
+        arrays = checked_out(
+            out, compiled.result_types, executable.result_shapes(bound.data), executable.takes_gpu_arrays
+        )
     frame = _take(large_frames) or _take(compiled.frames) or Frame()
-    results = compiled.executable.run(bound.data, bound.functions, arrays, frame)
+    results = executable.run(bound.data, bound.functions, arrays, frame)
     (large_frames if frame.nbytes > _LARGEST_CACHED_FRAME else compiled.frames).append(frame)
     return results
 

@@ -31,7 +31,7 @@ from tcomp.ir.algebra import (
     product,
     walk,
 )
-from tcomp.ir.values import CallResult, Contraction, Input, TensorType
+from tcomp.ir.values import Axis, CallResult, Contraction, Input, TensorType, index_axes
 from tcomp.tensor.storage import loadable
 
 _COMPUTABLE = ("float32", "float64", "complex64", "complex128")  # and every integer type
@@ -71,8 +71,10 @@ class _Builder(GraphBuilder):
         self.operands, self.functions, self.dtype, self.formats = operands, functions, dtype, formats
         self.sums: list[Access] = []  # the accesses that replace a sum inside an addition or a function
         self.versions = Counter(operands.keys())
+        self.axes: dict[str, tuple[Axis, ...]] = {}  # for each name, the operands' axes that give its present shape
         for name, type in operands.items():
             self.add(Input(name, type))
+            self.axes[name] = tuple((name, axis) for axis in range(len(type.shape)))
 
     def current(self, access: Access) -> str:
         name = access.tensor
@@ -95,7 +97,8 @@ class _Builder(GraphBuilder):
         if type.sparse:
             type = replace(type, sparse=tuple(range(len(type.shape))))
         arguments = tuple(map(self.current, call.arguments))
-        update = CallResult(self.next_version(call.target.tensor), type, call.function.tensor, arguments, previous)
+        name, axes = self.next_version(call.target.tensor), self.axes[call.target.tensor]
+        update = CallResult(name, type, call.function.tensor, arguments, previous, axes)
         self.add(update)
         self.assigned[call.target.tensor] = update.name
 
@@ -103,6 +106,8 @@ class _Builder(GraphBuilder):
         target = statement.target
         value = map_accesses(statement.value, lambda access: replace(access, tensor=self.current(access)))
         self.check_lengths(value)
+        ranges = index_axes(accesses(statement.value), self.axes)
+        self.axes[target.tensor] = tuple(ranges[index] for index in target.indices)
         sparse = self.sparse_result(target, value)
         type = self.graph.result_type([value], target.indices, self.result_dtype(target, value, out_type), sparse)
         name = self.next_version(target.tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from tcomp.ir.algebra import Access, Expression, accesses, free_indices, product
 from tcomp.ir.caching import cached_property
 from tcomp.ir.operations import SUM, Reduction
+
+Axis = tuple[str, int]  # a tensor's name, and the number of one of its axes
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class CallResult:
     function: str
     arguments: tuple[str, ...]
     previous: str  # the version that it replaces; the planner expects a similar number of nonzeros
+    axes: tuple[Axis, ...] = ()  # the operands' axes that give its shape, since `previous` may never be formed
 
     def __str__(self) -> str:
         return f"{self.name} = call {self.function}({', '.join(self.arguments)})"
@@ -99,6 +103,11 @@ def sources(value: Value) -> list[str]:
     if isinstance(value, Length):
         return [value.source]
     return list(value.arguments) if isinstance(value, CallResult) else []
+
+
+def index_axes(read: Iterable[Access], axes: Mapping[str, tuple[Axis, ...]]) -> dict[str, Axis]:
+    """Return an operand's axis for each index that is read. `axes` gives such an axis for each axis of each tensor."""
+    return {index: axis for access in read for index, axis in zip(access.indices, axes[access.tensor], strict=True)}
 
 
 TERMS = ".terms"
