@@ -1,4 +1,4 @@
-"""The tensors that the benchmarks run on: real ones from `.tns` files, and synthetic ones with skewed slices."""
+"""The tensors that the benchmarks run on: real ones from files, and synthetic ones with skewed slices."""
 
 from pathlib import Path
 
@@ -38,7 +38,8 @@ def power_law(shape: tuple[int, ...], draws: int, exponent: float, seed: int = 0
 
 def load(name: str, data: Path) -> tcomp.SparseTensor:
     if name not in SYNTHETIC:
-        tensor = tcomp.read(data / f"{name}.tns")
+        binary = data / f"{name}.tcomp"
+        tensor = tcomp.read(binary if binary.exists() else data / f"{name}.tns")
         assert isinstance(tensor, tcomp.SparseTensor)
         return tensor
     shape, count, exponent = _TABLE_I[name.removeprefix("like-")]
