@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakSet
 
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Options, Resolved
 from tcomp.api.program import BoundProgram
-from tcomp.errors import MemoryLimitError, OperandError, OptionError, UnsupportedError
+from tcomp.errors import OperandError, OptionError, UnsupportedError
 from tcomp.export import folder, restore
 from tcomp.export.fitting import check_values, checked_sizes
+from tcomp.export.schema import Export
 from tcomp.io.streams import StrPath, as_path
 from tcomp.ir.algebra import distinct
-from tcomp.ir.instructions import Launch, Listing
+from tcomp.ir.instructions import Launch
 from tcomp.ir.plan import Plan
-from tcomp.ir.units import format_bytes
 from tcomp.ir.values import TensorType
 from tcomp.runtime import host
 from tcomp.runtime.executable import Executable
@@ -70,27 +71,20 @@ class LoadedProgram(BoundProgram[_Fitted]):
         return bound
 
     def _compile(self, bound: Bound) -> _Fitted:
-        export, memory = self._export, self._options.memory
+        export = self._export
         for function in self._source.functions:
             if function not in bound.functions:
                 raise OperandError(f"pass a Python function as the operand {function}")
         counts = {name: datum.count for name, datum in bound.data.items() if isinstance(datum, Storage)}
         sizes = checked_sizes(export, bound.types, counts)
-        instructions = tuple(restore.instructions(export, sizes, self._options.threads))
-        launches = [instruction for instruction in instructions if isinstance(instruction, Launch)]
-        needed = sum(launch.value.type.block_bytes for launch in launches if not launch.value.type.sparse)
-        if needed > memory:
-            raise MemoryLimitError(
-                f"the dense results need {format_bytes(needed)}, but memory_limit allows {format_bytes(memory)}"
-            )
-        launchers = {
-            launch.value.name: Launcher(launch, restore.artifact(kernel), self._code)
-            for launch, kernel in zip(launches, export.kernels, strict=True)
-        }
+        listing = restore.listing(export, sizes, self._options.threads, self._options.memory)
         types = restore.types(export, sizes)
+        launcher_for = partial(_launcher, export, self._code)
         return _Fitted(
-            Executable(
-                Listing(instructions, export.outputs, memory - needed), lambda launch: launchers[launch.value.name]
-            ),
-            {name: types[value] for name, value in export.outputs.items()},
+            Executable(listing, launcher_for), {name: types[value] for name, value in export.outputs.items()}
         )
+
+
+def _launcher(export: Export, code: LoadedCode, launch: Launch) -> Launcher:
+    (kernel,) = (kernel for kernel in export.all_kernels if kernel.phases["compute"] == launch.kernel.name)
+    return Launcher(launch, restore.artifact(kernel), code)

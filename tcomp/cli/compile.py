@@ -51,7 +51,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="A,B,...",
         help="indices or operands whose lengths become constants",
     )
-    planning.add_planning(parser)
+    planning.add_planning(parser).add_argument(
+        "--no-expand", dest="expand", action="store_false", help="never multiply out brackets"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -115,7 +117,7 @@ def _program(text: str, arguments: argparse.Namespace) -> "tcomp.Program":
         operands[name], format = _operand(value, arguments.dtype)
         if format != "dense" and (forced := arguments.formats if format == "sparse" else format):
             formats[name] = forced
-    options["formats"] = formats
+    options |= {"formats": formats, "expand": arguments.expand}
     return tcomp.compile(text, operands, **options)
 
 

@@ -13,7 +13,7 @@ from tcomp.ir.plan import SPARSE_FORMATS
 _PREFIXES = " kmgt"
 
 
-def add_planning(parser: argparse.ArgumentParser) -> None:
+def add_planning(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("planning")
     group.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that this process may use")
     group.add_argument("--device", choices=("cpu", "cuda"), help="cuda is experimental (default: cpu)")
@@ -28,6 +28,7 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     selectors = ("model", "stef", "measure", "learned")
     group.add_argument("--select", choices=selectors, help="what picks the plan (default: model)")
     group.add_argument("--plan", type=Path, metavar="FILE", help="a plan saved by explain --save-plan")
+    return group
 
 
 def add_rank(parser: argparse.ArgumentParser) -> None:

@@ -2,20 +2,23 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tcomp.codegen.llvm.emit import emit, link
 from tcomp.codegen.lowering.lower import lower
-from tcomp.errors import PlanError
+from tcomp.errors import LimitError, MemoryLimitError, PlanError
 from tcomp.export import describe, schema
 from tcomp.export.general import generalised, length_limits, with_fast_path
-from tcomp.export.lengths import find_lengths
+from tcomp.export.lengths import Axes, find_lengths, with_computed_axes
 from tcomp.ir.algebra import Statement
-from tcomp.ir.instructions import Launch
+from tcomp.ir.instructions import Check, Launch, Listing
 from tcomp.ir.limits import MAX_LENGTH
+from tcomp.ir.machine import Machine
+from tcomp.ir.parameters import Artifact
 from tcomp.ir.plan import Plan, Step
-from tcomp.ir.values import CallResult, Contraction, TensorType
-from tcomp.plan.listing import reshaped, schedule_program
+from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType
+from tcomp.plan.listing import as_written, reshaped, schedule_program
+from tcomp.plan.planner import find_plans
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.lanes import choose_lanes
 from tcomp.plan.schedule.step import Schedule
@@ -38,54 +41,98 @@ def build(
     pin: Collection[str],
 ) -> Built:
     """`pin` names the indices and inputs whose lengths stay as in the sample; a pinned input keeps its value type."""
-    problem, machine = _with_full_width_values(problem, pin), problem.machine
+    problem = _with_full_width_values(problem, pin)
+    split, plan, listing = _scheduled(problem, plan)
+    lengths = find_lengths(statements, inputs, split.graph)
+    builder = _Builder({length: lengths.samples[length] for length in lengths.named_by(pin)})
+    export = builder.program(name, inputs, split, listing, lengths.axes)
+    export = replace(
+        export,
+        lengths={length: builder.length(length) for length in lengths.samples},
+        densified=tuple(tensor for tensor in inputs if problem.preferences.formats.get(tensor) == "dense"),
+    )
+    return Built(export, plan, link(builder.artifacts, problem.machine.target))
+
+
+def _scheduled(problem: Problem, plan: Plan) -> tuple[Problem, Plan, Listing]:
+    """Give every product a kernel. Return the problem as the plan reshapes it, the fuller plan, and its listing."""
     split, _ = reshaped(problem, plan)
     left_to_blas = (value for value in split.graph.contractions if value.name not in plan.steps)
     plan = replace(plan, steps={**plan.steps, **{value.name: _dense_step(split, value) for value in left_to_blas}})
-    listing = schedule_program(problem, plan).listing
-    lengths = find_lengths(statements, inputs, split.graph)
-    pinned = lengths.named_by(pin)
+    return split, plan, schedule_program(problem, plan).listing
 
-    steps: list[schema.Kernel | CallResult] = []
-    artifacts, types, limits = [], dict(inputs), dict.fromkeys(lengths.samples, MAX_LENGTH)
-    for instruction in listing.instructions:
-        if isinstance(instruction, CallResult):
-            steps.append(instruction)
-            types[instruction.name] = instruction.type
-            continue
-        assert isinstance(instruction, Launch)
-        kernel = generalised(instruction, lengths.axes, pinned, machine.target)
-        # The export's name goes into every symbol, so that one C program can link several.
-        launch = replace(instruction, kernel=replace(kernel, name=f"{name}_{kernel.name}"))
-        module = with_fast_path(lower(launch.kernel), dict(instruction.kernel.pinned))
-        artifacts.append(emit(module, machine.target))
-        steps.append(describe.kernel(launch, module, artifacts[-1], lengths.axes, machine.threads))
-        types[launch.value.name] = launch.value.type
-        for length, limit in length_limits(launch, lengths.axes):
-            limits[length] = min(limits[length], limit)
 
-    export = schema.Export(
-        name=name,
-        target=describe.target(machine.target),
-        lengths={
-            key: schema.Length(sample if key in pinned else None, limits[key])
-            for key, sample in lengths.samples.items()
-        },
-        values={
+@dataclass
+class _Builder:
+    """Gathers the code of a program and of the programs that its checks run, and the limits that it puts on lengths."""
+
+    pinned: Mapping[str, int]
+    artifacts: list[Artifact] = field(default_factory=list)
+    limits: dict[str, int] = field(default_factory=dict)
+
+    def program(
+        self, name: str, inputs: Mapping[str, TensorType], problem: Problem, listing: Listing, axes: Axes
+    ) -> schema.Export:
+        steps: list[schema.Kernel | CallResult] = []
+        measured: dict[str, str] = {}
+        checks: dict[str, schema.Check] = {}
+        for instruction in listing.instructions:
+            match instruction:
+                case Launch():
+                    steps.append(self._kernel(name, instruction, axes, problem.machine))
+                case CallResult():
+                    steps.append(instruction)
+                case Length():
+                    measured[instruction.name] = axes[instruction.source][instruction.axis]
+                case Check(value):
+                    again = as_written(problem, value)
+                    checks[value.name] = self._check(f"{name}_{len(checks) + 1}_as_written", again, instruction, axes)
+                case _:
+                    raise AssertionError(f"an export cannot run {instruction}")
+        computed = {key: value.type for key, value in problem.graph.values.items() if not isinstance(value, Input)}
+        values = {
             key: schema.Value(
-                type.dtype,
-                lengths.axes[key],
-                type.sparse,
-                split.profiles[key].value_type if type.sparse else type.dtype,
+                type.dtype, axes[key], type.sparse, problem.profiles[key].value_type if type.sparse else type.dtype
             )
-            for key, type in types.items()
-        },
-        inputs=tuple(inputs),
-        densified=tuple(tensor for tensor in inputs if problem.preferences.formats.get(tensor) == "dense"),
-        outputs=dict(listing.outputs),
-        entry_points=describe.entry_points(name, steps),
-    )
-    return Built(export, plan, link(artifacts, machine.target))
+            for key, type in {**inputs, **computed}.items()
+        }
+        return schema.Export(
+            name=name,
+            target=describe.target(problem.machine.target),
+            lengths={length: self.length(length) for value in values.values() for length in value.shape},
+            values=values,
+            inputs=tuple(inputs),
+            densified=(),
+            outputs=dict(listing.outputs),
+            entry_points=describe.entry_points(name, steps),
+            measured=measured,
+            checks=checks,
+        )
+
+    def length(self, name: str) -> schema.Length:
+        return schema.Length(self.pinned.get(name), self.limits.get(name, MAX_LENGTH))
+
+    def _kernel(self, prefix: str, sampled: Launch, axes: Axes, machine: Machine) -> schema.Kernel:
+        kernel = generalised(sampled, axes, self.pinned, machine.target)
+        # The export's name goes into every symbol, so that one C program can link several.
+        launch = replace(sampled, kernel=replace(kernel, name=f"{prefix}_{kernel.name}"))
+        module = with_fast_path(lower(launch.kernel), dict(sampled.kernel.pinned))
+        self.artifacts.append(emit(module, machine.target))
+        for length, limit in length_limits(launch, axes):
+            self.limits[length] = min(self.length(length).limit, limit)
+        return describe.kernel(launch, module, self.artifacts[-1], axes, machine.threads)
+
+    def _check(self, name: str, problem: Problem, check: Check, outer: Axes) -> schema.Check:
+        try:
+            split, _, listing = _scheduled(problem, find_plans(problem)[0].plan)
+        except (MemoryLimitError, LimitError) as error:
+            # The JIT raises this only when it meets a number that is not finite, so the export waits until then too.
+            return schema.Check(
+                None, f"{check.value.name} holds a NaN or an infinity, and cannot be computed as written: {error}"
+            )
+        inputs = {read: problem.graph.values[read].type for read in check.reads}
+        axes = with_computed_axes({read: outer[read] for read in inputs}, split.graph)
+        return schema.Check(self.program(name, inputs, split, listing, axes), None)
 
 
 def _with_full_width_values(problem: Problem, pin: Collection[str]) -> Problem:

@@ -2,37 +2,13 @@
 
 from collections.abc import Iterator
 
+from tcomp.export.c_sparse import packed
 from tcomp.export.c_text import State, block, c_type, comment, rearrange, volume
-from tcomp.export.schema import Argument, Format, Kernel, Operand
+from tcomp.export.schema import Argument, Kernel, Operand
 from tcomp.ir.nest import index_of
 from tcomp.ir.parameters import TASK_BUFFERS, Parameter, Role, TaskBuffers
 
 _WRITTEN = ("result", "result_coordinates", "entries", *TASK_BUFFERS)
-
-
-def packed(state: State, value: str, format: Format) -> str:
-    return state.field((value, format), "tc_packed", f"{value}_packed")
-
-
-def pack(state: State, value: str, format: Format) -> list[str]:
-    shape, dtype, axes = state.shape(value), state.element(value), sorted(format.block_axes)
-    levels = [
-        f"{{TC_{level.kind.upper()}, {level.axis}, {level.shift}, {level.bits}, sizeof({c_type(level.type)})}},"
-        for level in format.levels
-    ]
-    pointers = f"sizeof({c_type(format.pointer_type)}), {format.pointer_type.upper()}_MAX"
-    head = f"{len(levels)}, {pointers}, {format.z_order:d}, {format.by_length:d},"
-    lines = block("static const tc_format format =", [head, *block("", levels)], ";")
-    lines += [f"const int64_t shape[] = {{{', '.join(shape)}}};", f"tc_sparse tensor = {state.value(value)};"]
-    if list(format.block_axes) != axes:
-        lengths = ["tensor.count", *(shape[axis] for axis in axes)]
-        reserve, values = state.reserve((value, format, "values"), f"{value}_values", volume(lengths), dtype)
-        order = [0, *(1 + axes.index(axis) for axis in format.block_axes)]
-        lines += [reserve, *rearrange(values, dtype, f"((const {c_type(dtype)} *)tensor.values)", lengths, order)]
-        lines.append(f"tensor.values = {values};")
-    size = volume([*(shape[axis] for axis in axes), f"sizeof({c_type(dtype)})"]) if format.value_type else "0"
-    lines.append(f"TC_TRY(tc_pack(&{packed(state, value, format)}, &format, &tensor, shape, {size}, {state.scratch}));")
-    return block("", lines)
 
 
 class _Count(str):

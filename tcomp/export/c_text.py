@@ -1,10 +1,14 @@
 """C as text: types, comments, functions, and the fields of the struct that holds a program's state."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 
+import numpy as np
+
 from tcomp.export.names import c_identifier, unused
 from tcomp.export.schema import Export, Value
+from tcomp.tensor.storage import loadable
 
 _FLOATS = {"float16": "_Float16", "float32": "float", "float64": "double", "float128": "long double"}
 _COMPLEX = {"complex64": "float _Complex", "complex128": "double _Complex", "complex256": "long double _Complex"}
@@ -18,12 +22,27 @@ def comment(text: str) -> str:
     return "// " + text.encode("ascii", "backslashreplace").decode()
 
 
+def string(text: str) -> str:
+    """Return a C string literal. Escaping question marks keeps them from forming trigraphs."""
+    return (
+        '"' + re.sub(r'[\\"?]', r"\\\g<0>", " ".join(text.split()).encode("ascii", "backslashreplace").decode()) + '"'
+    )
+
+
 def block(head: str, body: Iterable[str], tail: str = "") -> list[str]:
     return [f"{head} {{".lstrip(), *(f"    {line}" if line else "" for line in body), f"}}{tail}"]
 
 
 def volume(lengths: Sequence[str]) -> str:
     return reduce(lambda left, right: f"tc_times({left}, {right})", lengths) if lengths else "1"
+
+
+def all_finite(array: str, dtype: str, lengths: Sequence[str]) -> str:
+    """Return the C test that an array holds no NaN and no infinity."""
+    if np.dtype(dtype).kind not in "fc":
+        return "1"
+    parts = ["2"] if np.dtype(dtype).kind == "c" else []
+    return f"tc_finite_{np.finfo(dtype).dtype.name}({array}, {volume([*lengths, *parts])})"
 
 
 def rearrange(
@@ -54,13 +73,20 @@ class State:
         for name, length in export.lengths.items():
             note = f"at most {length.limit}" if length.pinned is None else f"must be {length.pinned}"
             self._declare(("length", name), "int64_t ", f"length_{name}", self.public, note)
+        for name in export.inputs:
+            self._declare_value(name, "in", name, self.public)
         # A call's result takes the place of the version before it, so that the caller can update an array in place.
-        for name in (*export.inputs, *(call.result for call in export.calls)):
-            self._declare_value(name, "in", name.partition("@")[0], self.public)
+        for call in export.calls:
+            self._declare_value(call.result, "in", call.result.partition("@")[0], self.public)
         named = {value: name for name, value in export.outputs.items()}
         shown = {*named, *(argument for call in export.calls for argument in call.arguments)}
-        for name in sorted((kernel.result.value for kernel in export.kernels), key=lambda name: name not in named):
+        computed = [*(kernel.result.value for kernel in export.kernels), *export.measured]
+        for name in sorted(computed, key=lambda name: name not in named):
             self._declare_value(name, "out", named.get(name, name), self.public if name in shown else self.private)
+        for name in export.inputs:
+            if (value := export.values[name]).sparse_axes == (0, 1) and not value.block_axes:
+                note = f"if set, with values that are {c_type(loadable(value.type))}, it replaces in_{self.label(name)}"
+                self._declare(("matrix", name), "tc_matrix ", f"matrix_{self.label(name)}", self.public, note)
 
     def length(self, name: str) -> str:
         return self._fields["length", name]
@@ -71,14 +97,22 @@ class State:
     def value(self, name: str) -> str:
         return self._values[name]
 
+    def label(self, input: str) -> str:
+        """Return an input's name as the C caller spells it."""
+        return self.value(input).removeprefix("p->in_")
+
+    def matrix(self, input: str) -> str | None:
+        """Return the field for an input's CSR or CSC arrays, if it is a sparse matrix."""
+        return self._fields.get(("matrix", input))
+
     def element(self, value: str) -> str:
         return self.export.values[value].stored_type or "uint8"
 
-    def field(self, key: Hashable, type: str, hint: str) -> str:
+    def field(self, key: Hashable, type: str, hint: str, free: str | None = None) -> str:
         """Return a private field, declaring it on first use. If it owns memory, the release function frees it."""
         if key not in self._fields:
             self._declare(key, f"{type} ", f"own_{hint}", self.private)
-            if free := {"tc_buffer": "tc_free", "tc_packed": "tc_free_packed"}.get(type):
+            if free := free or {"tc_buffer": "tc_free", "tc_packed": "tc_free_packed"}.get(type):
                 self.releases.append(f"{free}(&{self._fields[key]});")
         return self._fields[key]
 
@@ -94,8 +128,13 @@ class State:
     def scratch(self) -> str:
         return "&" + self.field("scratch", "tc_buffer", "scratch")
 
-    def function(self, name: str, body: Iterable[str]) -> list[str]:
-        return [*block(f"static inline tc_error {name}({self.type_name} *p)", [*body, "return NULL;"]), ""]
+    def function(self, name: str, body: Iterable[str], *parameters: str) -> list[str]:
+        head = f"static inline tc_error {name}({', '.join([f'{self.type_name} *p', *parameters])})"
+        return [*block(head, [*body, "return NULL;"]), ""]
+
+    @property
+    def require_ready(self) -> str:
+        return f'TC_REQUIRE(p->ready, "{self.type_name}_prepare has not succeeded");'
 
     def _declare_value(self, value: str, prefix: str, name: str, section: list[str]) -> None:
         described = self.export.values[value]

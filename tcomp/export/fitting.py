@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from tcomp.errors import LimitError, OperandError, OperandTypeError, ShapeError
-from tcomp.export.restore import Sizes
 from tcomp.export.schema import Export, Kernel, Value
 from tcomp.ir.values import TensorType
 from tcomp.tensor.storage import Storage, loadable
 
 _TOO_LARGE = "export again from a sample or a declaration of this size"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    lengths: Mapping[str, int]
+    counts: Mapping[str, int]  # the number of entries in each sparse operand
 
 
 def checked_sizes(export: Export, given: Mapping[str, TensorType], counts: Mapping[str, int]) -> Sizes:
@@ -20,9 +26,13 @@ def checked_sizes(export: Export, given: Mapping[str, TensorType], counts: Mappi
             raise OperandError(f"the operand {name} is missing; the export takes {', '.join(export.inputs)}")
         _check_type(name, given[name], export.values[name])
     sizes = Sizes(_lengths(export, given), counts)
-    for kernel in export.kernels:
-        _check_capacity(kernel, sizes)
+    check_capacity(export, sizes)
     return sizes
+
+
+def check_capacity(export: Export, sizes: Sizes) -> None:
+    for kernel in export.kernels:
+        _check_kernel(kernel, sizes)
 
 
 def check_values(name: str, storage: Storage, wanted: Value) -> None:
@@ -71,7 +81,7 @@ def _lengths(export: Export, given: Mapping[str, TensorType]) -> dict[str, int]:
     return {key: length for key, (length, _) in found.items()}
 
 
-def _check_capacity(kernel: Kernel, sizes: Sizes) -> None:
+def _check_kernel(kernel: Kernel, sizes: Sizes) -> None:
     for operand in kernel.operands:
         count = sizes.counts.get(operand.value, 0)
         if operand.format and count > np.iinfo(width := operand.format.pointer_type).max:

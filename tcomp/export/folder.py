@@ -18,7 +18,8 @@ from tcomp.io.streams import reading, write_all
 from tcomp.plain_data import conform
 from tcomp.runtime import llvm
 
-_FORMAT, _VERSION = "tcomp export", 1
+_FORMAT, _VERSIONS = "tcomp export", (1, 2)
+_SINCE_VERSION_2 = ("measured", "checks")
 _MANIFEST = "manifest.json"
 
 
@@ -41,7 +42,7 @@ def write(folder: Path, built: Built, source: str, library: bool) -> None:
         "tcomp.h": support_header().encode(),
     }
     if library:
-        symbols = [symbol for kernel in built.export.kernels for symbol in kernel.phases.values()]
+        symbols = [symbol for kernel in built.export.all_kernels for symbol in kernel.phases.values()]
         files |= shared_library(name, code, symbols, target)
     files[_MANIFEST] = _manifest(built, source, files)
     try:
@@ -58,7 +59,8 @@ def read(folder: Path) -> Stored:
     """Read an export and verify its checksums. Only the manifest and the object file must be present."""
     manifest = _checked_manifest(folder / _MANIFEST)
     try:
-        export: Export = conform(Export, {field.name: manifest.get(field.name) for field in fields(Export)}, "manifest")
+        described = {field.name: manifest[field.name] for field in fields(Export) if field.name in manifest}
+        export: Export = conform(Export, described, "manifest")
     except ValueError as error:
         raise FileFormatError(f"{folder / _MANIFEST} needs a newer tcomp: {error}") from None
     needed, contents = f"{export.name}.o", {}
@@ -71,10 +73,13 @@ def read(folder: Path) -> Stored:
 
 
 def _manifest(built: Built, source: str, files: Mapping[str, bytes]) -> bytes:
+    """Write the oldest version that can describe the export, so that as many releases as possible load it."""
+    described = asdict(built.export)
+    version = 2 if any(described[key] for key in _SINCE_VERSION_2) else 1
     manifest = {
         "format": _FORMAT,
-        "version": _VERSION,
-        **asdict(built.export),
+        "version": version,
+        **{key: entry for key, entry in described.items() if version == 2 or key not in _SINCE_VERSION_2},
         "source": source,
         "plan": json.loads(built.plan.to_json()),
         "files": {file: _digest(content) for file, content in files.items()},
@@ -89,9 +94,9 @@ def _checked_manifest(path: Path) -> dict[str, Any]:
         raise _damaged(path) from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         raise FileFormatError(f'{path} is not the manifest of an export: it lacks "format": "{_FORMAT}"')
-    if manifest.get("version") != _VERSION:
+    if manifest.get("version") not in _VERSIONS:
         raise FileFormatError(
-            f"{path} has format version {manifest.get('version')!r}, but this tcomp reads only {_VERSION}; "
+            f"{path} has format version {manifest.get('version')!r}, but this tcomp reads only up to {_VERSIONS[-1]}; "
             "upgrade tcomp, or export the program again"
         )
     if manifest.pop("checksum", None) != _checksum(manifest):

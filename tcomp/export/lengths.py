@@ -9,7 +9,7 @@ from tcomp.errors import OptionError
 from tcomp.export.names import unused
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Assignment, Statement, accesses
-from tcomp.ir.values import CallResult, Contraction, TensorType
+from tcomp.ir.values import CallResult, Contraction, Length, TensorType
 
 Axes = Mapping[str, tuple[str, ...]]  # for each value, the name of each axis's length
 _Axis = tuple[str, int]  # an input's name, and one of its axes
@@ -67,7 +67,15 @@ def find_lengths(statements: Sequence[Statement], inputs: Mapping[str, TensorTyp
     updates = [name for name, value in graph.values.items() if isinstance(value, CallResult)]
     known = given | dict(zip(updates, updated, strict=True))
     axes = {name: tuple(names[equal[axis]] for axis in own) for name, own in known.items()}
+    return Lengths(samples, with_computed_axes(axes, graph), by_source_name)
+
+
+def with_computed_axes(given: Axes, graph: ContractionGraph) -> Axes:
+    """Add the axes of the values that the graph computes to those of its operands."""
+    axes = dict(given)
     for name, value in graph.values.items():
         if isinstance(value, Contraction):
             axes[name] = tuple(map(length_names(value, axes).__getitem__, value.indices))
-    return Lengths(samples, axes, by_source_name)
+        elif isinstance(value, Length):
+            axes[name] = ()
+    return axes

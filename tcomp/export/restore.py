@@ -1,27 +1,25 @@
 """Rebuilds the runtime's instructions from an export's manifest, for operands of given lengths."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
+from tcomp.errors import MemoryLimitError
 from tcomp.export import schema
+from tcomp.export.fitting import Sizes, check_capacity
 from tcomp.ir.algebra import Access, Number
-from tcomp.ir.instructions import Launch
+from tcomp.ir.instructions import Check, Instruction, Launch, Listing
 from tcomp.ir.levels import Digit, Format, Kind, Level
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import RESULT, Accumulate, Kernel, Lanes, Operand, Result, Tasks
 from tcomp.ir.parameters import Artifact, Parameter
-from tcomp.ir.values import CallResult, Contraction, TensorType
+from tcomp.ir.units import format_bytes
+from tcomp.ir.values import CallResult, Contraction, Length, TensorType
 from tcomp.tensor.arrays import bits_for, index_type
 
 _WORTH_THREADS = 1 << 15  # the least work to run in parallel: the largest tensor's elements times the lanes
 _ALREADY_COMPILED = Accumulate(Access(RESULT, ()), Number(0))  # only the code generator reads a kernel's loops
-
-
-@dataclass(frozen=True)
-class Sizes:
-    lengths: Mapping[str, int]
-    counts: Mapping[str, int]  # the number of entries in each sparse operand
 
 
 def target(cpu: schema.Target) -> Target:
@@ -35,12 +33,37 @@ def types(export: schema.Export, sizes: Sizes) -> dict[str, TensorType]:
     }
 
 
-def instructions(export: schema.Export, sizes: Sizes, threads: int) -> Iterator[Launch | CallResult]:
+def listing(export: schema.Export, sizes: Sizes, threads: int, memory: int) -> Listing:
+    """Each kernel is named by the symbol of its compute phase, which no other kernel in the object file has."""
     known = types(export, sizes)
+    needed = sum(type.block_bytes for kernel in export.kernels if not (type := known[kernel.result.value]).sparse)
+    if needed > memory:
+        raise MemoryLimitError(
+            f"the dense results need {format_bytes(needed)}, but memory_limit allows {format_bytes(memory)}"
+        )
+    axes = {length: (name, axis) for name in export.inputs for axis, length in enumerate(export.values[name].shape)}
+    instructions: list[Instruction] = [Length(name, *axes[length]) for name, length in export.measured.items()]
     for entry_point in export.entry_points:
-        yield from (_launch(kernel, known, sizes, threads) for kernel in entry_point.kernels)
+        for kernel in entry_point.kernels:
+            instructions.append(launch := _launch(kernel, known, sizes, threads))
+            if check := export.checks.get(kernel.result.value):
+                reads = check.as_written.inputs if check.as_written else ()
+                instructions.append(
+                    Check(launch.value, reads, partial(_as_written, check, sizes, threads, memory - needed))
+                )
         if call := entry_point.then_call:
-            yield CallResult(call.result, known[call.result], call.function, call.arguments, call.replaces)
+            instructions.append(
+                CallResult(call.result, known[call.result], call.function, call.arguments, call.replaces)
+            )
+    return Listing(tuple(instructions), export.outputs, memory - needed)
+
+
+def _as_written(check: schema.Check, outer: Sizes, threads: int, memory: int) -> Listing:
+    if not (program := check.as_written):
+        raise MemoryLimitError(check.refusal)
+    sizes = Sizes(outer.lengths, {name: count for name, count in outer.counts.items() if name in program.inputs})
+    check_capacity(program, sizes)
+    return listing(program, sizes, threads, memory)
 
 
 def artifact(kernel: schema.Kernel) -> Artifact:
@@ -89,7 +112,7 @@ def _kernel(kernel: schema.Kernel, known: Mapping[str, TensorType]) -> Kernel:
     result, tasks = kernel.result, kernel.tasks
     (written,) = (argument.type for argument in kernel.arguments if argument.role == "result")
     return Kernel(
-        name=result.value,
+        name=kernel.phases["compute"],
         dtype=kernel.type,
         operands=tuple(_operand(found, known) for found in kernel.operands if not found.written),
         saves=tuple(_operand(found, known) for found in kernel.operands if found.written),

@@ -1,10 +1,10 @@
-"""Version 1 of the manifest. These field names are the file's keys, so none may change; docs/export.md lists them.
+"""The manifest. These field names are the file's keys, so none may change; docs/export.md lists them.
 
 Nothing here refers to the compiler's own types, which are free to change. The C header and `load_program` are both
 made from this description alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Role = Literal[
@@ -152,6 +152,14 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
+class Check:
+    """What to do if a kernel's result holds a NaN or an infinity, which its plan assumed that it would not."""
+
+    as_written: "Export | None"  # It computes the value again from live values. Its other names are its own.
+    refusal: str | None  # why there is no such program, which is an error only once the value needs one
+
+
+@dataclass(frozen=True)
 class Export:
     name: str
     target: Target
@@ -161,10 +169,19 @@ class Export:
     densified: tuple[str, ...]  # inputs that `formats` asked to have made dense
     outputs: dict[str, str]  # the value behind each assigned name
     entry_points: tuple[EntryPoint, ...]
+    # Version 2 adds these.
+    measured: dict[str, str] = field(default_factory=dict)  # for each scalar that is a length, that length's name
+    checks: dict[str, Check] = field(default_factory=dict)  # by the value that is checked
 
     @property
     def kernels(self) -> list[Kernel]:
         return [kernel for entry_point in self.entry_points for kernel in entry_point.kernels]
+
+    @property
+    def all_kernels(self) -> list[Kernel]:
+        """Every kernel in the object file, including those that only a check runs."""
+        programs = [self, *(check.as_written for check in self.checks.values() if check.as_written)]
+        return [kernel for program in programs for kernel in program.kernels]
 
     @property
     def calls(self) -> list[Call]:

@@ -1,5 +1,8 @@
 // What the headers that tcomp exports have in common: memory, packing, task tables and launches. C99 or C++11.
-// Only tc_sparse and tc_error are for callers. Compile with OpenMP to run on several threads.
+// Only tc_sparse, tc_error, tc_matrix, TC_CSR and TC_CSC are for callers. Compile with OpenMP to run on several threads.
+//
+// One C file may include exports from several releases, and the first copy of each part below is the one that counts.
+// So the types and the behaviour of a released part never change, and anything new goes in a part with its own guard.
 #ifndef TC_SUPPORT_1_INCLUDED
 #define TC_SUPPORT_1_INCLUDED
 
@@ -190,8 +193,19 @@ static inline int tc_fork(const tc_format *format, const tc_sparse *tensor, cons
     return at ? format->depth : 0;
 }
 
+static inline int tc_is_sorted(const tc_format *format, const tc_sparse *tensor) {
+    for (int64_t entry = 1; entry < tensor->count; entry++) {
+        int64_t step = 0;
+        for (int depth = 0; depth < format->depth && !step; depth++)
+            step = tc_digit(tensor, format->levels[depth], entry) - tc_digit(tensor, format->levels[depth], entry - 1);
+        if (step < 0) return 0;
+    }
+    return 1;
+}
+
 static inline void tc_sort_by_levels(tc_sorter *sorter, const tc_format *format, const tc_sparse *tensor,
                                      const int64_t *shape) {
+    if (!format->z_order && tc_is_sorted(format, tensor)) return;
     for (int end = format->depth, start; end > 0; end = start) {
         const int by_planes = format->z_order && end < format->depth;
         start = tc_run_start(format, end - 1);
@@ -411,6 +425,158 @@ static inline int64_t tc_scan(int64_t *entries, int64_t tasks) {
         entries[task] = total - entries[task];
     }
     return total;
+}
+
+#endif
+
+#ifndef TC_SUPPORT_2_INCLUDED
+#define TC_SUPPORT_2_INCLUDED
+
+// A matrix in compressed rows or columns, whose indices may come in any order within each. TC_CSR and TC_CSC make one.
+typedef struct {
+    int64_t count;
+    const void *pointers, *indices, *values;
+    size_t pointer_size, index_size, value_size;
+    int by_columns;
+    int base;  // the first pointer and the lowest index: 0, or 1 for Fortran's arrays
+} tc_matrix;
+
+static inline tc_matrix tc_compressed(int64_t count, const void *pointers, size_t pointer_size, const void *indices,
+                                      size_t index_size, const void *values, size_t value_size, int by_columns) {
+    const tc_matrix matrix = {count, pointers, indices, values, pointer_size, index_size, value_size, by_columns, 0};
+    return matrix;
+}
+
+#define TC_SIZED(array) (array), sizeof *(array)
+#define TC_CSR(count, pointers, indices, values) tc_compressed(count, TC_SIZED(pointers), TC_SIZED(indices), TC_SIZED(values), 0)
+#define TC_CSC(count, pointers, indices, values) tc_compressed(count, TC_SIZED(pointers), TC_SIZED(indices), TC_SIZED(values), 1)
+
+// ---- Coordinates, from a caller's matrix or from a packed copy. They last as long as the buffer `room`.
+
+// It copies the bytes, since the caller's 64-bit integers may be of a type that int64_t must not alias.
+static inline int64_t tc_signed(const void *array, size_t size, int64_t at) {
+    int32_t narrow;
+    int64_t wide;
+    if (size == sizeof narrow) return memcpy(&narrow, (const char *)array + 4 * at, sizeof narrow), narrow;
+    return memcpy(&wide, (const char *)array + 8 * at, sizeof wide), wide;
+}
+
+static inline tc_error tc_check_matrix(const tc_matrix *matrix, int64_t slices, size_t value_size) {
+    const size_t size = matrix->pointer_size;
+    TC_REQUIRE((size == 4 || size == 8) && (matrix->index_size == 4 || matrix->index_size == 8),
+               "a matrix's pointers and indices must have 32 or 64 bits");
+    TC_REQUIRE(matrix->value_size == value_size, "a matrix's values are not of the type that the export takes");
+    TC_REQUIRE(matrix->base == 0 || matrix->base == 1, "a matrix's base must be 0 or 1");
+    TC_REQUIRE(tc_signed(matrix->pointers, size, 0) == matrix->base, "a matrix's first pointer must equal its base");
+    for (int64_t slice = 0; slice < slices; slice++)
+        TC_REQUIRE(tc_signed(matrix->pointers, size, slice) <= tc_signed(matrix->pointers, size, slice + 1),
+                   "a matrix's pointers decrease");
+    TC_REQUIRE(tc_signed(matrix->pointers, size, slices) - matrix->base == matrix->count,
+               "a matrix's last pointer does not match its count of entries");
+    TC_REQUIRE(!matrix->count || (matrix->indices && matrix->values), "a matrix lacks its indices or its values");
+    return NULL;
+}
+
+static inline tc_error tc_list_matrix(tc_sparse *tensor, const tc_matrix *matrix, int64_t rows, int64_t columns,
+                                      size_t value_size, tc_buffer *room) {
+    const int64_t slices = matrix->by_columns ? columns : rows;
+    TC_TRY(tc_check_matrix(matrix, slices, value_size));
+    TC_TRY(tc_reserve(room, matrix->count, 2 * sizeof(int64_t)));
+    int64_t *outer = (int64_t *)room->data, *inner = outer + matrix->count;
+    for (int64_t slice = 0, entry = 0; slice < slices; slice++)
+        for (int64_t end = tc_signed(matrix->pointers, matrix->pointer_size, slice + 1) - matrix->base; entry < end; entry++) {
+            const int64_t index = tc_signed(matrix->indices, matrix->index_size, entry);
+            outer[entry] = slice;
+            inner[entry] = index < 0 ? index : index - matrix->base;  // packing refuses an index that is out of range
+        }
+    tensor->count = matrix->count;
+    tensor->coordinates[0] = matrix->by_columns ? inner : outer;
+    tensor->coordinates[1] = matrix->by_columns ? outer : inner;
+    tensor->values = matrix->values;
+    return NULL;
+}
+
+// Lists the `count` entries of a packed copy in its own order, so that they can share its values.
+static inline tc_error tc_list_packed(tc_sparse *tensor, const tc_packed *packed, int64_t count, int axes, tc_buffer *room) {
+    int64_t positions[TC_MAX_LEVELS];
+    TC_TRY(tc_reserve(room, count, (size_t)axes * sizeof(int64_t)));
+    tc_clear(room->data, count, (size_t)axes * sizeof(int64_t));
+    int64_t *columns = (int64_t *)room->data;
+    for (int64_t entry = 0; entry < count; entry++) {
+        tc_ancestors(packed, entry, positions);
+        for (int depth = 0; depth < packed->format->depth; depth++) {
+            const tc_level level = packed->format->levels[depth];
+            columns[level.axis * count + entry] |= tc_coordinate(packed, depth, positions[depth]) << level.shift;
+        }
+    }
+    for (int axis = 0; axis < axes; axis++) tensor->coordinates[axis] = columns + axis * count;
+    tensor->count = count;
+    tensor->values = packed->values.data;
+    return NULL;
+}
+
+// ---- Values. A copy remembers which entry each of its places came from, so that new values need no sorting.
+
+static inline int tc_source_width(int64_t count) { return count <= UINT32_MAX ? 4 : 8; }
+
+// Packs a tensor's pattern by packing its entries' numbers as values. `sources` stays empty if none of them moved.
+static inline tc_error tc_pack_pattern(tc_packed *packed, tc_buffer *sources, const tc_format *format, tc_sparse tensor,
+                                       const int64_t *shape, tc_buffer *scratch) {
+    const int width = tc_source_width(tensor.count);
+    int64_t unmoved = 0;
+    TC_TRY(tc_check_entries(format, &tensor, shape));
+    TC_TRY(tc_reserve(sources, tensor.count, (size_t)width));
+    for (int64_t entry = 0; entry < tensor.count; entry++) tc_put(sources, width, entry, entry);
+    tensor.values = sources->data;
+    tc_free(&packed->values);
+    TC_TRY(tc_pack(packed, format, &tensor, shape, width, scratch));
+    tc_free(sources);
+    *sources = packed->values;
+    memset(&packed->values, 0, sizeof packed->values);
+    while (unmoved < tensor.count && tc_get(sources, width, unmoved) == unmoved) unmoved++;
+    if (unmoved == tensor.count) tc_free(sources);
+    return NULL;
+}
+
+static inline void tc_gather(char *to, const char *from, const tc_buffer *sources, int64_t count, int64_t bytes) {
+    const tc_buffer table = *sources;  // a local copy, which the stores below cannot alias
+    const int width = tc_source_width(count);
+    for (int64_t at = 0; at < count; at++) memcpy(to + at * bytes, from + tc_get(&table, width, at) * bytes, (size_t)bytes);
+}
+
+static inline tc_error tc_fill(tc_packed *packed, const tc_buffer *sources, const void *values, int64_t count,
+                               int64_t entry_bytes) {
+    TC_TRY(tc_reserve(&packed->values, count, (size_t)entry_bytes));
+    if (!count || !entry_bytes) return NULL;
+    char *to = (char *)packed->values.data;
+    if (!sources->data) memcpy(to, values, (size_t)(count * entry_bytes));
+    else if (entry_bytes == 8) tc_gather(to, (const char *)values, sources, count, 8);  // a constant size is one move
+    else if (entry_bytes == 4) tc_gather(to, (const char *)values, sources, count, 4);
+    else tc_gather(to, (const char *)values, sources, count, entry_bytes);
+    return NULL;
+}
+
+// These read floats as integers, since -ffast-math lets a compiler assume that every float is finite.
+static inline int tc_finite_float32(const void *numbers, int64_t count) {
+    uint32_t carries = 0;  // Only an exponent of all ones carries into the sign bit.
+    for (int64_t at = 0; at < count; at++) carries |= ((uint32_t)tc_signed(numbers, 4, at) & 0x7f800000) + 0x800000;
+    return !(carries >> 31);
+}
+
+static inline int tc_finite_float64(const void *numbers, int64_t count) {
+    const uint64_t unit = (uint64_t)1 << 52;
+    uint64_t carries = 0;
+    for (int64_t at = 0; at < count; at++) carries |= ((uint64_t)tc_signed(numbers, 8, at) & 0x7ff * unit) + unit;
+    return !(carries >> 63);
+}
+
+static inline int tc_is_whole(double finite, double least, double most) {
+    return least <= finite && finite <= most && (double)(int64_t)finite == finite;
+}
+
+static inline int tc_fits_float32(double number) {
+    volatile float narrow = (float)number;  // -ffast-math must not skip the rounding
+    return narrow == number;
 }
 
 #endif

@@ -157,7 +157,7 @@ def test_a_missing_file(file, spmv):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "format version 2, but this tcomp reads only 1"),
+        ({"version": 3}, "format version 3, but this tcomp reads only up to 2"),
         ({"format": "other"}, "not the manifest of an export"),
         ({"lengths": {"i": {"pinned": None, "limit": 9, "multiple_of": 4}}}, "needs a newer tcomp"),
     ],

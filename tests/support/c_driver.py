@@ -5,6 +5,7 @@ import math
 import shutil
 import subprocess
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -14,12 +15,18 @@ from tcomp.export.c_text import State, c_type
 from tcomp.export.folder import read
 
 STRICT = ["-Wall", "-Wextra", "-Werror"]
+SANITIZED = ["cc", "-std=c99", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 _MAIN = """\
 #include <stdio.h>
 #include "tcomp_%(name)s.h"
 #define CHECK(call) do { tc_error error = call; if (error) { fputs(error, stderr); exit(1); } } while (0)
+static void *taken[1000];
+static int takings;
+static inline void forget(void) {
+    while (takings) free(taken[--takings]);
+}
 static inline void *take(size_t bytes) {
-    void *data = malloc(bytes);
+    void *data = taken[takings++] = malloc(bytes);
     if (fread(data, 1, bytes, stdin) != bytes) abort();
     return data;
 }
@@ -31,6 +38,7 @@ int main(void) {
     static tcomp_%(name)s program, *p = &program;
     %(body)s
     tcomp_%(name)s_release(p);
+    forget();
     return 0;
 }
 """
@@ -49,28 +57,59 @@ def require_compiler(compiler="cc", *flags):
         pytest.skip(f"there is no working {' '.join([compiler, *flags])}")
 
 
+class Compressed(NamedTuple):
+    """A matrix's arrays, which go to C as they are and which nothing has checked."""
+
+    pointers: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, int]
+    macro: str = "TC_CSR"
+    base: int = 0
+
+
 class CProgram:
     """`returned` has what each of the program's calls gives, in order. Everything runs twice."""
 
     def __init__(self, folder, operands, returned=(), threads=3):
-        self.folder, self.export = folder, read(folder).export
+        self.folder, self.export, self.returned, self.runs = folder, read(folder).export, returned, 0
         self.state, self.lines, self.input, self.lengths = State(self.export), [f"p->threads = {threads};"], b"", {}
+        self.prepare(operands)
+        self._run_entry_points(operands)
+        self.then(operands)
+
+    def prepare(self, operands):
+        """The arrays are freed afterwards, as a caller may do."""
         for name in self.export.inputs:
             self.lengths |= dict(zip(self.export.values[name].shape, _shape(operands[name]), strict=True))
             self._set(name, operands[name])
         self.lines += [f"{self.state.length(name)} = {length};" for name, length in self.lengths.items()]
-        self.lines.append(f"CHECK({self.state.type_name}_prepare(p));")
-        for _ in range(2):
-            for name in self.export.inputs:
-                self._set(name, operands[name])
-            for entry_point, result in zip(self.export.entry_points, [*returned, None], strict=True):
-                self.lines.append(f"CHECK({entry_point.function}(p));")
-                if entry_point.then_call:
-                    self._set(entry_point.then_call.result, result)
+        self.lines += [f"CHECK({self.state.type_name}_prepare(p));", "forget();"]
+        return self
+
+    def then(self, operands=(), **updates):
+        """Add a run, with these dense operands and these new values for sparse ones."""
+        for name, values in updates.items():
+            self.lines.append(f"CHECK({self.state.type_name}_update_{name}(p, {self._take(values)}));")
+        self._run_entry_points(operands)
         for value in self.export.outputs.values():
             self._print(value)
+        self.runs += 1
+        return self
 
-    def run(self, compiler=("cc", "-std=c99"), runner=()):
+    def _run_entry_points(self, operands):
+        for name in self.export.inputs:
+            if name in operands and not self.export.values[name].sparse_axes:
+                self._set(name, operands[name])
+        for entry_point, result in zip(self.export.entry_points, [*self.returned, None], strict=True):
+            self.lines.append(f"CHECK({entry_point.function}(p));")
+            if entry_point.then_call:
+                self._set(entry_point.then_call.result, result)
+
+    def run(self, *how, **named):
+        return self.every_run(*how, **named)[-1]
+
+    def every_run(self, compiler=("cc", "-std=c99"), runner=()):
         name = self.export.name
         (self.folder / "driver.c").write_text(_MAIN % {"name": name, "body": "\n    ".join(self.lines)})
         subprocess.run(
@@ -80,12 +119,19 @@ class CProgram:
         if done.returncode:
             raise RuntimeError(f"exit {done.returncode}: {done.stderr.decode()}")
         output = io.BytesIO(done.stdout)
-        return {name: self._read(value, output) for name, value in self.export.outputs.items()}
+        outputs = self.export.outputs.items()
+        return [{name: self._read(value, output) for name, value in outputs} for _ in range(self.runs)]
 
     def _set(self, value, operand):
         field, element = self.state.value(value), self.state.element(value)
         if not self.export.values[value].sparse_axes:
             return self._point(field, np.asarray(operand, element))
+        if isinstance(operand, Compressed):
+            matrix, arrays = self.state.matrix(value), [f"array{len(self.lines)}_{place}" for place in range(3)]
+            for name, array in zip(arrays, operand, strict=False):
+                self._point(f"const {c_type(array.dtype.name)} *{name}", array)
+            self.lines.append(f"{matrix} = {operand.macro}({len(operand.values)}, {', '.join(arrays)});")
+            return self.lines.append(f"{matrix}.base = {operand.base};")
         if not isinstance(operand, tuple):
             tensor = tcomp.SparseTensor.from_sparse(operand)
             operand = tensor.coords[:, ::-1], tensor.values[::-1], tensor.shape  # any order must do
@@ -96,8 +142,11 @@ class CProgram:
         self._point(f"{field}.values", np.asarray(values, element))
 
     def _point(self, field, array):
-        self.lines.append(f"{field} = ({c_type(array.dtype.name)} *)take({array.nbytes});")
+        self.lines.append(f"{field} = {self._take(array)};")
+
+    def _take(self, array):
         self.input += array.tobytes()
+        return f"({c_type(array.dtype.name)} *)take({array.nbytes})"
 
     def _block(self, value):
         described = self.export.values[value]
@@ -133,4 +182,4 @@ class CProgram:
 
 def _shape(operand):
     """A sparse operand may be a bare (coords, values, shape), which nothing has checked."""
-    return operand[2] if isinstance(operand, tuple) else getattr(operand, "shape", ())
+    return operand[2] if type(operand) is tuple else getattr(operand, "shape", ())
