@@ -59,12 +59,17 @@ def _terms(subscripts: str) -> tuple[list[_Term], _Term | None]:
         if token in (",", "->") and not has_arrow:
             terms.append((letters, Span(subscripts, start, match.start())))
             letters, start, has_arrow = [], match.end(), token == "->"
-        elif token.isalpha() or (token == _ELLIPSIS and _ELLIPSIS not in letters):
+        elif _is_letter(token) or (token == _ELLIPSIS and _ELLIPSIS not in letters):
             letters.append(token)
         else:
             raise ParseError(here.point(f"unexpected {token!r} in the subscripts, which read like 'ij,jk->ik'"))
     last = letters, Span(subscripts, start, len(subscripts))
     return (terms, last) if has_arrow else ([*terms, last], None)
+
+
+def _is_letter(token: str) -> bool:
+    """Past 52 indices, opt_einsum goes on through Unicode, and not all of its symbols are letters."""
+    return token.isalpha() or (token > "\xbf" and token.isprintable())
 
 
 def _spell(term: _Term, position: int, order: int) -> list[str]:

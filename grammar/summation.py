@@ -8,6 +8,8 @@ from tcomp.ir.algebra import (
     Apply,
     Assignment,
     Expression,
+    Pointwise,
+    Product,
     Sum,
     accesses,
     children,
@@ -24,14 +26,16 @@ def make_assignment(target: Access, value: Expression) -> Assignment:
             raise ParseError(target.point(f"index {index} is repeated in the result"))
         if index not in value.free:
             raise ParseError(target.point(f"index {index} of the result is not used on the right, so it has no length"))
-    taken = set(value.free)
-    value = _separate_sums(value, taken)
-    if len(taken) > limits.MAX_INDICES:
-        raise LimitError(target.point(f"the statement has {len(taken)} indices; the limit is {limits.MAX_INDICES}"))
+    value = _separate_sums(value, set(value.free))
     for index in value.free:
-        if index not in target.indices:
-            value = _sum_over(index, value)
-    return Assignment(target, _separate_sums(value, set(target.indices)))
+        # A sum around the whole product stays implicit, so that a network's hundreds of indices do not nest.
+        is_outermost = isinstance(value, Product) and sum(index in factor.free for factor in value.parts) > 1
+        if index not in target.indices and not is_outermost:
+            value = _sum_over(index, value, target)
+    value = _separate_sums(value, set(value.free))
+    while isinstance(value, Sum) and not isinstance(value.body, Pointwise):  # Both spellings give one statement.
+        value = value.body
+    return Assignment(target, value)
 
 
 def check_limits(target: Access, value: Expression) -> None:
@@ -43,7 +47,9 @@ def check_limits(target: Access, value: Expression) -> None:
             raise LimitError(access.point(f"the order is {len(access.indices)}; the limit is {limits.MAX_ORDER}"))
 
 
-def _sum_over(index: str, expression: Expression) -> Expression:
+def _sum_over(index: str, expression: Expression, target: Access, around: int = 0) -> Expression:
+    if (around := around + isinstance(expression, Sum)) >= limits.MAX_NESTED_SUMS:
+        raise LimitError(target.point(f"the statement's sums nest deeper than the limit of {limits.MAX_NESTED_SUMS}"))
     users = sum(index in child.free for child in children(expression))
     if users == 1 and isinstance(expression, Apply) and not expression.is_linear_in(index):
         raise ParseError(
@@ -53,7 +59,9 @@ def _sum_over(index: str, expression: Expression) -> Expression:
             )
         )
     if users == 1 or isinstance(expression, Addition):
-        return map_children(expression, lambda child: _sum_over(index, child) if index in child.free else child)
+        return map_children(
+            expression, lambda child: _sum_over(index, child, target, around) if index in child.free else child
+        )
     return Sum(index, expression)
 
 

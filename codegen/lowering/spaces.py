@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tcomp.codegen.context import Scope
-from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product, Sum
+from tcomp.ir.algebra import Access, Addition, Apply, Expression, Number, Product, Sum, distinct
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import FALSE, TRUE, Expr, Operator, binary
 from tcomp.ir.nest import Accumulate, Assemble, Loop, Nest, Where
@@ -85,7 +85,7 @@ def _join(kind: type[Intersection | Union], spaces: Iterable[Space]) -> Space:
         for part in space.parts if isinstance(space, kind) else (space,):
             if isinstance(part, Everywhere):
                 condition = binary("&" if kind is Intersection else "|", condition, part.condition)
-            else:
+            elif part not in parts:
                 parts.append(part)
     if condition != neutral or not parts:
         parts.append(Everywhere(condition))
@@ -108,7 +108,7 @@ def conjuncts(space: Space) -> tuple[Space, ...]:
 
 def stored_in(space: Space) -> list[str]:
     if isinstance(space, Intersection | Union):
-        return [name for part in space.parts for name in stored_in(part)]
+        return list(distinct(name for part in space.parts for name in stored_in(part)))
     return [space.operand] if isinstance(space, Stored) else []
 
 

@@ -45,9 +45,13 @@ def build_graph(
     dtype: str | None = None,
     formats: Mapping[str, str] | None = None,
     out_types: Mapping[str, str] | None = None,
+    nested: Collection[str] | None = None,
 ) -> ContractionGraph:
-    """Build the graph. `out_types` holds the number types of the arrays that results will be written to."""
-    builder = _Builder(operands, functions, dtype, formats or {})
+    """Build the graph. `out_types` holds the number types of the arrays that results will be written to.
+
+    `nested` repeats an earlier graph's choice of sums to leave inside brackets, which otherwise depends on the lengths.
+    """
+    builder = _Builder(operands, functions, dtype, formats or {}, nested)
     last = {statement.target.tensor: statement for statement in statements}
     for statement in statements:
         name = statement.target.tensor
@@ -55,7 +59,7 @@ def build_graph(
             builder.call(statement)
         else:
             builder.assignment(statement, out_types.get(name) if out_types and statement is last[name] else None)
-    return builder.graph.pruned()
+    return replace(builder.graph.pruned(), nested=tuple(builder.nested))
 
 
 class _Builder(GraphBuilder):
@@ -65,7 +69,9 @@ class _Builder(GraphBuilder):
         functions: Collection[str],
         dtype: str | None,
         formats: Mapping[str, str],
+        to_nest: Collection[str] | None,
     ) -> None:
+        self.to_nest, self.nested = to_nest, list[str]()
         self.assigned: dict[str, str] = {}
         super().__init__(self.assigned)
         self.operands, self.functions, self.dtype, self.formats = operands, functions, dtype, formats
@@ -132,7 +138,7 @@ class _Builder(GraphBuilder):
                     raise ShapeError(access.point(f"index {index.rstrip(chr(39))} has {found}"))
 
     def sparse_result(self, target: Access, value: Expression) -> Collection[str]:
-        sparse = self.graph.sparse_in(value)
+        sparse = self.graph.sparse_in(value).intersection(target.indices)
         match self.formats.get(target.tensor):
             case "dense":
                 return ()
@@ -187,7 +193,7 @@ class _Builder(GraphBuilder):
         """Make a sum inside an addition or a function its own value. A dense one stays inline if masked or outsized."""
         if set(Product(flattened(term)).free) == set(term.free):
             return product(self.factors(term, owner, masked, may_fill))
-        if not self.graph.sparse_accesses(term) and (masked or self.is_outsized(term, owner)):
+        if not self.graph.sparse_accesses(term) and (masked or self.nests(term, owner)):
             return term
         fill = may_fill and set(term.free) <= set(owner.indices)
         factors = self.factors(term, owner, masked=False, may_fill=False)
@@ -195,6 +201,12 @@ class _Builder(GraphBuilder):
         access = self.share(with_guards(self, value, self.sums, exposed=not fill))
         self.sums.append(access)
         return access
+
+    def nests(self, term: Expression, owner: Contraction) -> bool:
+        name = f"{owner.name}: {term}"
+        is_nested = self.is_outsized(term, owner) if self.to_nest is None else name in self.to_nest
+        self.nested += [name] * is_nested
+        return is_nested
 
     def is_outsized(self, term: Expression, owner: Contraction) -> bool:
         """Whether a dense term, if materialised, would dwarf its operands and the result, as a low-rank matrix does."""

@@ -10,20 +10,33 @@ import networkx as nx
 from tcomp.ir.algebra import Access, Expression, Pointwise, accesses, children
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
-from tcomp.ir.values import CallResult, Contraction, Input, TensorType, Value, sources
+from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType, Value, sources
 
 
 @dataclass(frozen=True)
 class ContractionGraph:
     values: Mapping[str, Value]
     outputs: Mapping[str, str]  # each assigned name's last version
+    nested: tuple[str, ...] = ()  # As first built, the dense sums that were left inside a bracket for their size.
 
     @cached_property
     def dag(self) -> nx.DiGraph[str]:
         dag: nx.DiGraph[str] = nx.DiGraph()
         dag.add_nodes_from(self.values)
-        dag.add_edges_from((source, name) for name, value in self.values.items() for source in sources(value))
+        dag.add_edges_from((source, name) for name, value in self.values.items() for source in _needs(value))
         return dag
+
+    @cached_property
+    def fixed(self) -> set[str]:
+        """The values that no rewrite may drop or store in another way: results, and those that a check may read."""
+        reread = (name for value in self.checked for name in (value.name, *value.rereads))
+        return {*self.outputs.values(), *reread}
+
+    def users(self, name: str) -> list[Value]:
+        return [self.values[user] for user in self.dag.successors(name)]
+
+    def with_values(self, changed: Iterable[Value]) -> ContractionGraph:
+        return ContractionGraph({**self.values, **{value.name: value for value in changed}}, self.outputs)
 
     @property
     def contractions(self) -> list[Contraction]:
@@ -36,11 +49,10 @@ class ContractionGraph:
 
     def pruned(self) -> ContractionGraph:
         """Return the graph without the values that neither a result nor a call depends on."""
-        roots = {
-            *self.outputs.values(),
-            *(name for name, value in self.values.items() if isinstance(value, CallResult)),
-        }
-        needed = roots.union(*(nx.ancestors(self.dag, root) for root in roots))
+        needed = set(self.outputs.values())
+        for name, value in reversed(list(self.values.items())):
+            if name in needed or isinstance(value, CallResult):
+                needed.update([name, *_needs(value)])
         return ContractionGraph({name: value for name, value in self.values.items() if name in needed}, self.outputs)
 
     def giving(self, names: Collection[str] | None) -> ContractionGraph:
@@ -88,13 +100,17 @@ class ContractionGraph:
         return "\n".join(f"{_heading(value):<60} # {_describe(value.type)}" for value in self.values.values())
 
     def to_dot(self) -> str:
-        shapes = {Input: "plaintext", Contraction: "box", CallResult: "ellipse"}
+        shapes = {Input: "plaintext", Contraction: "box", CallResult: "ellipse", Length: "plaintext"}
         nodes = (
             f'  "{name}" [shape={shapes[type(value)]}, label="{_heading(value)}\\n{_describe(value.type)}"];'
             for name, value in self.values.items()
         )
         edges = (f'  "{source}" -> "{user}";' for source, user in self.dag.edges)
         return "\n".join(["digraph contractions {", *nodes, *edges, "}"])
+
+
+def _needs(value: Value) -> list[str]:
+    return [*sources(value), *(value.rereads if isinstance(value, Contraction) else ())]
 
 
 def _heading(value: Value) -> str:

@@ -1,18 +1,22 @@
 """Common sub-expressions: a contraction joins the graph only if no equal one is there already."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
+from itertools import takewhile
+from typing import Self
 
 from tcomp.errors import LimitError, PlanError
 from tcomp.graph.canonical import Canonical, canonical
+from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Expression, Product, free_indices, guards
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
-from tcomp.ir.values import Contraction, Value
+from tcomp.ir.values import Contraction, Value, counts_terms
 
 
+@lru_cache(maxsize=1024)
 def identity(contraction: Contraction) -> Canonical:
     """The key under which contractions are shared. It names operand versions, so nothing is shared across an update."""
     form = canonical(contraction.factors, contraction.indices)
@@ -24,21 +28,32 @@ class GraphBuilder:
     def __init__(self, outputs: Mapping[str, str]) -> None:
         self.values: dict[str, Value] = {}
         self.graph = ContractionGraph(self.values, outputs)
-        self._known: dict[Hashable, tuple[Contraction, tuple[str, ...]]] = {}
+        self._by_operands: dict[tuple[str, ...], list[Contraction]] = {}
+
+    @classmethod
+    def up_to(cls, graph: ContractionGraph, end: Value) -> Self:
+        """Return a builder that holds the values which come before `end`."""
+        builder = cls(graph.outputs)
+        for value in takewhile(lambda value: value.name != end.name, graph.values.values()):
+            builder.add(value)
+        return builder
+
+    def finished(self, graph: ContractionGraph, changed: Contraction) -> ContractionGraph:
+        """Return the builder's values, then `changed`, then those that follow its namesake in `graph`."""
+        return ContractionGraph({**self.values, **graph.values, changed.name: changed}, graph.outputs)
 
     def add(self, value: Value) -> None:
         self.values[value.name] = value
         if isinstance(value, Contraction):
-            key, results = identity(value)
-            self._known.setdefault(key, (value, results))
+            self._by_operands.setdefault(value.operands, []).append(value)
 
     def find(self, contraction: Contraction) -> Access | None:
         """An earlier value that equals the contraction, under the contraction's own index names."""
-        key, results = identity(contraction)
-        if key not in self._known:
-            return None
-        earlier, theirs = self._known[key]
-        return Access(earlier.name, tuple(results[theirs.index(index)] for index in earlier.indices))
+        for earlier in self._by_operands.get(contraction.operands, ()):
+            (key, results), (other, theirs) = identity(contraction), identity(earlier)
+            if key == other:
+                return Access(earlier.name, tuple(results[theirs.index(index)] for index in earlier.indices))
+        return None
 
     def share(self, contraction: Contraction) -> Access:
         if (earlier := self.find(contraction)) is not None:
@@ -60,13 +75,18 @@ def intermediate(
     return Contraction(f"{owner}.{number}", type, indices, tuple(factors))
 
 
-def part_of(graph: ContractionGraph, whole: Contraction, chosen: Sequence[int]) -> Contraction:
+def part_of(graph: ContractionGraph, whole: Contraction, chosen: Sequence[int], fill: bool = False) -> Contraction:
     """Some of a contraction's factors, summed over the indices that nothing else needs."""
     inside = [whole.factors[place] for place in chosen]
     outside = [factor for place, factor in enumerate(whole.factors) if place not in chosen]
     needed = {*whole.indices, *free_indices(outside)}
     indices = tuple(index for index in free_indices(inside) if index in needed)
-    return intermediate(graph, whole.name, inside, indices, whole.type.dtype, fill=False)
+    return intermediate(graph, whole.name, inside, indices, whole.type.dtype, fill)
+
+
+def tolerates_zeros(value: Contraction) -> bool:
+    """Whether, among finite numbers, it makes no difference to the value if an operand stores its absent entries."""
+    return not value.type.sparse and not counts_terms(value.name) and not guards(*value.factors)
 
 
 def keeps_absence(graph: ContractionGraph, part: Contraction) -> bool:
@@ -84,16 +104,6 @@ def with_part(whole: Contraction, chosen: Sequence[int], part: Access) -> Contra
     return replace(whole, factors=(part, *rest))
 
 
-def with_intermediate(
-    graph: ContractionGraph, whole: Contraction, part: Contraction, reading: Callable[[Access], Contraction]
-) -> ContractionGraph:
-    """Compute `part` before `whole`, unless an equal value is there. `reading` gives the `whole` that reads it."""
-    builder = GraphBuilder(graph.outputs)
-    for value in graph.values.values():
-        builder.add(reading(builder.share(part)) if value is whole else value)
-    return builder.graph
-
-
 def apply_splits(graph: ContractionGraph, splits: Sequence[Split]) -> ContractionGraph:
     for split in splits:
         whole = graph.values.get(split.value)
@@ -102,8 +112,10 @@ def apply_splits(graph: ContractionGraph, splits: Sequence[Split]) -> Contractio
             raise PlanError(f"{split} does not name a contraction and different factors of it")
         if not places or not places < set(range(len(whole.factors))):
             raise PlanError(f"{split} must pick some, but not all, of the factors of {whole}")
-        part = part_of(graph, whole, split.factors)
-        if not keeps_absence(graph, part):
-            raise PlanError(f"{split} would store zeros for absent entries, and they would not stay 0 times NaN")
-        graph = with_intermediate(graph, whole, part, partial(with_part, whole, split.factors))
+        part = part_of(graph, whole, split.factors, split.dense)
+        if not (tolerates_zeros(whole) if split.dense else keeps_absence(graph, part)):
+            raise PlanError(f"{split} would store zeros for absent entries, and they would not stay absent")
+        builder = GraphBuilder.up_to(graph, whole)
+        after = builder.finished(graph, with_part(whole, split.factors, builder.share(part)))
+        graph = after if keeps_absence(graph, part) else with_check(graph, after, whole.name)
     return graph

@@ -152,7 +152,7 @@ Pointwise = Addition | Apply  # no sum can move out of these
 
 @dataclass(frozen=True)
 class Assignment:
-    """`target = value`, with every sum explicit and over an index that no other sum uses."""
+    """`target = value`, summed over the free indices that the target lacks. No two sums have the same index."""
 
     target: Access
     value: Expression
@@ -227,6 +227,17 @@ def walk(expression: Expression) -> Iterator[Expression]:
         yield from walk(child)
 
 
+def necessary(expression: Expression) -> Iterator[Access]:
+    """Yield the accesses that must all be present for the expression to be."""
+    if isinstance(expression, Access):
+        yield expression
+    elif isinstance(expression, Product):
+        for part in expression.parts:
+            yield from necessary(part)
+    elif isinstance(expression, Pointwise) and len(expression.support) == 1:
+        yield from necessary(expression.support[0])
+
+
 def guards(*expressions: Expression) -> list[Apply]:
     """Find the guards (uses of `unless_empty`). A guard can be absent even though its operands are dense."""
     nodes = (node for expression in expressions for node in walk(expression))
@@ -234,7 +245,10 @@ def guards(*expressions: Expression) -> list[Apply]:
 
 
 def accesses(*expressions: Expression) -> list[Access]:
-    return [node for expression in expressions for node in walk(expression) if isinstance(node, Access)]
+    found: list[Access] = []
+    for expression in expressions:
+        found += [expression] if isinstance(expression, Access) else accesses(*children(expression))
+    return found
 
 
 def map_accesses(expression: Expression, change: Callable[[Access], Expression]) -> Expression:

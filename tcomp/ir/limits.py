@@ -1,8 +1,9 @@
 """The documented limits. They bound planning time and recursion depth; input that exceeds them is refused at once."""
 
 MAX_ORDER = 16
-MAX_OPERANDS = 32  # in one statement
-MAX_INDICES = 32  # in one statement
+MAX_OPERANDS = 256  # in one statement
+MAX_NESTED_SUMS = 64  # around one operand, not counting the implicit sums of a statement that is a product
+MAX_LOOPS = 64  # in one kernel
 MAX_NESTING = 32
 MAX_STATEMENTS = 256
 MAX_SOURCE_CHARACTERS = 100_000

@@ -46,6 +46,8 @@ class Elementwise:
     takes_complex: bool = False
     runs_on_gpu: bool = False  # PTX has no C library.
     is_linear: bool = False  # It is linear in its first argument, so a sum may be placed inside that.
+    is_multiplicative: bool = False  # f(a * b) is f(a) * f(b) wherever that is finite, with no new underflow.
+    cycles: float = 1  # What the planner takes one use to cost.
     is_internal: bool = False  # Only the compiler inserts it; source text cannot name it.
     condition: Callable[[Point], Expr] = lambda at: TRUE  # What else must hold for the result to be present.
     given: Callable[[Elementwise, Numbers], Elementwise] = lambda row, numbers: (
@@ -88,7 +90,7 @@ def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
     """A positive power of an absent entry is absent, and a whole power needs only multiplication."""
     if (exponent := numbers[1]) is None:
         return row
-    row = replace(row, support=(0,) if exponent.real > 0 else ())
+    row = replace(row, support=(0,) if exponent.real > 0 else (), is_multiplicative=0 < abs(exponent) <= 1)
     if not isinstance(exponent, int) or exponent < 0:
         return row
 
@@ -96,7 +98,8 @@ def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
         return d * at.b * _multiplied(at, exponent - 1) if exponent else d.like(0)
 
     row = replace(row, keeps_integers=True, takes_complex=True, runs_on_gpu=exponent <= LONGEST_MULTIPLIED)
-    return replace(row, code=lambda at: _multiplied(at, exponent), slopes=(slope, row.slopes[1]))
+    cycles = exponent.bit_length() if exponent <= LONGEST_MULTIPLIED else row.cycles
+    return replace(row, code=lambda at: _multiplied(at, exponent), slopes=(slope, row.slopes[1]), cycles=cycles)
 
 
 def _extremum(name: Operator, side: int) -> Elementwise:
@@ -123,6 +126,7 @@ _ROWS = (
         support=(0,),
         runs_on_gpu=True,
         is_linear=True,
+        cycles=4,
     ),
     Elementwise(
         "**",
@@ -132,15 +136,18 @@ _ROWS = (
             lambda at, y, d: _unless_zero(y, d * y * _call("llvm.log")(at)),
         ),
         given=_power_given,
+        cycles=60,
     ),
-    Elementwise("exp", _call("llvm.exp"), (lambda at, y, d: d * y,)),
-    Elementwise("log", _call("llvm.log"), (lambda at, y, d: d / at.a,)),
-    Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,)),
+    Elementwise("exp", _call("llvm.exp"), (lambda at, y, d: d * y,), cycles=12),
+    Elementwise("log", _call("llvm.log"), (lambda at, y, d: d / at.a,), cycles=12),
+    Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,), cycles=16),
     Elementwise(
         "sqrt",
         _call("llvm.sqrt"),
         (lambda at, y, d: _unless_zero(d, d * d.like(0.5) / y),),
         support=(0,),
+        is_multiplicative=True,
+        cycles=6,
         runs_on_gpu=True,
     ),
     Elementwise(

@@ -59,15 +59,16 @@ class Split:
 
     value: str
     factors: tuple[int, ...]
+    dense: bool = field(default=False, kw_only=True)  # Whether the part is an array, with zeros for absent entries.
 
 
 @dataclass(frozen=True)
 class Rewrite:
     """One use of a rule that changes the graph and none of its results."""
 
-    rule: Literal["inline", "mask", "hoist"]
+    rule: Literal["inline", "mask", "hoist", "expand", "factor", "separate", "fill"]
     value: str
-    term: str = ""  # The mask, or the sub-expression to hoist, as `dump("graph")` spells it.
+    term: str = ""  # The sub-expression that the rule acts on, as `dump("graph")` spells it.
 
 
 @dataclass(frozen=True)
@@ -78,21 +79,27 @@ class Plan:
     splits: tuple[Split, ...] = ()
     rewrites: tuple[Rewrite, ...] = field(default=(), kw_only=True)  # They apply in order, before the splits.
     outputs: tuple[str, ...] | None = field(default=None, kw_only=True)  # The results that it forms; by default all.
+    # The dense sums that stay inside their brackets before any rewrite. By default, the operands' lengths decide.
+    nested: tuple[str, ...] | None = field(default=None, kw_only=True)
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.steps.items()), self.splits, self.rewrites, self.outputs))
+        return hash((frozenset(self.steps.items()), self.splits, self.rewrites, self.outputs, self.nested))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", _checked(dict[str, Step], self.steps, "steps"))
         object.__setattr__(self, "splits", _checked(tuple[Split, ...], self.splits, "splits"))
         object.__setattr__(self, "rewrites", _checked(tuple[Rewrite, ...], self.rewrites, "rewrites"))
-        object.__setattr__(self, "outputs", _checked(tuple[str, ...] | None, self.outputs, "outputs"))
+        for name in ("outputs", "nested"):
+            object.__setattr__(self, name, _checked(tuple[str, ...] | None, getattr(self, name), name))
 
     def to_json(self) -> str:
         steps = ",\n".join(f"    {json.dumps(name)}: {json.dumps(asdict(step))}" for name, step in self.steps.items())
-        fields = {"format": _FORMAT, "version": 1, "splits": list(map(asdict, self.splits))}
-        if self.rewrites or self.outputs is not None:  # Any other plan stays readable by the first release.
-            fields |= {"version": _VERSION, "outputs": self.outputs, "rewrites": list(map(asdict, self.rewrites))}
+        splits = [{name: value for name, value in asdict(split).items() if value is not False} for split in self.splits]
+        fields = {"format": _FORMAT, "version": 1, "splits": splits}
+        # Any other plan stays readable by the first release.
+        if self.rewrites or (self.outputs, self.nested) != (None, None) or any(split.dense for split in self.splits):
+            fields |= {"version": _VERSION, "outputs": self.outputs, "nested": self.nested}
+            fields["rewrites"] = list(map(asdict, self.rewrites))
         header = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
         return f'{{\n{header},\n  "steps": {{\n{steps}\n  }}\n}}\n'
 
@@ -112,7 +119,7 @@ class Plan:
             raise PlanError(
                 f"the plan has format version {data.get('version')!r}, but this tcomp reads up to {_VERSION}"
             )
-        if unknown := data.keys() - {"format", "version", "steps", "splits", "rewrites", "outputs"}:
+        if unknown := data.keys() - {"format", "version", "steps", "splits", "rewrites", "outputs", "nested"}:
             raise PlanError(f"the plan has an unknown field: {min(unknown)!r}")
         return cls(**{name: value for name, value in data.items() if name not in ("format", "version")})
 

@@ -54,6 +54,20 @@ class Contraction:
     def summed(self) -> tuple[str, ...]:
         return tuple(index for index in free_indices(self.factors) if index not in self.indices)
 
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(accesses(*self.factors))
+
+    @cached_property
+    def operands(self) -> tuple[str, ...]:
+        """The names that it reads, sorted. Only contractions that agree in these can be equal."""
+        return tuple(sorted(access.tensor for access in self.accesses))
+
+    @property
+    def rereads(self) -> tuple[str, ...]:
+        """The values that computing it again as written would start from."""
+        return tuple(step.name for step in self.as_written if isinstance(step, Input))
+
     @property
     def sparse_indices(self) -> tuple[str, ...]:
         return tuple(self.indices[axis] for axis in self.type.sparse)
@@ -99,7 +113,7 @@ Value = Input | Contraction | CallResult | Length
 def sources(value: Value) -> list[str]:
     """The names of the values that `value` is computed from."""
     if isinstance(value, Contraction):
-        return [access.tensor for access in accesses(*value.factors)]
+        return [access.tensor for access in value.accesses]
     if isinstance(value, Length):
         return [value.source]
     return list(value.arguments) if isinstance(value, CallResult) else []

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from tcomp.ir.instructions import DenseProduct, Launch
+from tcomp.ir.instructions import Check, DenseProduct, Launch
 from tcomp.ir.machine import Machine
 from tcomp.ir.plan import Plan, Step
-from tcomp.ir.units import format_bytes
+from tcomp.ir.units import format_bytes, format_shape
+from tcomp.plan.cost.complexity import in_words
 from tcomp.plan.listing import ScheduledProgram
 
 _SELECTORS = {
@@ -33,6 +34,8 @@ def explain(
         f"Predicted: {sum(forecast.cost.time for forecast in forecasts) / 1e6:.3g} million cycles a run, "
         f"{format_bytes(sum(forecast.traffic for forecast in forecasts))} of traffic beyond L2, "
         f"{format_bytes(scheduled.memory)} of memory.",
+        f"The cost is of the order of {in_words(forecast.complexity for forecast in forecasts)}.",
+        *_warnings(scheduled),
     ]
     if scheduled.rewrites:
         lines += ["", "Rewrites", *(f"  {rewrite}" for rewrite in scheduled.rewrites)]
@@ -46,7 +49,9 @@ def explain(
         if isinstance(instruction, Launch):
             lines += _launch(instruction, plan.steps[instruction.value.name], scheduled)
         elif isinstance(instruction, DenseProduct):
-            lines += [f"  {instruction.value}", "      dense product, by BLAS"]
+            lines += [f"  {instruction.value}", f"      dense product, by BLAS: {_order(scheduled, instruction)}"]
+        elif isinstance(instruction, Check):
+            lines.append(f"      if {instruction.value.name} is not finite, it is computed again as written")
         else:
             lines.append(f"  {instruction}")
     if rivals:
@@ -67,7 +72,19 @@ def _launch(launch: Launch, step: Step, scheduled: ScheduledProgram) -> Iterator
     yield f"  {launch.value}"
     yield f"      {_summary(step)}"
     yield f"      {'; '.join(notes)}"
-    yield f"      {forecast.cost.time / 1e6:.3g} million cycles, {format_bytes(forecast.traffic)} of traffic"
+    cycles, traffic = f"{forecast.cost.time / 1e6:.3g} million cycles", format_bytes(forecast.traffic)
+    yield f"      {cycles}, {traffic} of traffic: {_order(scheduled, launch)}"
+
+
+def _order(scheduled: ScheduledProgram, step: Launch | DenseProduct) -> str:
+    return f"O({in_words([scheduled.forecasts[step.value.name].complexity])})"
+
+
+def _warnings(scheduled: ScheduledProgram) -> Iterator[str]:
+    for name, forecast in scheduled.forecasts.items():
+        for operand in forecast.complexity.scanned:
+            cells = format_shape(scheduled.graph.values[operand].type.shape)
+            yield f"Warning: {name} visits all {cells} cells of {operand}, and not only its entries."
 
 
 def _summary(step: Step) -> str:

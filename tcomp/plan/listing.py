@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites import described, rewritten
+from tcomp.graph.rewrites.rules import described, expands, rewritten
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.algebra import accesses
 from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
@@ -15,6 +15,7 @@ from tcomp.ir.limits import MAX_TASKS_PER_THREAD
 from tcomp.ir.plan import Layout, Plan, Step
 from tcomp.ir.values import CallResult, Contraction, Input, Length, counts_terms
 from tcomp.plan.cost.cardinality import with_graph, with_rewritten
+from tcomp.plan.cost.complexity import of_dense_product
 from tcomp.plan.cost.launches import Forecast
 from tcomp.plan.cost.pricing import dense_product_cost
 from tcomp.plan.planner import check_results_fit, find_plans, too_large
@@ -49,6 +50,8 @@ def reshaped(problem: Problem, plan: Plan) -> tuple[Problem, list[str]]:
     problem = with_rewritten(problem, problem.graph.giving(plan.outputs))
     for rewrite in plan.rewrites:
         after = rewritten(problem.graph, rewrite)
+        if not problem.preferences.expand and expands(problem.graph, rewrite):
+            raise PlanError(f"the plan multiplies out {rewrite.value}, but expand=False forbids that")
         notes.append(described(problem.graph, rewrite))
         problem = with_rewritten(problem, after)
     graph = apply_splits(problem.graph, plan.splits)
@@ -78,7 +81,7 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
             terms = math.prod(graph.lengths(value.factors).values()) * (len(accesses(*value.factors)) > 2)
             is_large = cost.time > _WORTH_BLAS_THREADS or terms > _WORTH_PAIRING
             instructions[name] = DenseProduct(value, blas_type(problem, value), threads if is_large else None)
-            forecasts[name] = Forecast(cost, 0.0)
+            forecasts[name] = Forecast(cost, 0.0, of_dense_product(graph.lengths(value.factors)))
         elif isinstance(value, Contraction):
             step = plan.steps[name]
             instructions[name], forecasts[name] = _launch(
@@ -123,8 +126,7 @@ def _with_checks(problem: Problem, instructions: dict[str, Instruction]) -> Iter
     for name, instruction in instructions.items():
         yield instruction
         if value := checked.get(name):
-            reads = tuple(step.name for step in value.as_written if isinstance(step, Input))
-            yield Check(value, reads, cache(partial(_planned, as_written(problem, value))))
+            yield Check(value, value.rereads, cache(partial(_planned, as_written(problem, value))))
 
 
 def _launch(problem: Problem, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:

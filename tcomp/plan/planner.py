@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tcomp.errors import MemoryLimitError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.ir.algebra import Access
+from tcomp.ir.algebra import Access, Product, necessary
 from tcomp.ir.plan import Plan, Rewrite, Split, Step
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.ir.values import Contraction
@@ -30,7 +30,13 @@ class Candidate:
 
 def find_plans(problem: Problem) -> list[Candidate]:
     """Return the cheapest plan, then runners-up that each differ from it in the answer of one search."""
-    problem = with_rewritten(problem, problem.graph.giving(problem.preferences.outputs))
+    found = _advised_plans(with_rewritten(problem, problem.graph.giving(problem.preferences.outputs)))
+    # Rewrites name terms of the graph, so they serve other lengths only if the graph is built the same way for those.
+    nested = problem.graph.nested if found[0].plan.rewrites else None
+    return [replace(candidate, plan=replace(candidate.plan, nested=nested)) for candidate in found]
+
+
+def _advised_plans(problem: Problem) -> list[Candidate]:
     device_of(problem).check(problem.graph)
     try:
         return _fitting_plans(problem)
@@ -100,9 +106,9 @@ def _plans(problem: Problem, rewrites: tuple[Rewrite, ...], splits: tuple[Split,
 
 
 def _sole_sparse_factor(graph: ContractionGraph, contraction: Contraction) -> Access | None:
-    """Return the only sparse operand, if it is a plain factor with no repeated index and the result is dense."""
+    """Return the only sparse operand, if every term needs it, it repeats no index, and the result is dense."""
     sparse = graph.sparse_accesses(*contraction.factors)
-    if len(sparse) != 1 or contraction.type.sparse or sparse[0] not in contraction.factors:
+    if len(sparse) != 1 or contraction.type.sparse or sparse[0] not in necessary(Product(contraction.factors)):
         return None
     return sparse[0] if sparse[0].free == sparse[0].indices else None
 

@@ -47,6 +47,11 @@ class Problem:
         return self.intermediate_share * self.machine.memory
 
     @property
+    def is_rewritable(self) -> bool:
+        """Whether the graph may be rewritten. A rewrite may need sparse values or a check, and a GPU has neither."""
+        return self.machine.gpu is None
+
+    @property
     def selector(self) -> str:
         """What chose the plan, as `explain` reports it. It is valid only after planning."""
         if not (advice := self.preferences.advice):

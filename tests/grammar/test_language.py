@@ -108,13 +108,13 @@ def indices(count, prefix="i"):
     [
         (limits.MAX_ORDER, lambda n: f"y = T({indices(n)})"),
         (limits.MAX_OPERANDS, lambda n: "y = " + "*".join(["x(i)"] * n)),
-        (limits.MAX_INDICES, lambda n: f"y = T({indices(11)}) * T({indices(11, 'j')}) * T({indices(n - 22, 'k')})"),
+        (limits.MAX_NESTED_SUMS, lambda n: "y = 1 + " + "*".join(f"x(i{k}) * x(i{k})" for k in range(n))),
         (limits.MAX_NESTING, lambda n: "y = " + "(" * n + "1" + ")" * n),
         (limits.MAX_STATEMENTS, lambda n: "y = 1;" * n),
         (limits.MAX_SOURCE_CHARACTERS, lambda n: "y = 1".ljust(n)),
         (limits.MAX_NAME_CHARACTERS, lambda n: "y" * n + " = 1"),
     ],
-    ids=["order", "operands", "indices", "nesting", "statements", "characters", "name"],
+    ids=["order", "operands", "sums", "nesting", "statements", "characters", "name"],
 )
 def test_limits_are_exact(limit, source):
     assert parse(source(limit))

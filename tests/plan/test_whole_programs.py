@@ -13,6 +13,8 @@ from tcomp import Declared, Layout, Plan, Step
 from tcomp.errors import OptionError, PlanError
 
 RATIO = "P(i,j) = U(i,r) * U(j,r); Y(i,j) = A(i,j) / P(i,j)"
+PAGERANK = "d(i) = A(i,j); Y(j) = (0.85 * A(i,j) / d(i) + 0.15 / 30) * x(i)"
+RESIDUAL = "Y = sum(i, sum(j, (A(i,j) - sum(r, U(i,r) * U(j,r))) ** 2))"
 LINEAR = {  # For each program whose cost should grow as the entries of A do, its value on arrays.
     "Y(i) = A(i,j) * A(j,k) * A(k,l) * A(l,m) * x(m)": lambda A, U, x: A @ A @ A @ A @ x,
     "B(i,k) = A(i,j) * A(j,k); C(i,l) = B(i,k) * B(k,l); Y(i) = C(i,l) * x(l)": lambda A, U, x: A @ A @ A @ A @ x,
@@ -24,6 +26,17 @@ LINEAR = {  # For each program whose cost should grow as the entries of A do, it
     ),
     RATIO: lambda A, U, x: A / (U @ U.T),
     "P(i,j) = U(i,r) * U(j,r); Y(i) = P(i,j) * x(j)": lambda A, U, x: U @ U.T @ x,
+    PAGERANK: lambda A, U, x: x @ (0.85 * A / A.sum(1)[:, None] + 0.005),
+    RESIDUAL: lambda A, U, x: ((A - U @ U.T) ** 2).sum(),
+    "P(i,j) = U(i,r) * U(j,r); E(i,j) = A(i,j) - P(i,j); Y(i) = E(i,j) * E(i,j)": lambda A, U, x: (
+        (A - U @ U.T) ** 2
+    ).sum(1),
+    "Y(i,r) = (sum(s, U(i,s) * U(j,s)) - A(i,j)) * U(j,r)": lambda A, U, x: (U @ U.T - A) @ U,
+    "Y = sum(i, sum(j, (A(i,j) - x(j)) ** 2))": lambda A, U, x: ((A - x) ** 2).sum(),
+    "m(j) = A(i,j) / 30; C(i,j) = A(i,j) - m(j); p(i) = C(i,j) * x(j); Y(j) = C(i,j) * p(i)": lambda A, U, x: (
+        (A - A.mean(0)) @ x @ (A - A.mean(0))
+    ),
+    "Y(i) = x(j) * sum(r, U(i,r) * U(j,r)) / sqrt(x(i) * x(j))": lambda A, U, x: U @ U.T / np.sqrt(np.outer(x, x)) @ x,
     "unused(i,j) = x(i) * x(j); Y(i) = A(i,j) * x(j)": lambda A, U, x: A @ x,
 }
 
@@ -45,6 +58,7 @@ def rules(program):
 def test_the_cost_is_linear_and_the_answer_right(source, tmp_path):
     small, large = (tcomp.compile(source, declared(n), outputs=["Y"], threads=2) for n in (100_000, 1_000_000))
     assert (cycles_and_bytes(large) < 30 * cycles_and_bytes(small)).all()
+    assert "Warning" not in large.explain()
     random = np.random.default_rng(0)
     arrays = {
         "A": np.eye(30) + (random.random((30, 30)) < 0.1),
@@ -134,8 +148,6 @@ def test_a_plan_serves_any_of_the_outputs_that_it_forms():
         "P(i) = n(i) * n(i); Y(i) = P(i) * x(i)",  # It wraps in its own type.
         "P(i) = x(i); P = call f(P); Y(i) = P(i) * x(i)",
         "P(i) = 2 * x(i); x = call f(x); Y(i) = P(i) * x(i)",  # The function may overwrite the old x.
-        "P(i,j) = U(i,r) * U(j,r); Y = P(i,j) * P(i,j)",  # As a product of Gram matrices, it would cancel.
-        "P(i,j) = U(i,r) * U(j,r); Y(j,k) = P(i,j) * P(i,k)",
         "P(i,j) = E(i,r) * E(j,r); Y(i,j) = A(i,j) * P(i,j)",  # An empty sum is stored as 0.
         "P(i,k) = A(i,k) + 1; Y(i,r) = A(i,i) * log(sum(k, P(i,k) * U(k,r)))",  # That sum can only be dense.
     ],

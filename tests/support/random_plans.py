@@ -11,7 +11,7 @@ from tcomp.api.options import resolve
 from tcomp.errors import PlanError
 from tcomp.grammar.parser import parse
 from tcomp.graph.build import build_graph
-from tcomp.graph.rewrites import proposals, rewritten
+from tcomp.graph.rewrites.rules import proposals, rewritten
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.algebra import free_indices
 
@@ -124,7 +124,7 @@ class PlanMaker:
             return
         whole = self.random.choice(wholes)
         places = self.random.sample(range(len(whole.factors)), self.random.randrange(1, len(whole.factors)))
-        split = Split(whole.name, tuple(places))
+        split = Split(whole.name, tuple(places), dense=self.random.random() < 0.3)
         try:
             graph = apply_splits(self.graph, [split])
         except PlanError as error:

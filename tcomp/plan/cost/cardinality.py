@@ -7,7 +7,7 @@ from dataclasses import replace
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct, free_indices
 from tcomp.ir.plan import Layout
-from tcomp.ir.values import CallResult, Contraction, Input, Length, sources
+from tcomp.ir.values import CallResult, Contraction
 from tcomp.plan.problem import Problem
 from tcomp.tensor.statistics import Estimated, whole
 from tcomp.tensor.storage import Profile, loadable
@@ -19,9 +19,9 @@ class Cardinality:
     def __init__(self, problem: Problem, contraction: Contraction) -> None:
         self.problem, self.graph = problem, problem.graph
         self.expression = Product(contraction.factors)
-        self.lengths = self.graph.lengths(contraction.factors)
+        self.lengths = self.graph.lengths(contraction.accesses)
         self.slices: dict[str, float] = {}
-        self._sparse = self.graph.sparse_accesses(self.expression)
+        self._sparse = list(dict.fromkeys(self.graph.sparse_accesses(*contraction.accesses)))
         for access in self._sparse:
             for index in self.graph.stored_indices(access):
                 self.slices[index] = max(self.slices.get(index, 1.0), self._fibres(access, [index]))
@@ -64,6 +64,10 @@ class Cardinality:
         stored = self._stored(expression or self.expression, bound, index)
         return self.lengths[index] if stored is None else stored
 
+    def is_stored(self, bound: Collection[str], index: str, expression: Expression | None = None) -> bool:
+        """Whether a loop over the index visits only coordinates that some operand stores."""
+        return self._stored(expression or self.expression, bound, index) is not None
+
     def _stored(self, expression: Expression, bound: Collection[str], index: str) -> float | None:
         """Estimate how many coordinates of `index` the expression holds, or return None if it is dense in `index`."""
         if isinstance(expression, Access):
@@ -74,8 +78,13 @@ class Cardinality:
         deciding = expression.support if isinstance(expression, Pointwise) else children(expression)
         parts = [self._stored(part, bound, index) for part in deciding]
         counts = [count for count in parts if count is not None]
+        if unites and len(counts) < len(parts):
+            return None
+        if len(counts) > 1:  # Parts that read the same entries have the same coordinates.
+            stored = ((part, count) for part, count in zip(deciding, parts, strict=True) if count is not None)
+            counts = list({frozenset(self.graph.sparse_accesses(part)): count for part, count in stored}.values())
         if unites:
-            return min(sum(counts), self.lengths[index]) if len(counts) == len(parts) else None
+            return min(sum(counts), self.lengths[index])
         return math.prod(counts) / self.slices[index] ** (len(counts) - 1) if counts else None
 
     def tuples(self, indices: Iterable[str]) -> float:
@@ -110,23 +119,25 @@ def with_graph(problem: Problem, graph: ContractionGraph) -> Problem:
     profiles = dict(problem.profiles)
     problem = replace(problem, graph=graph, profiles=profiles)
     for name, value in graph.values.items():
-        if not value.type.sparse or name in profiles or isinstance(value, Input | Length):
-            continue
-        skews = {}
-        if isinstance(value, CallResult):  # expected to look like the version before it
-            count = profiles[value.previous].statistics.count if value.previous in profiles else max(value.type.shape)
-            slices = {axis: float(min(count, value.type.shape[axis])) for axis in value.type.sparse}
-        else:
-            cardinality = Cardinality(problem, value)
-            count = cardinality.entries(value.sparse_indices)
-            slices = {axis: min(count, cardinality.tuples([value.indices[axis]])) for axis in value.type.sparse}
-            skews = {axis: cardinality.skew(value.indices[axis]) for axis in slices if len(slices) > 1}
-        statistics = Estimated(count, slices, value.type.shape, skews)
-        # The count is only a guess, so pointers are wide enough for any.
-        profiles[name] = Profile(
-            value.type, statistics, "int64", loadable(value.type.dtype), Layout(value.type.sparse), False
-        )
+        if value.type.sparse and name not in profiles and isinstance(value, Contraction | CallResult):
+            profiles[name] = estimated_profile(problem, value)
     return problem
+
+
+def estimated_profile(problem: Problem, value: Contraction | CallResult) -> Profile:
+    skews = {}
+    if isinstance(value, CallResult):  # It is expected to look like the version before it.
+        previous = problem.profiles.get(value.previous)
+        count = previous.statistics.count if previous else max(value.type.shape)
+        slices = {axis: float(min(count, value.type.shape[axis])) for axis in value.type.sparse}
+    else:
+        cardinality = Cardinality(problem, value)
+        count = cardinality.entries(value.sparse_indices)
+        slices = {axis: min(count, cardinality.tuples([value.indices[axis]])) for axis in value.type.sparse}
+        skews = {axis: cardinality.skew(value.indices[axis]) for axis in slices if len(slices) > 1}
+    statistics = Estimated(count, slices, value.type.shape, skews)
+    # The count is only a guess, so pointers are wide enough for any.
+    return Profile(value.type, statistics, "int64", loadable(value.type.dtype), Layout(value.type.sparse), False)
 
 
 def with_rewritten(problem: Problem, graph: ContractionGraph) -> Problem:
@@ -134,11 +145,3 @@ def with_rewritten(problem: Problem, graph: ContractionGraph) -> Problem:
     stale = {value.name for value in problem.graph.contractions if graph.values.get(value.name) != value}
     kept = {name: profile for name, profile in problem.profiles.items() if name not in stale}
     return with_graph(replace(problem, profiles=kept), graph)
-
-
-def isolated(problem: Problem, contraction: Contraction) -> Problem:
-    """Return the problem of one contraction alone, whose operands are all given."""
-    given = {name: Input(name, problem.graph.values[name].type) for name in sources(contraction)}
-    profiles = {name: problem.profiles[name] for name in given if name in problem.profiles}
-    graph = ContractionGraph({**given, contraction.name: contraction}, {contraction.name: contraction.name})
-    return with_graph(replace(problem, profiles=profiles), graph)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tcomp.ir.algebra import Access, Expression, Number, accesses, map_accesses, walk
+from tcomp.ir.algebra import Access, Apply, Expression, Number, accesses, map_accesses, walk
 from tcomp.ir.levels import Kind
 from tcomp.ir.machine import Machine
 from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where
@@ -33,6 +33,7 @@ CYCLES = {
     "memory_stream": 16.0,
     "conversion": 0.9,  # a narrow value widened
     "merge": 6.0,  # a step of a co-iteration
+    "function": 1.0,  # a cycle of an element-wise function, as its row in the table of operations counts them
     "mark": 6.0,  # an addition to a workspace
     "entry": 12.0,  # an entry of a sparse result
     "sort": 120.0,  # an entry sorted, on one thread
@@ -62,6 +63,7 @@ class Work:
     visits: dict[str, float] = field(default_factory=dict)
     sizes: dict[str, list[float]] = field(default_factory=dict)  # of each sparse operand's levels
     parents: dict[str, str] = field(default_factory=dict)
+    drivers: dict[str, list[Operand]] = field(default_factory=dict)  # whose entries each loop visits; none if dense
     prefetch: dict[str, None] = field(default_factory=dict)  # the indices whose rows are worth fetching ahead
     writes: float = 0.0  # elements added to the result
     appended: float = 0.0  # entries of a sparse result, repeats included
@@ -131,6 +133,9 @@ class _Counter:
             case Accumulate(target, value, once):
                 operations = sum(self.registers(node.free, at) for node in walk(value) if isinstance(node, Access))
                 self.count(at, "vector", operations)
+                for node in walk(value):
+                    if isinstance(node, Apply):
+                        self.count(at, "function", node.definition.cycles * self.registers(node.free, at))
                 for access in accesses(value):
                     if access.tensor in self.operands:
                         self.read(self.operands[access.tensor], at)
@@ -166,7 +171,7 @@ class _Counter:
         if stepping and (leader or not self.cardinality):
             leader = next(o for o in stepping if not self.cardinality or not o.levels[o.loops.index(index)].searchable)
             sizes, depth = [1.0, *self.sizes[leader.name]], leader.loops.index(index)
-            fanout = sizes[depth + 1] / max(sizes[depth], 1)
+            fanout, self.work.drivers[index] = sizes[depth + 1] / max(sizes[depth], 1), [leader]
             self.count(replace(inside, visits=at.visits * fanout), "merge", 4 * (len(stepping) - 1))
         elif stepping and self.cardinality:
             leader, fanout = self.merge(loop, stepping, at, inside)
@@ -183,6 +188,8 @@ class _Counter:
         sources = self.schedule.sources
         expression = map_accesses(_inlined(loop), lambda access: sources.get(access.tensor, Number(1)))
         fanout = self.cardinality.fanout(at.bound, loop.index, expression)
+        if self.cardinality.is_stored(at.bound, loop.index, expression):
+            self.work.drivers[loop.index] = stepping
         lists = sorted(
             self.cardinality.list_length(sources[operand.name], at.bound, loop.index)
             for operand in stepping

@@ -7,6 +7,7 @@ import numpy as np
 from tcomp.ir.instructions import Launch
 from tcomp.ir.nest import RESULT, Kernel
 from tcomp.ir.plan import Step
+from tcomp.plan.cost.complexity import Complexity, of_kernel
 from tcomp.plan.cost.gpu import TeamPricing
 from tcomp.plan.cost.polling import polled_loops
 from tcomp.plan.cost.pricing import Cost, StepPricing
@@ -19,6 +20,7 @@ _WORTH_THREADS = 40_000  # cycles of work
 class Forecast:
     cost: Cost
     traffic: float  # bytes from beyond L2
+    complexity: Complexity
 
 
 def launch_on_teams(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple[Launch, Forecast]:
@@ -30,7 +32,7 @@ def launch_on_teams(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple[L
     ] or [kernel]
     first, *rest = (Launch(schedule.contraction, part, schedule.lengths, tasks, 1, 0) for part in kernels)
     cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
-    return replace(first, rest=tuple(rest)), Forecast(cost, pricing.traffic(step))
+    return replace(first, rest=tuple(rest)), Forecast(cost, pricing.traffic(step), of_kernel(pricing, step.reads))
 
 
 def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple[Launch, Forecast]:
@@ -50,7 +52,8 @@ def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple
         if loop not in skipped
     )
     launch = Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2))
-    return launch, Forecast(cost, lines * CACHE_LINE + pricing.memo_traffic(step.saves, step.reads))
+    traffic = lines * CACHE_LINE + pricing.memo_traffic(step.saves, step.reads)
+    return launch, Forecast(cost, traffic, of_kernel(pricing, step.reads))
 
 
 def _uncached(pricing: StepPricing, kernel: Kernel) -> tuple[str, ...]:

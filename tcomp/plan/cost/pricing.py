@@ -26,7 +26,7 @@ from tcomp.tensor.storage import Profile
 
 _TASKS_PER_THREAD = 8  # Used where extra tasks cost nothing, so that an idle thread can take work from a slower one.
 _WORTH_A_TASK = 100_000  # cycles
-CALL = 60_000  # cycles of Python around each step
+CALL, PACKING_CALL = 20_000, 600_000  # cycles of Python around each step, and around the packing of a copy
 
 
 class Cost(NamedTuple):
@@ -190,7 +190,7 @@ def copy_cost(problem: Problem, source: str, layout: Layout) -> Cost:
     size = copy_bytes(profile, layout)
     if problem.preferences.counts_packing:
         size += _packing_bytes(profile, layout, in_order and not layout.by_length)
-    return Cost((profile.statistics.count * each + 10 * CALL) / runs, size)
+    return Cost((profile.statistics.count * each + PACKING_CALL) / runs, size)
 
 
 def _packing_bytes(profile: Profile, layout: Layout, in_order: bool) -> float:
@@ -227,4 +227,4 @@ def dense_product_cost(problem: Problem, contraction: Contraction) -> Cost:
     touched = contraction.type.block_bytes + sum(
         graph.type_of(access).block_bytes for access in accesses(*contraction.factors)
     )
-    return Cost(3 * CALL + operations / 8 / problem.machine.threads + touched / 4, contraction.type.block_bytes)
+    return Cost(CALL + operations / 8 / problem.machine.threads + touched / 4, contraction.type.block_bytes)

@@ -8,10 +8,23 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from tcomp.errors import PlanError
+from tcomp.errors import LimitError, PlanError
 from tcomp.graph.canonical import canonical
-from tcomp.ir.algebra import Access, Expression, Sum, accesses, distinct, free_indices, map_accesses, replaced, walk
+from tcomp.ir.algebra import (
+    Access,
+    Expression,
+    Product,
+    Sum,
+    accesses,
+    distinct,
+    free_indices,
+    map_accesses,
+    necessary,
+    replaced,
+    walk,
+)
 from tcomp.ir.caching import cached_property
+from tcomp.ir.limits import MAX_LOOPS
 from tcomp.ir.nest import RESULT, Kernel, Lanes, Nest, Operand, Result, Tasks, digit_loop, index_of
 from tcomp.ir.parameters import WORD_BITS
 from tcomp.ir.plan import GPU_LAYOUTS, Conflict, Layout, Step
@@ -48,6 +61,8 @@ class Schedule:
     ) -> None:
         self.problem, self.contraction, self.layouts = problem, contraction, layouts
         self.lengths = problem.graph.lengths(contraction.factors)
+        if len(self.lengths) > MAX_LOOPS:
+            raise LimitError(f"{contraction.name} cannot be split into steps of at most {MAX_LOOPS} indices")
         self.lanes = self.choose_lanes(lane)
         self.lane = self.lanes.index if self.lanes else None
         wanted = len(problem.graph.sparse_accesses(*contraction.factors))
@@ -56,6 +71,8 @@ class Schedule:
             self._require(layout.kind not in self.refused_layouts, f"{layout.kind} needs device='cuda'")
         self.operands: dict[str, Operand] = {}
         self.sources: dict[str, Access] = {}
+        self._uses: dict[tuple[Access, Layout | None], Operand] = {}
+        self._layouts_left = iter(layouts)
         self.factors = [map_accesses(factor, self._operand) for factor in contraction.factors]
         self.sparse = [operand for operand in self.operands.values() if operand.levels]
         self.order = self._loop_order(loops)
@@ -79,20 +96,23 @@ class Schedule:
             raise PlanError(f"the step for {self.contraction} is not valid: {reason}")
 
     def _operand(self, access: Access) -> Access:
+        """Equal accesses in equal layouts are one operand, so that a tensor is never merged with itself."""
+        type = self.problem.graph.type_of(access)
+        layout = next(self._layouts_left) if type.sparse else None
+        if layout and (access, layout) in self._uses:
+            return self._uses[access, layout].access
         name = access.tensor
         while name in self.operands or name == RESULT:
             name += "'"
-        type = self.problem.graph.type_of(access)
         axes = tuple(sorted(type.block, key=lambda axis: access.indices[axis] == self.lane))
         operand = Operand(name, access.tensor, tuple(access.indices[axis] for axis in axes), axes)
-        if type.sparse:
-            layout = self.layouts[sum(bool(other.levels) for other in self.operands.values())]
+        if layout:
             format = self.problem.profiles[access.tensor].format(layout)
             loops = tuple(digit_loop(access.indices[level.digit.axis], level.digit.shift) for level in format.levels)
             operand = replace(
                 operand, format=format if format.block == axes else replace(format, block=axes), loops=loops
             )
-        self.operands[name], self.sources[name] = operand, access
+        self.operands[name], self.sources[name], self._uses[access, layout] = operand, access, operand
         return operand.access
 
     def _loop_order(self, loops: tuple[str, ...] | None) -> list[str]:
@@ -112,7 +132,7 @@ class Schedule:
     def _check_levels(self) -> None:
         leaders = [operand for operand in self.sparse if not all(level.searchable for level in operand.levels)]
         for operand in leaders:
-            alone = len(leaders) == 1 and operand.access in self.factors
+            alone = len(leaders) == 1 and operand.access in necessary(Product(tuple(self.factors)))
             self._require(
                 alone and len(set(self.sources[operand.name].indices)) == len(self.sources[operand.name].indices),
                 f"{operand.source} is merged or searched, so its layout must be plain csf",
@@ -123,11 +143,12 @@ class Schedule:
 
     @cached_property
     def partitioned(self) -> Operand | None:
-        """The operand whose nonzeros can be divided among tasks. It must be the only sparse one, and a plain factor."""
+        """The operand whose nonzeros can be divided among tasks. It is the only sparse one, and every term needs it."""
         if len(self.sparse) != 1 or self.contraction.type.sparse:
             return None
         (operand,) = self.sparse
-        return operand if operand.access in self.factors and len(set(operand.loops)) == len(operand.loops) else None
+        is_needed = operand.access in necessary(Product(tuple(self.factors)))
+        return operand if is_needed and len(set(operand.loops)) == len(operand.loops) else None
 
     @cached_property
     def partials(self) -> dict[int, Partial]:
@@ -254,7 +275,7 @@ class Schedule:
         kernel = Kernel(
             self.contraction.name,
             self.contraction.type.dtype,
-            tuple(operands[access.tensor] for access in accesses(expression)),
+            tuple(operands[name] for name in distinct(access.tensor for access in accesses(expression))),
             result,
             body,
             tasks,

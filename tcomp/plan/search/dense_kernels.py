@@ -27,8 +27,8 @@ def core_of(problem: Problem, contraction: Contraction) -> Access | None:
         return None
     if math.prod(graph.lengths(used).values()) * problem.preferences.runs < _WORTH_COMPILING:
         return None
-    lane, only_matrices = contraction.indices[-1], all(len(access.indices) <= 2 for access in used)
-    if only_matrices or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
+    lane, tensors = contraction.indices[-1], [access for access in used if len(access.indices) > 2]
+    if len(tensors) != 1 or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
         return None
     holders = [access for access in used if len(access.indices) > 1 and set(contraction.summed) <= set(access.indices)]
     return max(holders, key=lambda held: (lane not in held.indices, graph.type_of(held).block_bytes), default=None)

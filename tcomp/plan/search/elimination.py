@@ -5,131 +5,186 @@ indices that remain, with a beam that holds every set for a small network, and n
 one. It sees only rough sizes, so it can afford to look many steps ahead.
 """
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.sharing import keeps_absence, part_of, with_part
-from tcomp.ir.algebra import Access, Apply, Expression, Product, Sum, accesses, children
+from tcomp.graph.sharing import keeps_absence, tolerates_zeros, with_part
+from tcomp.ir.algebra import Access, Expression, Product, free_indices
+from tcomp.ir.caching import cached_property
 from tcomp.ir.limits import MAX_ORDER
-from tcomp.ir.values import Contraction
-from tcomp.plan.cost.cardinality import Cardinality, isolated, with_graph
-from tcomp.plan.cost.events import CYCLES
-from tcomp.plan.cost.pricing import CALL
+from tcomp.ir.plan import Split
+from tcomp.ir.values import Contraction, Input, Value
+from tcomp.plan.cost.cardinality import estimated_profile
+from tcomp.plan.cost.rough import Rough, is_nearly_full, rough_cost, stored_bytes
 from tcomp.plan.problem import Problem
 from tcomp.plan.search.devices import device_of
 
 Places = tuple[int, ...]
+LONGEST_FUSED = 8  # A merge of more operands is slow to price and to compile.
 _WORTH_A_BEAM = 5e7  # cycles over all the runs, for each summed index
 _EFFORT = 1000  # The beam's width, times the square of the number of summed indices.
-_PER_BLAS_PRODUCT, _PER_BYTE, _PER_OPERAND, _PER_FUNCTION = 1 / 8, 1 / 4, 1 / 2, 8  # cycles
 
 
-class Order(NamedTuple):
-    """Some parts of a product, contracted in turn. `problem` has them, and `rest` is what is left of the product."""
+class Part(NamedTuple):
+    value: Contraction
+    dense: bool  # Whether it stores zeros for absent entries.
+    cost: Rough
+    bytes: float
+    growth: float  # Its bytes, less those of the operands that it replaces.
 
-    cycles: float  # Of the parts alone.
-    splits: tuple[Places, ...]
-    problem: Problem
-    rest: Contraction
 
-    def after(self, chosen: Places, part: Contraction) -> "Order":
-        graph = self.problem.graph
-        problem = with_graph(self.problem, ContractionGraph({**graph.values, part.name: part}, graph.outputs))
-        rest = with_part(self.rest, chosen, Access(part.name, part.indices))
-        return Order(self.cycles + _rough_cycles(problem, part), (*self.splits, chosen), problem, rest)
+class Move(NamedTuple):
+    before: "Order"
+    chosen: Places
+    part: Part
 
     @property
-    def total(self) -> float:
-        return self.cycles + _rough_cycles(self.problem, self.rest)
+    def cycles(self) -> float:
+        return self.before.cost.cycles + self.part.cost.cycles
 
     @property
-    def steps(self) -> list[Contraction]:
-        """The parts, and then the rest."""
-        return [*(value for value in self.problem.graph.contractions if value.name != self.rest.name), self.rest]
+    def growth(self) -> float:
+        """Small operands make the later steps cheap, which the cycles so far do not show."""
+        return self.before.growth + self.part.growth
 
 
-def cheapest_orders(problem: Problem, whole: Contraction) -> list[Order]:
-    """Return the orders that the search met, the cheapest first. One of them has no splits."""
-    fused = Order(0.0, (), isolated(problem, whole), whole)
-    found = [fused, *_beam(fused, 1, _bytes_left)]
-    # A wider search takes a good part of a second, so it is kept for a product that may repay it.
-    if min(order.total for order in found) * problem.preferences.runs > _WORTH_A_BEAM * len(whole.summed):
-        width = max(1, _EFFORT // max(len(whole.summed), 1) ** 2)
-        found += [*_beam(fused, width, lambda order: order.cycles), *_beam(fused, width // 4, _bytes_left)]
-    return sorted({order.splits: order for order in found}.values(), key=lambda order: order.total)
+class Order:
+    """Some parts of a product, contracted in turn, and the `rest` that is then left of it."""
+
+    def __init__(self, network: "Network", rest: Contraction, last: Move | None = None) -> None:
+        self.network, self.rest = network, rest
+        self.parts: tuple[Part, ...] = (*last.before.parts, last.part) if last else ()
+        split = [Split(rest.name, last.chosen, dense=last.part.dense)] if last else []
+        self.splits: tuple[Split, ...] = (*last.before.splits, *split) if last else ()
+        self.cost: Rough = last.before.cost.plus(last.part.cost) if last else Rough()  # Of the parts alone.
+        self.growth = last.growth if last else 0.0
+
+    @classmethod
+    def after(cls, move: Move) -> "Order":
+        part = Access(move.part.value.name, move.part.value.indices)
+        return cls(move.before.network, with_part(move.before.rest, move.chosen, part), move)
+
+    @cached_property
+    def total(self) -> Rough:
+        return self.cost.plus(rough_cost(self.network.problem, self.rest))
+
+    @cached_property
+    def holders(self) -> dict[str, list[int]]:
+        """For each index, the places of the factors that have it."""
+        holders = defaultdict(list)
+        for place, factor in enumerate(self.rest.factors):
+            for index in factor.free:
+                holders[index].append(place)
+        return holders
+
+    def moves(self, choices: Iterable[Places]) -> Iterator[Move]:
+        factors, results = self.rest.factors, set(self.rest.indices)
+        for chosen in choices:
+            inside, places = [factors[place] for place in chosen], set(chosen)
+            kept = {i for i in free_indices(inside) if i in results or not places.issuperset(self.holders[i])}
+            if len(self.network.problem.graph.sparse_accesses(*inside)) < 2:
+                # A part's axes follow its factors. With the long ones first, its rows can be read as vectors.
+                longest = {
+                    p: max(map(self.network.lengths.__getitem__, kept & {*factors[p].free}), default=0) for p in chosen
+                }
+                chosen = tuple(sorted(chosen, key=lambda place: -longest[place]))
+            yield from (
+                Move(self, chosen, part) for part in self.network.parts(tuple(factors[p] for p in chosen), kept)
+            )
+
+    def eliminations(self) -> Iterable[Places]:
+        """Return the factors that have a summed index, with and without others that would add no index to them."""
+        factors, choices = self.rest.factors, dict[Places, None]()
+        for index in self.rest.summed:
+            holders = self.holders[index]
+            span = set(free_indices(factors[place] for place in holders))
+            near = sorted({place for other in span for place in self.holders[other]})
+            choices[tuple(place for place in near if span.issuperset(factors[place].free))] = None
+            choices[tuple(holders)] = None
+        count = sum(bool(factor.free) for factor in factors)
+        found = [chosen for chosen in choices if len(chosen) < count and len(chosen) <= LONGEST_FUSED]
+        is_for_blas = self.network.problem.graph.is_dense_product(self.rest)
+        if count > 2 and (is_for_blas or count > LONGEST_FUSED) and not found:
+            return self.pairs() or [tuple(place for place, factor in enumerate(factors) if factor.free)[:2]]
+        return found
+
+    def pairs(self) -> list[Places]:
+        """Return pairs of factors that share an index. Of very many that share one, only the first few are paired."""
+        pairs = (pair for places in self.holders.values() for pair in combinations(places[:LONGEST_FUSED], 2))
+        return list(dict.fromkeys(pairs))
 
 
-def _beam(start: Order, width: int, rank: Callable[[Order], float]) -> Iterator[Order]:
-    beam = [start]
-    while beam:
-        cheapest: dict[tuple[frozenset[str], int], Order] = {}
-        grown = [order.after(*move) for order in beam for move in _moves(order)]
-        for order in sorted(grown, key=lambda order: order.cycles):
-            cheapest.setdefault((frozenset(order.rest.summed), len(order.rest.factors)), order)
-        yield from (beam := sorted(cheapest.values(), key=rank)[:width])
+class Network:
+    """One product, and every part of it that the search has met. `problem` holds them all, and no other value."""
+
+    def __init__(self, problem: Problem, whole: Contraction) -> None:
+        self.whole, self.lengths = whole, problem.graph.lengths(whole.accesses)
+        self._values: dict[str, Value] = {name: Input(name, problem.graph.values[name].type) for name in whole.operands}
+        self._profiles = {name: problem.profiles[name] for name in self._values if name in problem.profiles}
+        self.problem = replace(problem, graph=ContractionGraph(self._values, {}), profiles=self._profiles)
+        self._parts: dict[tuple[tuple[int, ...], tuple[str, ...]], tuple[tuple[Expression, ...], list[Part]]] = {}
+        self._may_fill = tolerates_zeros(whole) and problem.preferences.assumes_finite and problem.is_rewritable
+        self.fused = Order(self, whole)
+
+    def parts(self, factors: tuple[Expression, ...], kept: set[str]) -> list[Part]:
+        """Return the ways to store a product of some factors: as its operands' sparsity implies, and as an array."""
+        indices = tuple(index for index in free_indices(factors) if index in kept)
+        key = tuple(map(id, factors)), indices  # The entry keeps the factors alive, so their ids stay their own.
+        if key not in self._parts:
+            self._parts[key] = factors, list(self._new_parts(factors, indices)) if len(indices) <= MAX_ORDER else []
+        return self._parts[key][1]
+
+    def _new_parts(self, factors: tuple[Expression, ...], indices: tuple[str, ...]) -> Iterator[Part]:
+        problem, graph = self.problem, self.problem.graph
+        type = graph.result_type(factors, indices, self.whole.type.dtype, graph.sparse_in(Product(factors)))
+        natural = Contraction("", type, indices, factors)
+        is_exact = keeps_absence(graph, natural) and (not type.sparse or device_of(problem).has_sparse_results)
+        array = replace(natural, type=replace(type, sparse=()))
+        fills = self._may_fill and not keeps_absence(graph, array) and array.type.block_bytes <= problem.room
+        if fills:
+            yield self._added(array, True, array.type.block_bytes)
+        is_outdone = fills and is_nearly_full(problem, natural)
+        if is_exact and not is_outdone and (size := stored_bytes(problem, natural)) <= problem.room:
+            yield self._added(natural, False, size)
+
+    def _added(self, value: Contraction, dense: bool, size: float) -> Part:
+        value = self._values[f"#{len(self._values)}"] = replace(value, name=f"#{len(self._values)}")
+        if value.type.sparse:
+            self._profiles[value.name] = estimated_profile(self.problem, value)
+        replaced = sum(
+            self._values[name].type.block_bytes
+            * (self._profiles[name].statistics.count if name in self._profiles else 1)
+            for name in value.operands
+        )
+        return Part(value, dense, rough_cost(self.problem, value), size, size - replaced)
+
+    def cheapest_orders(self) -> list[Order]:
+        """Return the orders that the search met, the cheapest first. A long product stays fused only if it must."""
+        sums, found = max(len(self.whole.summed), 1), [self.fused, *self._beam(1, lambda move: move.growth)]
+        # A wider search takes a good part of a second, so it is kept for a product that may repay it.
+        if _cheapest_first(found)[0].total.cycles * self.problem.preferences.runs > _WORTH_A_BEAM * sums:
+            width = max(1, _EFFORT // sums**2)
+            found += [*self._beam(width, lambda move: move.cycles), *self._beam(width // 4, lambda move: move.growth)]
+        return _cheapest_first(found)
+
+    def _beam(self, width: int, rank: Callable[[Move], float]) -> Iterator[Order]:
+        beam = [self.fused] if width else []
+        while beam:
+            cheapest: dict[object, Move] = {}
+            moves = [move for order in beam for move in order.moves(order.eliminations())]
+            for move in sorted(moves, key=lambda move: move.cycles) if width > 1 else ():
+                left = frozenset(move.before.rest.summed).difference(move.part.value.summed)
+                count = len(move.before.rest.factors) - len(move.chosen)
+                cheapest.setdefault((left, count, bool(move.part.value.type.sparse)), move)
+            ranked = sorted(cheapest.values() or moves, key=lambda move: (rank(move), move.cycles))
+            yield from (beam := list(map(Order.after, ranked[:width])))
 
 
-def _bytes_left(order: Order) -> float:
-    """Small operands make the later steps cheap, which the cycles so far do not show."""
-    problem = order.problem
-    return sum(
-        problem.graph.type_of(access).block_bytes
-        * (problem.profiles[access.tensor].statistics.count if access.tensor in problem.profiles else 1)
-        for access in accesses(*order.rest.factors)
-    )
-
-
-def _moves(order: Order) -> Iterator[tuple[Places, Contraction]]:
-    """Yield the factors that have a summed index, with and without the others that would add no index to them."""
-    problem, whole = order.problem, order.rest
-    free = {place: set(factor.free) for place, factor in enumerate(whole.factors) if factor.free}
-    choices: dict[Places, None] = {}
-    for index in whole.summed:
-        holders = tuple(place for place in free if index in free[place])
-        span = set[str]().union(*map(free.__getitem__, holders))
-        choices |= dict.fromkeys([tuple(place for place in free if free[place] <= span), holders])
-    for chosen in choices:
-        part = part_of(problem.graph, whole, chosen)
-        if len(chosen) < len(free) and is_storable(problem, part):
-            yield chosen, part
-
-
-def is_storable(problem: Problem, part: Contraction) -> bool:
-    if len(part.indices) > MAX_ORDER or (part.type.sparse and not device_of(problem).has_sparse_results):
-        return False
-    return keeps_absence(problem.graph, part) and stored_bytes(problem, part) <= problem.room
-
-
-def stored_bytes(problem: Problem, value: Contraction) -> float:
-    entries = Cardinality(problem, value).entries(value.sparse_indices) if value.type.sparse else 1
-    return entries * value.type.block_bytes
-
-
-def _rough_cycles(problem: Problem, value: Contraction) -> float:
-    """Estimate the time of one step that visits every term of the product."""
-    graph, lengths = problem.graph, problem.graph.lengths(value.factors)
-    arrays = (graph.type_of(access) for access in accesses(*value.factors))
-    moved = stored_bytes(problem, value) * (CYCLES["entry"] if value.type.sparse else 1)
-    fixed = CALL + _PER_BYTE * (moved + sum(type.block_bytes for type in arrays))
-    if graph.is_dense_product(value) and len(accesses(*value.factors)) == 2:
-        return fixed + _PER_BLAS_PRODUCT * math.prod(map(float, lengths.values()))
-    cardinality, bound, points, visits = Cardinality(problem, value), list[str](), 1.0, 0.0
-    while remaining := [index for index in (*value.indices, *value.summed) if index not in bound]:
-        # Sparse levels go outside dense loops, and the shortest lists first.
-        _, fanout, index = min((i not in cardinality.slices, cardinality.fanout(bound, i), i) for i in remaining)
-        points *= fanout
-        visits += points * CYCLES["merge"] * (index in cardinality.slices)
-        bound.append(index)
-    return fixed + visits + points * _term_cycles(Product(value.factors), lengths)
-
-
-def _term_cycles(expression: Expression, lengths: Mapping[str, int]) -> float:
-    inside = sum(_term_cycles(child, lengths) for child in children(expression))
-    match expression:
-        case Sum(index, _):
-            return lengths[index] * inside
-        case Apply():
-            return inside + _PER_FUNCTION
-    return inside or _PER_OPERAND
+def _cheapest_first(orders: list[Order]) -> list[Order]:
+    longest = max(min(len(order.rest.accesses) for order in orders), LONGEST_FUSED)
+    short = {order.splits: order for order in orders if len(order.rest.accesses) <= longest}
+    return sorted(short.values(), key=lambda order: order.total)

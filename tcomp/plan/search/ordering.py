@@ -2,13 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from itertools import combinations
+from collections.abc import Hashable
 
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.sharing import apply_splits, identity, keeps_absence, part_of
-from tcomp.ir.algebra import accesses
-from tcomp.ir.limits import MAX_ORDER
+from tcomp.graph.sharing import GraphBuilder, apply_splits, identity
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction
 from tcomp.plan.cost.cardinality import with_graph
@@ -16,27 +13,26 @@ from tcomp.plan.cost.pricing import Cost, dense_product_cost
 from tcomp.plan.problem import Problem
 from tcomp.plan.search.dense_kernels import core_of
 from tcomp.plan.search.dimension_tree import dense_splits
-from tcomp.plan.search.elimination import Order, Places, cheapest_orders, is_storable, stored_bytes
+from tcomp.plan.search.elimination import LONGEST_FUSED, Move, Network, Order
 from tcomp.plan.search.loop_orders import priced_steps
 
 _PRICED_PARTS, _PRICED_ORDERS = 4, 2  # The single parts with the smallest results, and the cheapest whole orders.
-# A merge is slow to price and to compile. Past these numbers of operands, fewer parts are tried, and none stays fused.
-_LONGEST_TRIED, _LONGEST_FUSED = 5, 8
+_LONGEST_TRIED = 5  # A merge is slow to price, so past this number of operands only one part is tried.
+_CLEAR_LEAD = 30  # An order that is roughly this much slower than another is not priced.
 
 
 def choose_splits(problem: Problem) -> tuple[Problem, tuple[Split, ...]]:
     """Split parts off each product for as long as the parts and the rest cost less than the fused whole."""
     splits = dense_splits(problem)
     problem = with_graph(problem, apply_splits(problem.graph, splits)) if splits else problem
-    graph = problem.graph
     users: Counter[Hashable] = Counter()
-    for contraction in graph.contractions:
-        users.update({identity(part).key for _, part in _parts(graph, contraction)})
-    pending = [contraction.name for contraction in graph.contractions]
+    for contraction in problem.graph.contractions:
+        users.update({identity(move.part.value).key for move in _single_moves(Network(problem, contraction).fused)})
+    pending = [contraction.name for contraction in problem.graph.contractions]
     while pending:
         whole = problem.graph.values[pending[0]]
         assert isinstance(whole, Contraction)
-        if not (chosen := [Split(whole.name, places) for places in _best_splits(problem, whole, users)]):
+        if not (chosen := _best_splits(problem, whole, users)):
             pending.pop(0)
             continue
         splits += chosen
@@ -48,26 +44,21 @@ def choose_splits(problem: Problem) -> tuple[Problem, tuple[Split, ...]]:
 
 def _is_left_fused(graph: ContractionGraph, whole: Contraction) -> bool:
     """With one sparse operand, the nest already sums each of its indices as early as possible, and memos share sums."""
-    sparse = graph.sparse_accesses(*whole.factors)
+    sparse = graph.sparse_accesses(*whole.accesses)
     return len(sparse) == 1 and not whole.type.sparse and set(graph.stored_indices(sparse[0])) >= set(whole.summed)
 
 
-def _parts(graph: ContractionGraph, whole: Contraction) -> Iterator[tuple[Places, Contraction]]:
-    places = [place for place, factor in enumerate(whole.factors) if factor.free]
-    if len(places) < 3 or not graph.sparse_accesses(*whole.factors) or _is_left_fused(graph, whole):
-        return
-    by_index = (tuple(place for place in places if index in whole.factors[place].free) for index in whole.summed)
-    pairs = (
-        pair for pair in combinations(places, 2) if set(whole.factors[pair[0]].free) & set(whole.factors[pair[1]].free)
-    )
-    for chosen in dict.fromkeys([*by_index, *pairs]):
-        if 1 < len(chosen) < len(places):
-            part = part_of(graph, whole, chosen)
-            if keeps_absence(graph, part) and len(part.indices) <= MAX_ORDER:
-                yield chosen, part
+def _single_moves(order: Order) -> list[Move]:
+    """Return the parts of a short sparse product that sum out one index, or that are a pair of neighbours."""
+    graph, whole = order.network.problem.graph, order.rest
+    count = sum(bool(factor.free) for factor in whole.factors)
+    if not 2 < count <= LONGEST_FUSED or not graph.sparse_accesses(*whole.accesses) or _is_left_fused(graph, whole):
+        return []
+    choices = dict.fromkeys([*(tuple(order.holders[index]) for index in whole.summed), *order.pairs()])
+    return list(order.moves(chosen for chosen in choices if 1 < len(chosen) < count))
 
 
-def _best_splits(problem: Problem, whole: Contraction, users: Counter[Hashable]) -> tuple[Places, ...]:
+def _best_splits(problem: Problem, whole: Contraction, users: Counter[Hashable]) -> tuple[Split, ...]:
     """Price the fused product, the best orders of elimination, and single parts.
 
     The orders look far ahead. Only single parts can sum nothing, be shared, or leave several sums to one nest.
@@ -75,32 +66,32 @@ def _best_splits(problem: Problem, whole: Contraction, users: Counter[Hashable])
     graph = problem.graph
     if _is_left_fused(graph, whole) or core_of(problem, whole):
         return ()
-    orders = cheapest_orders(problem, whole)
-    if graph.is_dense_product(whole):  # For BLAS, the search's own estimate is as good as a price.
+    network = Network(problem, whole)
+    orders = network.cheapest_orders()
+    # For BLAS the search's own estimate is as good as a price, and a long product has too many parts to price.
+    if graph.is_dense_product(whole) or len(whole.accesses) > LONGEST_FUSED:
         return orders[0].splits
-    if len(orders) == 1 and not any(_parts(graph, whole)):
+    if len(orders) == 1 and not _single_moves(network.fused):
         return ()
-    computed = {identity(value).key for value in graph.contractions[: graph.contractions.index(whole)]}
-    costs: dict[tuple[Places, ...], Cost] = {}  # Of the part that these splits end with.
+    computed, costs = GraphBuilder.up_to(graph, whole), dict[str, Cost]()
 
     def time(order: Order) -> float:
-        (*parts, rest), total, memory = order.steps, 0.0, 0.0
-        for count, part in enumerate(parts, 1):
-            if (key := identity(part).key) not in computed:
-                if (splits := order.splits[:count]) not in costs:
-                    costs[splits] = _cost(order.problem, part)
-                total, memory = total + costs[splits].time / max(users[key], 1), memory + costs[splits].memory
-        return total + _cost(order.problem, rest).time if memory <= problem.room else math.inf
+        new = [part.value for part in order.parts if not computed.find(part.value)]
+        if len(new) == len(order.parts) and order.total.cycles > _CLEAR_LEAD * orders[0].total.cycles:
+            return math.inf
+        costs.update({part.name: _cost(network.problem, part) for part in new if part.name not in costs})
+        if sum(costs[part.name].memory for part in new) > problem.room:
+            return math.inf
+        shares = (costs[part.name].time / max(users[identity(part).key], 1) for part in new)
+        return sum(shares) + _cost(network.problem, order.rest).time
 
     def with_one_more(order: Order) -> list[Order]:
-        def size(part: Contraction) -> float:
-            return 0.0 if identity(part).key in computed else stored_bytes(order.problem, part)
+        moves = sorted(_single_moves(order), key=lambda move: 0 if computed.find(move.part.value) else move.part.bytes)
+        merges = len(network.problem.graph.sparse_accesses(*order.rest.accesses)) > 1
+        count = 1 if merges and len(order.rest.accesses) > _LONGEST_TRIED else _PRICED_PARTS
+        return list(map(Order.after, moves[:count]))
 
-        parts = (found for found in _parts(order.problem.graph, order.rest) if is_storable(order.problem, found[1]))
-        count = 1 if _merges_more_than(_LONGEST_TRIED, order.problem.graph, order.rest) else _PRICED_PARTS
-        return [order.after(*found) for found in sorted(parts, key=lambda found: size(found[1]))[:count]]
-
-    best = next(order for order in orders if not order.splits)
+    best = network.fused
     times = {best.splits: time(best)}
     while longer := with_one_more(best):
         times |= {order.splits: time(order) for order in longer}
@@ -108,20 +99,11 @@ def _best_splits(problem: Problem, whole: Contraction, users: Counter[Hashable])
             break
         best = better
     times |= {order.splits: time(order) for order in orders[:_PRICED_ORDERS] if order.splits not in times}
-    if math.isinf(min(times.values())):  # Any split brings the product nearer to being priced.
-        return next((order.splits for order in orders if order.splits), ())
-    return min(times, key=times.__getitem__)
-
-
-def _merges_more_than(count: int, graph: ContractionGraph, value: Contraction) -> bool:
-    return len(accesses(*value.factors)) > count and len(graph.sparse_accesses(*value.factors)) > 1
+    return orders[0].splits if math.isinf(min(times.values())) else min(times, key=times.__getitem__)
 
 
 def _cost(problem: Problem, contraction: Contraction) -> Cost:
     """Return the price of the contraction as one step."""
-    graph = problem.graph
-    if graph.is_dense_product(contraction):
+    if problem.graph.is_dense_product(contraction):
         return dense_product_cost(problem, contraction)
-    if _merges_more_than(_LONGEST_FUSED, graph, contraction):
-        return Cost(math.inf)
     return priced_steps(problem, contraction)[0].cost

@@ -1,0 +1,227 @@
+"""Multiplying out: a sum over a product with brackets becomes an addition of sums, each with loops of its own.
+
+`(A(i,j) + c) * x(j)` visits every cell, but `A(i,j) * x(j)` and `c * x(j)` do not.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from tcomp.graph.canonical import canonical
+from tcomp.graph.checks import with_check
+from tcomp.graph.dag import ContractionGraph
+from tcomp.graph.rewrites.editing import all_indices, is_within_limits, renamed_apart
+from tcomp.graph.rewrites.separation import as_product
+from tcomp.graph.sharing import GraphBuilder, intermediate, keeps_absence
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Apply,
+    Expression,
+    Number,
+    Product,
+    Sum,
+    accesses,
+    factors_of,
+    free_indices,
+    guards,
+    product,
+    walk,
+)
+from tcomp.ir.limits import MAX_ORDER
+from tcomp.ir.values import Contraction, Length, counts_terms
+
+_MOST_TERMS, _HIGHEST_POWER = 32, 4
+
+
+class _Summed(NamedTuple):
+    name: str
+    holder: Access  # It has the index, and so gives its length.
+
+    @classmethod
+    def of(cls, index: str, expression: Expression) -> "_Summed":
+        return cls(index, next(access for access in accesses(expression) if index in access.indices))
+
+
+class _Term(NamedTuple):
+    factors: tuple[Expression, ...]
+    summed: tuple[_Summed, ...] = ()  # A summed index need not be in any factor.
+
+
+def sites(graph: ContractionGraph, value: Contraction) -> list[object]:
+    """Return each bracket, and the empty text that stands for all of them."""
+    found = _brackets(graph, value) if value.summed else []
+    return [*found, *[""] * (len(set(found)) > 1)]
+
+
+def is_square(graph: ContractionGraph, value: Contraction, spelling: str) -> bool:
+    """Whether it multiplies a difference by one like it, as a variance does. The other may have been given a name."""
+
+    def differences(expression: Expression, follows_names: bool = True) -> list[int]:
+        """Return the order of each difference among the factors."""
+        match expression:
+            case Addition():
+                return [len(expression.free)] if expression.free else []
+            case Product(parts):
+                return [order for part in parts for order in differences(part, follows_names)]
+            case Apply((first, _), "/") | Sum(_, first):
+                return differences(first, follows_names)
+            case Apply((base, _), "**"):
+                return differences(base, follows_names) * _exponent(expression)
+            case Access(name) if follows_names and isinstance(source := graph.values[name], Contraction):
+                return (
+                    [len(expression.free)] if not source.summed and differences(Product(source.factors), False) else []
+                )
+        return []
+
+    found = (differences(node) for node in walk(Product(value.factors)))
+    return not spelling or any(len(set(orders)) < len(orders) for orders in found)
+
+
+def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> ContractionGraph | None:
+    chosen = [bracket for bracket in _brackets(graph, value) if spelling in ("", str(bracket))]
+    if not chosen or not value.summed or guards(*value.factors) or counts_terms(value.name):
+        return None
+    taken = all_indices(value.factors)
+    choices = [_terms(graph, factor, taken) if factor in chosen else [_Term((factor,))] for factor in value.factors]
+    sums = tuple(_Summed.of(index, Product(value.factors)) for index in value.summed)
+    if len(terms := _products([*choices, [_Term((), sums)]])) > _MOST_TERMS:
+        return None
+    builder, like_terms = GraphBuilder.up_to(graph, value), defaultdict[object, list[Expression]](list)
+    for term in terms:
+        if (summed := _summed(builder, value, term)) is None:
+            return None
+        like_terms[tuple(sorted(str(part) for part in factors_of(summed) if not isinstance(part, Number)))].append(
+            summed
+        )
+    parts = tuple(_collected(like, value.type.dtype) for like in like_terms.values())
+    total = Addition(parts) if len(parts) > 1 else parts[0]
+    if value.type.dtype.startswith("float") and _is_sum_of_squares(value):  # Rounding must not make it negative.
+        total = Apply((total, Number(0)), "max")
+    return with_check(graph, builder.finished(graph, replace(value, factors=factors_of(total))), value.name)
+
+
+def _brackets(graph: ContractionGraph, value: Contraction) -> list[Expression]:
+    def opens(expression: Expression) -> bool:
+        match expression:
+            case Product(parts):
+                return any(map(opens, parts))
+            case Apply((first, _), "/") | Sum(_, first):
+                return opens(first)
+        return _is_bracket(graph, expression)
+
+    return [factor for factor in value.factors if opens(factor)]
+
+
+def _is_bracket(graph: ContractionGraph, expression: Expression) -> bool:
+    """Whether it is an addition, or a small power, that hides some structure. `x(i) + z(i)` hides none."""
+    if isinstance(expression, Addition):
+        is_uneven = len(expression.free) > 1 and any(len(part.free) < len(expression.free) for part in expression.parts)
+        return is_uneven or _has_structure(graph, expression)
+    if isinstance(expression, Apply) and _exponent(expression):
+        base = expression.parts[0]
+        is_outer_product = any(set(factor.free) not in (set(), set(base.free)) for factor in factors_of(base))
+        if isinstance(base, Access):
+            return isinstance(source := graph.values[base.tensor], Contraction) and bool(source.summed and base.indices)
+        return is_outer_product or _has_structure(graph, base) or _is_bracket(graph, base)
+    return False
+
+
+def _has_structure(graph: ContractionGraph, expression: Expression) -> bool:
+    """Whether some part is sparse, is a sum, is an outer product, or is a computed matrix that may be any of those."""
+    for node in walk(expression):
+        if isinstance(node, Sum) or (
+            isinstance(node, Product) and all(set(p.free) < set(node.free) for p in node.parts)
+        ):
+            return True
+        if isinstance(node, Access):
+            source = graph.values[node.tensor]
+            if source.type.sparse or (isinstance(source, Contraction) and len(node.indices) > 1):
+                return True
+    return False
+
+
+def _exponent(power: Apply) -> int:
+    """Return the exponent of a power that can be multiplied out, and otherwise 0."""
+    match power:
+        case Apply((_, Number(int(exponent))), "**") if 1 < exponent <= _HIGHEST_POWER:
+            return exponent
+    return 0
+
+
+def _terms(graph: ContractionGraph, expression: Expression, taken: set[str]) -> list[_Term]:
+    match expression:
+        case Product(parts):
+            return _products([_terms(graph, part, taken) for part in parts])
+        case Sum(index, body):
+            return [
+                _Term(factors, (*summed, _Summed.of(index, body))) for factors, summed in _terms(graph, body, taken)
+            ]
+        case Apply((numerator, divisor), "/") if numerator != Number(1):
+            reciprocal = as_product(graph, replace(expression, parts=(Number(1), divisor)))
+            return _products([_terms(graph, numerator, taken), [_Term(factors_of(reciprocal))]])
+        case Addition(parts) if _is_bracket(graph, expression):
+            return [term for part in parts for term in _terms(graph, part, taken)]
+        case Apply((base, _)) if _is_bracket(graph, expression):
+            same = {index: index for index in base.free}
+            copies = [base, *(renamed_apart(base, same, taken) for _ in range(_exponent(expression) - 1))]
+            return _products([_terms(graph, copy, taken) for copy in copies])
+    return [_Term((expression,))]
+
+
+def _products(choices: list[list[_Term]]) -> list[_Term]:
+    """Multiply one term of each list in every way. The list is cut short once it is known to be too long."""
+    return [
+        _Term(sum((term.factors for term in chosen), ()), sum((term.summed for term in chosen), ()))
+        for chosen in itertools.islice(itertools.product(*choices), _MOST_TERMS + 1)
+    ]
+
+
+def _summed(builder: GraphBuilder, owner: Contraction, term: _Term) -> Expression | None:
+    """Make a value of the factors that the term's sums or its sparsity concern, and return it times the others."""
+    graph, summed = builder.graph, {index.name for index in term.summed}
+    inside = [factor for factor in term.factors if summed & set(factor.free) or graph.sparse_accesses(factor)]
+    outside = [factor for factor in term.factors if factor not in inside]
+    present = free_indices(inside)
+    outside += [_length(builder, index) for index in term.summed if index.name not in present]
+    if summed.isdisjoint(present):
+        return product([*outside, *inside])
+    indices = tuple(index for index in owner.indices if index in present)
+    part = intermediate(graph, owner.name, inside, indices, owner.type.dtype, fill=not owner.type.sparse)
+    if len(indices) > MAX_ORDER or not is_within_limits(part) or (owner.type.sparse and not keeps_absence(graph, part)):
+        return None
+    return product([*outside, builder.share(part)])
+
+
+def _collected(terms: list[Expression], dtype: str) -> Expression:
+    """Add up terms that differ only in their numbers. A total of 0 keeps its term, which may be NaN."""
+    one = 1 if "int" in dtype else 1.0
+    numbers = ([part.value for part in factors_of(term) if isinstance(part, Number)] for term in terms)
+    total = sum(math.prod(factors, start=one) for factors in numbers)
+    total = (total + 2**63) % 2**64 - 2**63 if isinstance(total, int) else total
+    others = [part for part in factors_of(terms[0]) if not isinstance(part, Number)]
+    return product(others if others and total == 1 else [Number(total), *others])
+
+
+def _length(builder: GraphBuilder, index: _Summed) -> Access:
+    """Return a scalar for an index's length. It is read from an operand, so that it keeps no computed value alive."""
+    while isinstance(source := builder.values[index.holder.tensor], Contraction):
+        index = _Summed.of(source.indices[index.holder.indices.index(index.name)], Product(source.factors))
+    axis = index.holder.indices.index(index.name)
+    builder.add(length := Length(f"{source.name}.length{axis}", source.name, axis))
+    return Access(length.name, ())
+
+
+def _is_sum_of_squares(value: Contraction) -> bool:
+    def is_nonnegative(factor: Expression) -> bool:
+        if isinstance(factor, Apply) and factor.function == "/":
+            return all(is_nonnegative(inner) for part in factor.parts for inner in factors_of(part))
+        if isinstance(factor, Apply):
+            return _exponent(factor) in (2, 4)
+        return isinstance(factor, Number) and factor.value.real >= 0
+
+    others = [factor for factor in value.factors if not is_nonnegative(factor)]
+    copies = Counter((canonical([factor], factor.free), frozenset(factor.free)) for factor in others)
+    return all(count % 2 == 0 for count in copies.values())

@@ -1,0 +1,46 @@
+"""Filling: a sparse value that is nearly full is stored as an array, so that its users need not search it."""
+
+from dataclasses import replace
+
+from tcomp.graph.absence import presence
+from tcomp.graph.checks import with_check
+from tcomp.graph.dag import ContractionGraph
+from tcomp.graph.rewrites.editing import contraction_users
+from tcomp.graph.sharing import tolerates_zeros
+from tcomp.ir.algebra import Apply, Expression, Product, accesses, children, walk
+from tcomp.ir.values import Contraction, counts_terms
+
+
+def sites(graph: ContractionGraph, value: Contraction) -> list[str]:
+    return [""] if value.type.sparse and value.name not in graph.fixed else []
+
+
+def fill(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGraph | None:
+    users = contraction_users(graph, value)
+    if not value.type.sparse or not users or counts_terms(value.name):
+        return None
+    filled = graph.with_values([replace(value, type=replace(value.type, sparse=()))])
+    for user in users:
+        whole = Product(user.factors)
+        if _asks_if_stored(whole, value.name):
+            return None
+        if not tolerates_zeros(user) and presence(graph, whole) != presence(filled, whole):
+            return None
+    for user in reversed(users):  # One user's check may serve an earlier user too.
+        if _tells_absent_from_zero(Product(user.factors), value.name):
+            filled = with_check(graph, filled, user.name)
+    return filled
+
+
+def _asks_if_stored(expression: Expression, name: str) -> bool:
+    internal = (node for node in walk(expression) if isinstance(node, Apply) and node.definition.is_internal)
+    return any(access.tensor == name for access in accesses(*internal))
+
+
+def _tells_absent_from_zero(expression: Expression, name: str) -> bool:
+    """An argument that does not decide where its function is present counts as 0 when absent, as it does if filled."""
+    if not children(expression):
+        return any(access.tensor == name for access in accesses(expression))
+    deciding = expression.support if isinstance(expression, Apply) else children(expression)
+    parts = (part for part in children(expression) if children(part) or part in deciding)
+    return any(_tells_absent_from_zero(part, name) for part in parts)

@@ -1,0 +1,107 @@
+"""The simplifier's rules keep every result, and the planner uses those that lose digits only where they must."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+import random_rewrites
+from small_tensors import assert_equal
+
+import tcomp
+from tcomp import Declared, SparseTensor
+from tcomp.errors import PlanError
+from tcomp.graph.rewrites.rules import RULES
+
+N = 50_000
+LARGE = {name: Declared((N, N), nnz=20 * N) for name in "AB"} | {name: Declared((N,)) for name in "xz"}
+LARGE |= {"U": Declared((N, 8)), "X": Declared((N, 100)), "m": Declared((100,))}
+RESIDUAL = "s = sum(i, sum(j, (A(i,j) - sum(r, U(i,r) * U(j,r))) ** 2))"
+
+
+def planned(source, **options):
+    return tcomp.compile(source, LARGE, outputs=[source.split(";")[-1].split("=")[0].split("(")[0].strip()], **options)
+
+
+def rules(program):
+    return {rewrite.rule for rewrite in program.plan.rewrites}
+
+
+def test_random_rewrites_keep_values_and_patterns():
+    applied = Counter(rule for seed in range(600) for rule in random_rewrites.check(seed))
+    assert applied.keys() == {*RULES, "split"}
+
+
+@pytest.mark.parametrize(
+    ("source", "x", "wanted"),
+    [
+        ("y(i) = (A(i,j) - z(i)) * x(j)", [np.inf, 1], [np.inf, -np.inf]),  # Multiplied out, inf - inf.
+        ("y(i) = (A(i,j) - z(i)) * x(j)", [1e308, 0], [1e308, -1e308]),  # Multiplied out, it overflows.
+        ("y(i) = x(i) * A(i,j) * A(j,k) * A(k,l) * z(l)", [1, np.nan], [8, 0]),  # The row that meets NaN is empty.
+        ("y(i) = A(i,j) * z(j) / sqrt(x(i) * x(j))", [-2, -2], [1, 0]),  # Each root alone is NaN.
+        ("y(i) = A(i,j) * x(j) - A(i,j) * z(j)", [3, np.nan], [4, 0]),
+    ],
+)
+def test_a_plan_that_assumes_finite_numbers_is_right_without_them(source, x, wanted):
+    program = planned(source)
+    assert "computed again as written" in program.explain()
+    operands = {"A": SparseTensor([[0], [0]], [2.0], (2, 2)), "x": np.array(x, float), "z": np.ones(2)}
+    assert_equal(tcomp.evaluate(source, operands, plan=program.plan), np.array(wanted, float))
+
+
+def test_integers_need_no_check_and_still_wrap():
+    source = "s = sum(i, sum(j, (A(i,j) - 100) ** 2))"
+    plan = tcomp.compile(source, {"A": Declared((N, N), "int8", nnz=N)}).plan
+    dense = np.eye(5, 7, dtype=np.int8) * 3
+    program = tcomp.compile(source, {"A": SparseTensor.from_dense(dense)}, plan=plan)
+    assert "expand" in rules(program) and "computed again" not in program.explain()
+    assert program()["s"] == ((dense - 100) ** 2).sum(dtype=np.int8)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "v(j) = sum(i, (X(i,j) - m(j)) ** 2)",
+        "C(j,k) = (X(i,j) - m(j)) * (X(i,k) - m(k))",
+        "D(i,j) = X(i,j) - m(j); C(j,k) = D(i,j) * D(i,k)",
+        "s = A(i,j) * (x(i) - x(j)) ** 2",
+        "d(i) = sum(k, sum(r, A(i,k) * (U(i,r) - U(k,r)) ** 2))",
+    ],
+)
+def test_a_square_is_not_multiplied_out_for_a_constant_factor(source):
+    assert "expand" not in rules(planned(source))
+
+
+def test_a_square_that_is_multiplied_out_is_named_and_never_negative():
+    program = planned(RESIDUAL)
+    assert "expands a square" in program.explain() and "nnz(A) |r|" in program.explain()
+    for seed in range(5):
+        U = np.random.default_rng(seed).random((9, 8))
+        exact = {"A": SparseTensor.from_dense(U @ U.T), "U": U}
+        assert 0 <= tcomp.evaluate(RESIDUAL, exact, plan=program.plan) < 1e-14 * (exact["A"].values ** 2).sum()
+
+
+def test_multiplying_out_can_be_forbidden():
+    written = planned(RESIDUAL, expand=False)
+    assert "expand" not in rules(written)
+    assert re.search("Warning: s visits all .* cells of A", written.explain())
+    with pytest.raises(PlanError, match="expand=False"):
+        planned(RESIDUAL, expand=False, plan=planned(RESIDUAL).plan)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        ["y(i) = (A(i,j) + B(i,j)) * x(j)", "y(i) = A(i,j) * x(j) + x(k) * B(i,k)"],
+        ["y(i) = A(i,j) * (x(j) + z(j))", "y(i) = A(i,j) * x(j) + z(j) * A(i,j)"],
+        ["y(i,r) = A(i,j) / x(j) * U(j,r)", "y(i,r) = A(i,j) * (1 / x(j)) * U(j,r)", "y(i,r) = U(j,r) * A(i,j) / x(j)"],
+    ],
+)
+def test_equal_formulas_cost_about_the_same(family):
+    forecasts = (planned(source)._compiled.scheduled.forecasts.values() for source in family)
+    costs = [sum(forecast.cost.time for forecast in steps) for steps in forecasts]
+    assert max(costs) < 1.3 * min(costs)
+
+
+def test_an_operand_is_not_merged_with_itself():
+    assert "A'" not in planned("s = A(i,j) * log(A(i,j)) * A(i,j)").dump("loops")
