@@ -53,7 +53,10 @@ class Compiled:
 
 
 def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
-    graph = build_graph(source.statements, bound.types, bound.functions, options.dtype, bound.formats, bound.out_types)
+    nested = options.plan.nested if options.plan else None
+    graph = build_graph(
+        source.statements, bound.types, bound.functions, options.dtype, bound.formats, bound.out_types, nested
+    )
     profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
     preferences = Preferences(
         options.runs,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct, free_indices
@@ -21,14 +22,18 @@ class Cardinality:
         self.expression = Product(contraction.factors)
         self.lengths = self.graph.lengths(contraction.accesses)
         self.slices: dict[str, float] = {}
+        self._counts: dict[tuple[Any, ...], float] = {}
         self._sparse = list(dict.fromkeys(self.graph.sparse_accesses(*contraction.accesses)))
         for access in self._sparse:
             for index in self.graph.stored_indices(access):
                 self.slices[index] = max(self.slices.get(index, 1.0), self._fibres(access, [index]))
 
     def _fibres(self, access: Access, indices: Collection[str]) -> float:
-        axes = (axis for axis in self.graph.type_of(access).sparse if access.indices[axis] in indices)
-        return self.problem.profiles[access.tensor].statistics.fibres(whole(axes))
+        profile = self.problem.profiles[access.tensor]
+        key = access.tensor, *[axis for axis in profile.type.sparse if access.indices[axis] in indices]
+        if key not in self._counts:
+            self._counts[key] = profile.statistics.fibres(whole(key[1:]))
+        return self._counts[key]
 
     def list_length(self, access: Access, bound: Collection[str], index: str) -> float:
         """How many coordinates of `index` an operand holds for each tuple of bound coordinates, on average."""

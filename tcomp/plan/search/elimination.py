@@ -107,10 +107,9 @@ class Order:
             choices[tuple(holders)] = None
         count = sum(bool(factor.free) for factor in factors)
         found = [chosen for chosen in choices if len(chosen) < count and len(chosen) <= LONGEST_FUSED]
-        is_for_blas = self.network.problem.graph.is_dense_product(self.rest)
-        if count > 2 and (is_for_blas or count > LONGEST_FUSED) and not found:
-            return self.pairs() or [tuple(place for place, factor in enumerate(factors) if factor.free)[:2]]
-        return found
+        if not found and count > LONGEST_FUSED:  # Many factors share each index, so they are merged a few at a time.
+            return [tuple(max(self.holders.values(), key=len)[: LONGEST_FUSED // 2])] if self.pairs() else []
+        return found or (self.pairs() if count > 2 and self.network.problem.graph.is_dense_product(self.rest) else [])
 
     def pairs(self) -> list[Places]:
         """Return pairs of factors that share an index. Of very many that share one, only the first few are paired."""

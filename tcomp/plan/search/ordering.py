@@ -38,7 +38,10 @@ def choose_splits(problem: Problem) -> tuple[Problem, tuple[Split, ...]]:
         splits += chosen
         known = problem.graph.values
         problem = with_graph(problem, apply_splits(problem.graph, chosen))
-        pending = [name for name in problem.graph.values if name not in known] + pending
+        parts = (part for part in problem.graph.contractions if part.name not in known)
+        # A long product has too many parts to price, but its dense ones must still come down to pairs.
+        is_short = len(whole.accesses) <= LONGEST_FUSED
+        pending = [part.name for part in parts if is_short or problem.graph.is_dense_product(part)] + pending
     return problem, tuple(splits)
 
 
@@ -68,7 +71,7 @@ def _best_splits(problem: Problem, whole: Contraction, users: Counter[Hashable])
         return ()
     network = Network(problem, whole)
     orders = network.cheapest_orders()
-    # For BLAS the search's own estimate is as good as a price, and a long product has too many parts to price.
+    # For BLAS the search's own estimate is as good as a price.
     if graph.is_dense_product(whole) or len(whole.accesses) > LONGEST_FUSED:
         return orders[0].splits
     if len(orders) == 1 and not _single_moves(network.fused):
