@@ -1,17 +1,19 @@
 """Running a listing: kernels, dense products and calls in turn, each value freed after its last use."""
 
+import cmath
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
 from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
-from tcomp.ir.values import CallResult, Length, Value, sources
-from tcomp.runtime.blas import dense_product
-from tcomp.runtime.frame import Frame
+from tcomp.ir.values import CallResult, Length, TensorType, Value, sources
+from tcomp.runtime.dense_products import DenseProducer
+from tcomp.runtime.frame import Frame, Slot
 from tcomp.runtime.launch import Datum
 from tcomp.runtime.lengths import FromOperands, Measure, as_planned, shape_of
 from tcomp.tensor.arrays import Array, read_only
@@ -22,6 +24,15 @@ from tcomp.tensor.storage import Storage
 # Takes the live values, the frame, `out` and the bytes left for a sparse result. `out`, if given, is a contiguous array
 # of the result's type that overlaps nothing still in use.
 Launching = Callable[[Mapping[str, Datum], Frame, Array | None, int], Datum]
+_CHECKED_AT_ONCE = 1 << 16  # elements, whose flags stay in the cache
+
+
+class _Step(NamedTuple):
+    name: str
+    type: TensorType
+    compute: Launching | CallResult
+    output: str  # the name under which `out` may hold an array for it, or else empty
+    freed: list[str]
 
 
 class Executable:
@@ -32,18 +43,37 @@ class Executable:
     def __init__(self, listing: Listing, launcher_for: Callable[[Launch], Launching], is_general: bool = False) -> None:
         """A general listing also runs on operands that are shorter than planned along axes that no kernel pins."""
         self.lengths: Measure = FromOperands(listing) if is_general else as_planned(listing)
-        self._is_general = is_general
-        self.listing, self._launcher_for = listing, launcher_for
-        self._launchers = {launch.value.name: launcher_for(launch) for launch in listing.launches}
+        self.listing, self._launcher_for, self._is_general = listing, launcher_for, is_general
         self._as_written: dict[str, Executable] = {}
-        self._names = {value: name for name, value in listing.outputs.items()}
-        made = [_value(instruction) for instruction in listing.instructions]
+        outputs = {value: name for name, value in listing.outputs.items()}
+        self._steps = [
+            _Step(value.name, value.type, self._prepared(instruction), outputs.get(value.name, ""), [])
+            for instruction, value in zip(listing.instructions, map(_value, listing.instructions), strict=True)
+        ]
         last_use = {source: step for step, each in enumerate(listing.instructions) for source in _reads(each)}
-        self._inputs = last_use.keys() - {value.name for value in made}
-        self._freed_after: list[list[str]] = [[] for _ in listing.instructions]
+        self._inputs = last_use.keys() - {step.name for step in self._steps}
         for source, step in last_use.items():
-            if source not in self._names:
-                self._freed_after[step].append(source)
+            if source not in outputs:
+                self._steps[step].freed.append(source)
+        # An intermediate is a value that the user never sees, so the next run may overwrite it.
+        calls = [each for each in listing.instructions if isinstance(each, CallResult)]
+        seen = {*outputs, *(name for call in calls for name in call.arguments)}
+        computed = [each.value for each in listing.instructions if isinstance(each, Launch | DenseProduct)]
+        intermediates = [] if self.takes_gpu_arrays else [value for value in computed if value.name not in seen]
+        self._sparse_intermediates = [value.name for value in intermediates if value.type.sparse]
+        self._slots = _shared_slots(self._steps, {value.name for value in intermediates if not value.type.sparse})
+
+    def _prepared(self, instruction: Instruction) -> Launching | CallResult:
+        match instruction:
+            case Launch():
+                return self._launcher_for(instruction)
+            case DenseProduct():
+                return self._dense_producer(instruction)
+            case Length(_, source, axis):
+                return lambda values, *_: np.asarray(shape_of(values[source])[axis], np.int64)
+            case Check():
+                return partial(self._checked_value, instruction)
+        return instruction
 
     def run(
         self,
@@ -53,37 +83,25 @@ class Executable:
         frame: Frame,
     ) -> dict[str, Any]:
         """If `functions` is None the run is only for timing, and each call gives ones or an empty sparse tensor."""
-        values, frame.lengths = {name: operands[name] for name in self._inputs}, self.lengths(operands)
-        for instruction, freed in zip(self.listing.instructions, self._freed_after, strict=True):
-            name = _value(instruction).name
-            try:
-                if isinstance(instruction, Launch):
-                    target = out.get(self._names.get(name, "")) if out else None
-                    direct = target if target is not None and self._can_write(target, instruction, values) else None
-                    memory = self._memory_left(values) if instruction.value.type.sparse else 0
-                    values[name] = self._launchers[name](values, frame, direct, memory)
-                elif isinstance(instruction, DenseProduct):
-                    values[name] = self._dense_product(instruction, values)
-                elif isinstance(instruction, Length):
-                    values[name] = np.asarray(shape_of(values[instruction.source])[instruction.axis], np.int64)
-                elif isinstance(instruction, Check) and not _is_finite(values[name]):
-                    values[name] = self._computed_again(instruction, values)
-            except MemoryLimitError:
-                raise
-            except MemoryError as error:
-                raise MemoryLimitError(f"no memory is left for {name}: {error}") from None
-            if isinstance(instruction, CallResult):
-                update, shape = instruction, frame.lengths.shapes[name]
-                if shape != update.type.shape:
-                    update = replace(update, type=replace(update.type, shape=shape))
-                values[name] = (
-                    self._stand_in(update, frame)
-                    if functions is None
-                    else self._call(update, functions[instruction.function], values)
-                )
+        if (lengths := self.lengths(operands)) is not frame.lengths:
+            frame.fit(lengths, self._slots, self._sparse_intermediates)
+        values = {name: operands[name] for name in self._inputs}
+        for name, type, compute, output, freed in self._steps:
+            if isinstance(compute, CallResult):
+                values[name] = self._called(compute, functions, values, frame)
+            else:
+                target = frame.dense.get(name)
+                if output in out and self._can_write(out[output], type.dtype, values):
+                    target = out[output]
+                try:
+                    values[name] = compute(values, frame, target, self._memory_left(values) if type.sparse else 0)
+                except MemoryLimitError:
+                    raise
+                except MemoryError as error:
+                    raise MemoryLimitError(f"no memory is left for {name}: {error}") from None
             for source in freed:
                 del values[source]
-        return self._results({name: values[value] for name, value in self.listing.outputs.items()}, out)
+        return self._results(values, out)
 
     def result_shapes(self, operands: Mapping[str, Datum]) -> dict[str, tuple[int, ...]]:
         shapes = self.lengths(operands).shapes
@@ -92,19 +110,34 @@ class Executable:
     def wait(self) -> None:
         """Wait until every kernel that was started has finished. On a CPU, `run` returns only then."""
 
-    def _computed_again(self, check: Check, values: Mapping[str, Datum]) -> Datum:
-        if (name := check.value.name) not in self._as_written:
+    def _checked_value(self, check: Check, values: Mapping[str, Datum], *_: object) -> Datum:
+        if self._is_finite(datum := values[name := check.value.name]):
+            return datum
+        if name not in self._as_written:
             self._as_written[name] = Executable(check.as_written(), self._launcher_for, self._is_general)
-        (result,) = self._as_written[name].run(values, {}, {}, Frame()).values()
-        return Storage.of(result._storage.entries(), kept=False) if check.value.type.sparse else np.asarray(result)
+        # A dense value is overwritten where it lies, which overlaps nothing that is read here.
+        again = self._as_written[name]
+        out: dict[str, Any] = {} if isinstance(datum, Storage) else dict.fromkeys(again.listing.outputs, datum)
+        (result,) = again.run(values, {}, out, Frame()).values()
+        return Storage.of(result._storage.entries(), kept=False) if isinstance(datum, Storage) else datum
+
+    def _is_finite(self, datum: Any) -> bool:
+        flat = (datum.entries().values if isinstance(datum, Storage) else datum).ravel("K")
+        if flat.size == 1:
+            return cmath.isfinite(flat.item())
+        for start in range(0, flat.size, _CHECKED_AT_ONCE):
+            flags = np.isfinite(flat[start : start + _CHECKED_AT_ONCE])
+            if not flags[flags.argmin()]:  # This is quicker than `all`.
+                return False
+        return True
 
     def _memory_left(self, values: Mapping[str, Datum]) -> int:
         made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
         return self.listing.memory - sum(storage.entries().nbytes for storage in made)
 
-    def _can_write(self, target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
+    def _can_write(self, target: Array, dtype: str, live: Mapping[str, Datum]) -> bool:
         """Whether a kernel may write straight into an array of `out`."""
-        if target.dtype != launch.kernel.dtype or not (target.flags.c_contiguous and target.flags.aligned):
+        if target.dtype != dtype or not (target.flags.c_contiguous and target.flags.aligned):
             return False
         for datum in live.values():
             for array in datum.borrowed if isinstance(datum, Storage) else (datum,):
@@ -112,8 +145,21 @@ class Executable:
                     return False
         return True
 
-    def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
-        return dense_product(instruction, values)
+    def _dense_producer(self, instruction: DenseProduct) -> Launching:
+        return DenseProducer(instruction)
+
+    def _called(
+        self,
+        update: CallResult,
+        functions: Mapping[str, Callable[..., Any]] | None,
+        values: Mapping[str, Datum],
+        frame: Frame,
+    ) -> Datum:
+        if (shape := frame.lengths.shapes[update.name]) != update.type.shape:
+            update = replace(update, type=replace(update.type, shape=shape))
+        if functions is None:
+            return self._stand_in(update, frame)
+        return self._call(update, functions[update.function], values)
 
     def _call(self, update: CallResult, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
         arguments = (values[name] for name in update.arguments)
@@ -144,18 +190,40 @@ class Executable:
             frame.buffer(key, math.prod(type.shape), type.dtype).fill(1)
         return frame.buffers[key].reshape(type.shape)
 
-    def _results(self, results: dict[str, Datum], out: Mapping[str, Array]) -> dict[str, Any]:
-        moving = {name: result for name, result in results.items() if name in out and result is not out[name]}
-        for name, result in results.items():
-            if isinstance(result, np.ndarray):
-                # A function may have returned its read-only argument, or an array that `out` is about to overwrite.
-                at_risk = result is not out.get(name) and any(
-                    np.may_share_memory(result, out[other]) for other in moving
-                )
-                results[name] = result.copy() if at_risk or not result.flags.writeable else result
+    def _results(self, values: Mapping[str, Any], out: Mapping[str, Array]) -> dict[str, Any]:
+        results, outputs = {}, self.listing.outputs
+        moving = [name for name in out if values[outputs[name]] is not out[name]] if out else ()
+        for name, value in outputs.items():
+            result = values[value]
+            # A function may have returned its read-only argument, or an array that `out` is about to overwrite.
+            if isinstance(result, np.ndarray) and (
+                not result.flags.writeable or (moving and _is_at_risk(result, out.get(name), map(out.get, moving)))
+            ):
+                result = result.copy()
+            results[name] = result if name in out else public(result)
         for name in moving:
             out[name][...] = results[name]
-        return {name: out[name] if name in out else public(result) for name, result in results.items()}
+            results[name] = out[name]
+        return results
+
+
+def _is_at_risk(result: Array, own_target: Array | None, targets: Iterable[Any]) -> bool:
+    return result is not own_target and any(np.may_share_memory(result, target) for target in targets)
+
+
+def _shared_slots(steps: list[_Step], dense: Collection[str]) -> dict[Slot, list[str]]:
+    """Give each dense intermediate, the largest first, a slot whose other values are not live when it is."""
+    born = {step.name: number for number, step in reversed(list(enumerate(steps)))}
+    dead = {name: number for number, step in enumerate(steps) for name in step.freed}
+    types = {step.name: step.type for step in steps if step.name in dense}
+    slots: dict[Slot, list[str]] = {}
+    busy: dict[Slot, set[int]] = {}
+    for name in sorted(types, key=lambda name: -types[name].block_bytes):
+        life, dtype = range(born[name], dead.get(name, born[name]) + 1), types[name].dtype
+        slot = next((slot for slot in slots if slot[0] == dtype and busy[slot].isdisjoint(life)), (dtype, len(slots)))
+        slots.setdefault(slot, []).append(name)
+        busy.setdefault(slot, set()).update(life)
+    return slots
 
 
 def _value(instruction: Instruction) -> Value:
@@ -166,10 +234,6 @@ def _reads(instruction: Instruction) -> list[str]:
     if isinstance(instruction, Check):
         return [instruction.value.name, *instruction.reads]
     return sources(_value(instruction))
-
-
-def _is_finite(datum: Datum) -> bool:
-    return bool(np.isfinite(datum.entries().values if isinstance(datum, Storage) else datum).all())
 
 
 def public(datum: Datum) -> Any:

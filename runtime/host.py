@@ -4,8 +4,9 @@ import math
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from tcomp.runtime import cgroups, targets
 from tcomp.runtime.llvm import host_cpu
 
 _USUAL_CACHES = (32 << 10, 1 << 20, 16 << 20)  # assumed if the system reports none; they affect speed only
+_MOMENT = 0.05  # seconds
 
 
 @cache
@@ -79,6 +81,20 @@ def limits() -> cgroups.Limits:
 def cores() -> int:
     """How many threads can be kept busy. A CPU quota is rounded up, so that none of it goes unused."""
     return min([len(usable_cores()), *map(math.ceil, limits().cores.values())])
+
+
+def moment() -> float:
+    """Return a key that changes many times a second, for caching what the system could change but rarely does."""
+    return time.monotonic() // _MOMENT
+
+
+def recent_cores() -> int:
+    return _cores_at(moment())
+
+
+@lru_cache(maxsize=1)
+def _cores_at(moment: float) -> int:
+    return cores()
 
 
 def default_threads() -> int:

@@ -5,27 +5,38 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tcomp.errors import MemoryLimitError, OperandError, ShapeError
 from tcomp.ir.instructions import Launch
-from tcomp.ir.nest import Operand, index_of
+from tcomp.ir.nest import index_of
 from tcomp.ir.parameters import TASK_BUFFERS, Artifact
 from tcomp.ir.units import format_bytes
 from tcomp.runtime import pool, task_tables
 from tcomp.runtime.frame import Arguments, Frame
 from tcomp.runtime.lengths import narrowed, shape_of
 from tcomp.runtime.llvm import LoadedCode
-from tcomp.runtime.watching import run_watched
-from tcomp.tensor.arrays import CACHE_LINE, Array, address, aligned_copy, aligned_empty, bits_for, coordinate_type
+from tcomp.runtime.watching import run_briefly, run_watched
+from tcomp.tensor.arrays import (
+    CACHE_LINE,
+    Array,
+    address,
+    aligned_copy,
+    aligned_empty,
+    bits_for,
+    compact_empty,
+    coordinate_type,
+)
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.packing import Packed
 from tcomp.tensor.storage import Storage
 
 Datum = Array | Storage | int | float | complex
 _PARALLEL_MERGE_FROM = 1 << 16  # bytes
+_LARGE_BUFFER = 4096  # elements; such a buffer goes without huge pages, unless whole rows of it are picked at random
+_KEPT_SHARE = 1 / 32  # the most of the free memory that a sparse intermediate may hold between runs
 
 
 def as_dtype(datum: Array | int | float | complex, dtype: str, name: str) -> Array:
@@ -56,35 +67,81 @@ class Extents:
         return math.prod(self.launch.lengths[index] for index in indices)
 
 
+class _Overran(Exception):
+    """A phase that was expected to be quick has been stopped."""
+
+
 class Launcher(Extents):
     def __init__(self, launch: Launch, artifact: Artifact, code: LoadedCode) -> None:
         super().__init__(launch)
         self.parameters, self._code = artifact.parameters, code
-        self._pinned = dict(self.kernel.pinned)
         self.phases = {phase: code.address(symbol) for phase, symbol in artifact.phases}
+        kernel = self.kernel
+        self._dtype, self._pinned = np.dtype(kernel.dtype), dict(kernel.pinned)
+        self._sparse = [operand for operand in (*kernel.operands, *kernel.saves) if operand.format]
+        places = {(found.role, found.owner): place for place, found in enumerate(self.parameters)}
+        self._result_place = places.get(("result", ""), -1)
+        self._arrays = [  # Each has its source, its axes unless they are in order, and its place among the arguments.
+            (
+                each.source,
+                each.axes if list(each.axes) != sorted(each.axes) else None,
+                places.get(("values", each.name), -1),
+            )
+            for each in kernel.operands
+            if not each.format
+        ]
+        self._memos = [operand for operand in self._sparse if operand.memo]
+        self._realign = launch.realign if kernel.lanes else 0
+        self._coordinate_bytes = sum(np.dtype(width).itemsize for width in kernel.result.widths)
+        self._is_final = kernel.result.canonical and kernel.result.dtype == kernel.dtype  # its entries, as written
+        self._merges = launch.tasks > 1 and kernel.tasks.conflict in ("boundary", "private")
 
-    def __call__(self, values: Mapping[str, Datum], frame: Frame, out: Array | None, memory: int) -> Datum:
-        arguments = frame.arguments.get(self.value.name) or self._new_arguments(frame)
-        if (lengths := frame.lengths.indices[self.value.name]) is not arguments.lengths:
+    def __call__(self, values: Mapping[str, Any], frame: Frame, out: Array | None, memory: int) -> Datum:
+        name = self.value.name
+        arguments = frame.arguments.get(name) or self._new_arguments(frame)
+        if (lengths := frame.lengths.indices[name]) is not arguments.lengths:
             self._set_lengths(arguments, lengths, values)
-        copies: dict[str, Packed] = {}
-        arrays = []  # kept alive while the kernel runs
-        for operand in (*self.kernel.operands, *self.kernel.saves):
-            source = values[operand.source]
-            if isinstance(source, Storage):
-                packed = copies[operand.name] = source.packed(arguments.formats[operand.name])
-                if operand.memo:
-                    arguments.point(self._memo(operand, packed, frame), "values", operand.name)
-            else:
-                arrays.append(self._dense(operand, source))
-                arguments.point(arrays[-1], "values", operand.name)
-        if (serials := [packed.serial for packed in copies.values()]) != arguments.serials:
-            arguments.serials, arguments.offsets, arguments.is_quick = None, None, False
-            self._point_at_copies(arguments, copies, self.rows(lengths))
-            arguments.serials = serials
-        if self.kernel.result.sparse:
-            return self._sparse_result(arguments, memory)
-        return self._result(arguments, out)
+        held: list[object] = []  # kept alive while the kernel runs
+        serials = []
+        for source, format in arguments.formats:
+            held.append(packed := values[source].packed(format))
+            serials.append(packed.serial)
+        if serials != arguments.serials or self._memos:
+            self._point_at_copies(arguments, held, serials, frame)
+        for source, axes, place in self._arrays:
+            held.append(array := self._dense(values[source], source, axes))
+            arguments.words[place] = address(array)
+        try:
+            if self.kernel.result.sparse:
+                return self._sparse_result(arguments, frame, memory)
+            return self._result(arguments, out)
+        except _Overran:
+            del frame.arguments[name]  # New arguments come with clean workspaces, and their first run is watched.
+        return self(values, frame, out, memory)
+
+    def _new_arguments(self, frame: Frame) -> Arguments:
+        """Create the argument array, with task buffers that are large enough for the planned lengths."""
+        arguments = frame.arguments[self.value.name] = Arguments(self.parameters)
+        tasks, threads = self.launch.tasks, self.launch.threads
+        arguments.give(tasks, "tasks")
+        for parameter in self.parameters:
+            if (role := parameter.role) in TASK_BUFFERS:
+                size = self.task_buffers.size(parameter, tasks)
+                empty = compact_empty if size >= _LARGE_BUFFER and not self.kernel.lanes else aligned_empty
+                buffer = frame.buffer((self.value.name, parameter), size, parameter.dtype, empty)
+                if role in ("workspace", "marks"):
+                    buffer.fill(self.kernel.reduction.identity if role == "workspace" else 0)
+                arguments.point(buffer, role, parameter.owner, parameter.depth)
+        merged = self.volume(self.kernel.result.block) * np.dtype(self.kernel.result.dtype).itemsize
+        merging = (
+            (1, 1)
+            if self.kernel.tasks.conflict == "boundary"
+            else (tasks, 1 if merged < _PARALLEL_MERGE_FROM else threads)
+        )
+        for phase, function in self.phases.items():
+            division = merging if phase == "merge" else (tasks, threads)
+            arguments.phases[phase] = pool.prepared(function, arguments.address, *division)
+        return arguments
 
     def _set_lengths(self, arguments: Arguments, lengths: Mapping[str, int], values: Mapping[str, Datum]) -> None:
         if lengths != arguments.lengths:
@@ -92,127 +149,140 @@ class Launcher(Extents):
                 planned = self.launch.lengths[index]
                 if length > planned or (length < planned and index in self._pinned):
                     raise ShapeError(f"the kernel for {self.value.name} is for {index} = {planned}, not {length}")
-            for index, length in lengths.items():
                 arguments.give(length, "length", index)
             arguments.shape = tuple([lengths[index] for index in self.value.indices])
             arguments.block_shape = tuple([lengths[index] for index in self.kernel.result.block])
             arguments.serials = None  # The task table depends on the lengths too.
-            for operand in (*self.kernel.operands, *self.kernel.saves):
-                if operand.format:
-                    bits = tuple(map(bits_for, shape_of(values[operand.source])))
-                    arguments.formats[operand.name] = narrowed(operand.format, bits)
+            arguments.formats = [
+                (each.source, narrowed(each.format, tuple(map(bits_for, shape_of(values[each.source])))))
+                for each in self._sparse
+                if each.format
+            ]
         arguments.lengths = lengths
 
-    def _point_at_copies(self, arguments: Arguments, copies: Mapping[str, Packed], rows: int) -> None:
-        for operand in (*self.kernel.operands, *self.kernel.saves):
-            if (packed := copies.get(operand.name)) is None:
-                continue
-            for depth in range(len(packed.sizes)):
+    def _point_at_copies(self, arguments: Arguments, held: list[Any], serials: list[int], frame: Frame) -> None:
+        copies: dict[str, Packed] = {operand.name: packed for operand, packed in zip(self._sparse, held, strict=True)}
+        for operand in self._memos:  # Kernels share a memo's buffer, so another may have replaced it.
+            rows = copies[operand.name].sizes[len(operand.levels) - 1] + self.launch.tasks
+            memo = frame.buffer(operand.memo, rows * self.volume(operand.block), self.kernel.dtype)
+            arguments.point(memo, "values", operand.name)
+        if serials == arguments.serials:
+            return
+        arguments.serials = arguments.offsets = None
+        for operand, packed in zip(self._sparse, held, strict=True):
+            for depth, size in enumerate(packed.sizes):
                 arguments.point(packed.pointers[depth], "pointers", operand.name, depth)
                 arguments.point(packed.coordinates[depth], "coordinates", operand.name, depth)
-                arguments.give(packed.sizes[depth], "size", operand.name, depth)
+                arguments.give(size, "size", operand.name, depth)
             if not operand.memo:
                 arguments.point(packed.values, "values", operand.name)
+        rows = self.rows(frame.lengths.indices[self.value.name])
         arguments.task_table = task_tables.task_table(self.kernel, copies, self.launch.tasks, rows)
         arguments.point(arguments.task_table, "starts")
+        arguments.serials = serials
 
-    def _run(self, phase: str, arguments: Arguments, tasks: int | None = None, alone: bool = False) -> None:
-        pool.run(self.phases[phase], arguments.address, tasks or self.launch.tasks, 1 if alone else self.launch.threads)
+    def _dense(self, datum: Array | int | float | complex, name: str, axes: tuple[int, ...] | None) -> Array:
+        """Return a dense operand as the kernel reads it, which is a copy only if it must be or if that pays."""
+        if not isinstance(datum, np.ndarray):
+            return as_dtype(datum, self.kernel.dtype, name)
+        array = datum.transpose(axes) if axes else datum
+        flags = array.flags
+        if array.dtype == self._dtype and flags.c_contiguous and flags.aligned:
+            has_lines = CACHE_LINE < array.nbytes <= self._realign and array.strides[0] % CACHE_LINE == 0
+            if not (has_lines and address(array) % CACHE_LINE):
+                return array
+        return aligned_copy(array, self._dtype)
 
-    def _run_stoppably(self, phase: str, arguments: Arguments, check: Callable[[], None] = lambda: None) -> None:
-        if not self.kernel.polled or arguments.is_quick:
-            return self._run(phase, arguments)
-        arguments.is_quick = run_watched(partial(self._run, phase, arguments), arguments.stop, check)
+    def _run_stoppably(self, phase: str, arguments: Arguments, check: Callable[[], object] = lambda: None) -> None:
+        work = arguments.phases[phase]
+        if not self.kernel.polled:
+            work()
+        elif phase not in arguments.quick:
+            if run_watched(work, arguments.stop, check):
+                arguments.quick.add(phase)
+        elif not run_briefly(work, arguments.stop):
+            raise _Overran
 
     def _result(self, arguments: Arguments, out: Array | None) -> Array:
-        conflict = self.kernel.tasks.conflict
-        result = out = aligned_empty(arguments.shape, self.kernel.dtype) if out is None else out
+        result = out = compact_empty(arguments.shape, self._dtype) if out is None else out
         if not self.in_place:
-            result = aligned_empty(arguments.block_shape, self.kernel.result.dtype)
-        arguments.point(result, "result")
-        if conflict == "atomic":
+            result = compact_empty(arguments.block_shape, np.dtype(self.kernel.result.dtype))
+        arguments.words[self._result_place] = address(result)
+        if self.kernel.tasks.conflict == "atomic":
             result.fill(self.kernel.reduction.identity)
         self._run_stoppably("compute", arguments)
-        if self.launch.tasks > 1 and conflict == "boundary":
-            self._run("merge", arguments, tasks=1)
-        elif self.launch.tasks > 1 and conflict == "private":
-            self._run("merge", arguments, alone=result.nbytes < _PARALLEL_MERGE_FROM)
+        if self._merges:
+            arguments.phases["merge"]()
         if not self.in_place:
             with np.errstate(over="ignore"):
                 out[...] = result.transpose(self.block_axes)
         return out
 
-    def _entry_count(self, arguments: Arguments, memory: int) -> int:
-        """Count a sparse result's entries. Only the operands' sparsity patterns matter, so the offsets are reused."""
-        # A guarded kernel always counts again: its guard depends on the patterns of tensors that it does not read.
-        if arguments.offsets is None or self.kernel.is_guarded:
-            counts = np.zeros(self.launch.tasks + 1, np.int64)
-            arguments.point(counts[1:], "entries")
-            arguments.is_quick = False
-            self._run_stoppably(
-                "count", arguments, lambda: self._check_fits(arguments, int(counts.sum()), memory, "over ")
-            )
-            arguments.point(counts.cumsum(out=counts), "entries")
-            arguments.offsets, arguments.is_quick = counts, False  # A quick count does not imply a quick compute.
-        self._check_fits(arguments, count := int(arguments.offsets[-1]), memory)
-        return count
+    def _count(self, arguments: Arguments, memory: int) -> Array:
+        """Count a sparse result's entries, and return where each task's entries start."""
+        counts = np.zeros(self.launch.tasks + 1, np.int64)
+        arguments.point(counts[1:], "entries")
+        self._run_stoppably("count", arguments, lambda: self._size(arguments, int(counts.sum()), memory, "over "))
+        arguments.point(counts.cumsum(out=counts), "entries")
+        return counts
 
-    def _check_fits(self, arguments: Arguments, count: int, memory: int, bound: str = "") -> None:
-        result, block = self.kernel.result, math.prod(arguments.block_shape)
-        size = count * sum(np.dtype(width).itemsize for width in result.widths)
-        if (size := size + count * block * np.dtype(result.dtype).itemsize) > memory:
+    def _size(self, arguments: Arguments, count: int, memory: int, bound: str = "") -> int:
+        """Return the bytes of a sparse result, or raise if they do not fit."""
+        block = math.prod(arguments.block_shape)
+        if (size := count * (self._coordinate_bytes + block * np.dtype(self.kernel.result.dtype).itemsize)) > memory:
             raise MemoryLimitError(
                 f"the sparse result {self.value.name} has {bound}{count * block} entries and needs "
                 f"{bound}{format_bytes(size)}, but memory_limit leaves {format_bytes(memory)}"
             )
+        return size
 
-    def _sparse_result(self, arguments: Arguments, memory: int) -> Storage:
-        result, count = self.kernel.result, self._entry_count(arguments, memory)
+    def _sparse_result(self, arguments: Arguments, frame: Frame, memory: int) -> Storage:
+        name, result = self.value.name, self.kernel.result
+        # A result's pattern depends only on the patterns of the operands, unless a guard reads those of other tensors.
+        is_repeat = arguments.offsets is not None and not self.kernel.is_guarded
+        if is_repeat and (kept := frame.sparse.get(name)):
+            return self._refilled(arguments, *kept)
+        frame.forget(name)
+        if not is_repeat or arguments.offsets is None:
+            arguments.offsets = self._count(arguments, memory)
+        size = self._size(arguments, count := int(arguments.offsets[-1]), memory)
         stored = np.zeros((count, *arguments.block_shape), result.dtype)
         if identity := self.kernel.reduction.identity:
             stored.fill(identity)
-        columns = {}
-        for index, width in zip(result.sparse, result.widths, strict=True):
-            columns[self.value.indices.index(index)] = column = np.empty(count, width)
+        columns = [np.empty(count, width) for width in result.widths]
+        for index, column in zip(result.sparse, columns, strict=True):
             arguments.point(column, "result_coordinates", index)
         arguments.point(stored, "result")
         self._run_stoppably("compute", arguments)
+        storage = Storage.of(self._entries(arguments.shape, columns, stored), kept=False)
+        if is_repeat and name in frame.sparse and self._is_final and size <= memory * _KEPT_SHARE:
+            frame.keep(name, storage, [stored, *columns])
+        return storage
+
+    def _refilled(self, arguments: Arguments, storage: Storage, written: list[Array]) -> Storage:
+        """Write new values into the intermediate of the last run. Its packed copies stay valid if they share them."""
+        stored = written[0]
+        stored.fill(self.kernel.reduction.identity)
+        self._run_stoppably("compute", arguments)
+        copies = map(storage.packed, storage.formats)
+        storage.keep_only(
+            [copy.format for copy in copies if copy.values is not None and np.may_share_memory(copy.values, stored)]
+        )
+        return storage
+
+    def _entries(self, shape: tuple[int, ...], written: list[Array], stored: Array) -> Entries:
+        result = self.kernel.result
+        columns = {
+            axis: column.astype(coordinate_type(shape[axis]), copy=False)
+            for axis, column in zip(map(self.value.indices.index, result.sparse), written, strict=True)
+        }
         stored = stored.transpose(0, *(1 + axis for axis in self.block_axes))
-        shape = arguments.shape
-        columns = {axis: column.astype(coordinate_type(shape[axis]), copy=False) for axis, column in columns.items()}
         entries = (
             Entries(shape, columns, stored)
             if result.canonical
             else Entries.from_unsorted(shape, dict(sorted(columns.items())), stored)
         )
+        if result.dtype == self.kernel.dtype:
+            return entries
         with np.errstate(over="ignore"):
-            return Storage.of(replace(entries, values=entries.values.astype(self.kernel.dtype, copy=False)), kept=False)
-
-    def _dense(self, operand: Operand, source: Array | int | float | complex) -> Array:
-        array = source if isinstance(source, np.ndarray) else as_dtype(source, self.kernel.dtype, operand.source)
-        array = array.transpose(operand.axes)
-        if array.dtype != self.kernel.dtype or not array.flags.c_contiguous or not array.flags.aligned:
-            return aligned_copy(array, self.kernel.dtype)
-        straddles = (
-            self.kernel.lanes and CACHE_LINE < array.nbytes <= self.launch.realign and address(array) % CACHE_LINE
-        )
-        return aligned_copy(array) if straddles and array.strides[0] % CACHE_LINE == 0 else array
-
-    def _memo(self, operand: Operand, packed: Packed, frame: Frame) -> Array:
-        rows = packed.sizes[len(operand.levels) - 1] + self.launch.tasks
-        return frame.buffer(operand.memo, rows * self.volume(operand.block), self.kernel.dtype)
-
-    def _new_arguments(self, frame: Frame) -> Arguments:
-        """Create the argument array, with task buffers that are large enough for the planned lengths."""
-        arguments = frame.arguments[self.value.name] = Arguments(self.parameters)
-        for parameter in self.parameters:
-            role, owner = parameter.role, parameter.owner
-            if role == "tasks":
-                arguments.give(self.launch.tasks, role)
-            elif role in TASK_BUFFERS:
-                size = self.task_buffers.size(parameter, self.launch.tasks)
-                buffer = frame.buffer((self.value.name, parameter), size, parameter.dtype)
-                if role in ("workspace", "marks"):
-                    buffer.fill(self.kernel.reduction.identity if role == "workspace" else 0)
-                arguments.point(buffer, role, owner, parameter.depth)
-        return arguments
+            return replace(entries, values=entries.values.astype(self.kernel.dtype))

@@ -38,6 +38,20 @@ done:
   ret void
 }
 
+; Run one task or more on the caller's thread, with no pool.
+define void @tcomp_alone(ptr %function, ptr %arguments, i64 %tasks) nounwind {
+entry:
+  br label %run
+run:
+  %task = phi i64 [ 0, %entry ], [ %next, %run ]
+  call void %function(ptr %arguments, i64 %task)
+  %next = add i64 %task, 1
+  %more = icmp ult i64 %next, %tasks
+  br i1 %more, label %run, label %done
+done:
+  ret void
+}
+
 ; The caller works too, so a job ends even if no helper ever arrives.
 define void @tcomp_launch(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) nounwind {
 entry:

@@ -8,7 +8,8 @@ import atexit
 import ctypes
 import os
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import resources
 from typing import Any
 
@@ -29,7 +30,7 @@ _RELAX = {
 
 
 @cache
-def _native() -> tuple[LoadedCode, Any, Any]:
+def _native() -> tuple[LoadedCode, Any, Any, Any]:
     target = host.target()
     declaration, call = _RELAX.get(targets.platform(target.triple)[0], ("", ""))
     text = resources.files("tcomp.runtime").joinpath("pool.ll").read_text(encoding="utf-8")
@@ -37,12 +38,13 @@ def _native() -> tuple[LoadedCode, Any, Any]:
     code = LoadedCode(object_code(text, target), target)
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     launch = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, number, number)(code.address("tcomp_launch"))
-    return code, launch, ctypes.CFUNCTYPE(None, pointer, number, number)(code.address("tcomp_serve"))
+    serve = ctypes.CFUNCTYPE(None, pointer, number, number)(code.address("tcomp_serve"))
+    return code, launch, serve, ctypes.CFUNCTYPE(None, pointer, pointer, number)(code.address("tcomp_alone"))
 
 
 class _Pool:
     def __init__(self) -> None:
-        self._code, self._launch, self._serve = _native()
+        self._code, self._launch, self._serve, _ = _native()
         self._state = aligned_empty((_HEADER_WORDS + MAX_TASKS,), np.int64)
         self._state.fill(0)
         self._address = address(self._state)
@@ -93,6 +95,14 @@ def run(function: int, arguments: int, tasks: int, threads: int) -> None:
     except IndexError:
         pool = _Pool()
     try:
-        pool.run(function, arguments, tasks, min(threads, tasks, host.cores()) if min(threads, tasks) > 1 else 1)
+        pool.run(function, arguments, tasks, min(threads, tasks, host.recent_cores()))
     finally:
         _idle.append(pool)
+
+
+def prepared(function: int, arguments: int, tasks: int, threads: int) -> Callable[[], None]:
+    """Return a call that does what `run` does. On one thread it needs no pool, and goes straight to native code."""
+    if min(threads, tasks) > 1:
+        return partial(run, function, arguments, tasks, threads)
+    *_, alone = _native()
+    return partial(alone, ctypes.c_void_p(function), ctypes.c_void_p(arguments), ctypes.c_int64(tasks))

@@ -7,18 +7,21 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from tcomp.ir.algebra import accesses, free_indices
 from tcomp.ir.instructions import DenseProduct, Launch, Listing
 from tcomp.ir.machine import Gpu
 from tcomp.ir.values import CallResult
-from tcomp.runtime.blas import PAIRWISE, einsum_arguments
 from tcomp.runtime.cuda.arrays import all_to_device, overlap, to_device, to_host
 from tcomp.runtime.cuda.device import library, using
 from tcomp.runtime.cuda.launch import dense_operand
+from tcomp.runtime.dense_products import constant_factor
 from tcomp.runtime.executable import Executable, Launching, public
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import Datum
 from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.foreign import is_on_gpu
+
+_PAIRWISE = "greedy", 2**62  # with no cap on intermediates, every step of an einsum contracts two operands
 
 
 class GpuExecutable(Executable):
@@ -55,9 +58,12 @@ class GpuExecutable(Executable):
         with using(self._gpu) as cupy:
             cupy.cuda.get_current_stream().synchronize()
 
-    def _can_write(self, target: Array, launch: Launch, live: Mapping[str, Datum]) -> bool:
-        fits = target.dtype == launch.kernel.dtype and target.flags.c_contiguous
+    def _can_write(self, target: Array, dtype: str, live: Mapping[str, Datum]) -> bool:
+        fits = target.dtype == dtype and target.flags.c_contiguous
         return fits and not any(overlap(target, datum) for datum in live.values())
+
+    def _dense_producer(self, instruction: DenseProduct) -> Launching:
+        return lambda values, *_: self._dense_product(instruction, values)
 
     def _dense_product(self, instruction: DenseProduct, values: Mapping[str, Datum]) -> Array:
         """CuPy's einsum contracts two operands at a time, by cuBLAS."""
@@ -66,7 +72,13 @@ class GpuExecutable(Executable):
         def operand(datum: Datum, name: str) -> Array:
             return to_device(dense_operand(datum, dtype, name), name).astype(instruction.dtype, copy=False)
 
-        result: Array = library().einsum(*einsum_arguments(value, values, operand), optimize=PAIRWISE)
+        labels = {index: label for label, index in enumerate(free_indices(value.factors))}
+        arguments: list[Any] = []
+        for access in accesses(*value.factors):
+            arguments += [operand(values[access.tensor], access.tensor), [labels[index] for index in access.indices]]
+        if (constant := constant_factor(value)) is not None:
+            arguments += [operand(constant, "a number"), []]
+        result: Array = library().einsum(*arguments, [labels[index] for index in value.indices], optimize=_PAIRWISE)
         return result.astype(dtype, order="C", copy=len(value.factors) == 1)
 
     def _call(self, update: CallResult, function: Callable[..., Any], values: Mapping[str, Datum]) -> Datum:
@@ -80,7 +92,8 @@ class GpuExecutable(Executable):
         ones: Array = library().ones(update.type.shape, update.type.dtype)
         return ones
 
-    def _results(self, results: dict[str, Any], out: Mapping[str, Array]) -> dict[str, Any]:
+    def _results(self, values: Mapping[str, Any], out: Mapping[str, Array]) -> dict[str, Any]:
+        results = {name: values[value] for name, value in self.listing.outputs.items()}
         moving = [name for name in out if results[name] is not out[name]]
         for name, result in results.items():
             # A function may have returned an array that `out` is about to overwrite.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from tcomp.api.operands import Source, as_datum, bind, widening_types
-from tcomp.api.options import Options, Resolved, resolve
+from tcomp.api.options import Options, Resolved, resolve, resolve_call
 from tcomp.api.program import Program, checked_operands, compiled_for, run
 from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
 from tcomp.grammar.parser import parse
@@ -83,7 +83,7 @@ def evaluate(
     source: str, operands: Mapping[str, object], *, out: Array | None = None, **options: Unpack[Options]
 ) -> Any:
     """Run a program, and return the value of its last statement."""
-    return _last_value(_source(source), checked_operands(operands), out, resolve(options, _RUNS_OF_A_CALL))
+    return _last_value(_source(source), checked_operands(operands), out, resolve_call(options, _RUNS_OF_A_CALL))
 
 
 def einsum(subscripts: Any, *operands: Any, out: Array | None = None, **options: Unpack[Options]) -> Any:
@@ -99,7 +99,8 @@ def einsum(subscripts: Any, *operands: Any, out: Array | None = None, **options:
     if options.get("dtype") is None:
         data = _with_strong_integers(data)
     source = _einsum_source(subscripts, tuple(map(shape_of, data.values())))
-    return _last_value(source, data, out, _dense_if(out is not None, RESULT, resolve(options, _RUNS_OF_A_CALL), data))
+    resolved = resolve_call(options, _RUNS_OF_A_CALL)
+    return _last_value(source, data, out, resolved if out is None else _with_dense(RESULT, resolved, data))
 
 
 def mttkrp(
@@ -121,7 +122,7 @@ def mttkrp(
         raise OptionError(f"mode must be one of 0 to {order - 1}, not {mode!r}")
     data |= {f"A{other}": factor for other, factor in enumerate(factors)}
     source = parsed(mttkrp_statement(order, mode % order))
-    return _last_value(source, data, out, _dense_if(True, f"M{mode % order}", resolve(options, _RUNS_OF_A_CALL), data))
+    return _last_value(source, data, out, _with_dense(f"M{mode % order}", resolve_call(options, _RUNS_OF_A_CALL), data))
 
 
 def mttkrp_statement(order: int, mode: int) -> str:
@@ -142,12 +143,10 @@ def _with_strong_integers(data: dict[str, Any]) -> dict[str, Any]:
     return {name: as_dtype(datum, "int64", name) if type(datum) is int else datum for name, datum in data.items()}
 
 
-def _dense_if(wanted: bool, result: str, options: Resolved, data: Mapping[str, object]) -> Resolved:
-    if not wanted:
-        return options
+def _with_dense(result: str, options: Resolved, data: Mapping[str, object]) -> Resolved:
     formats = options.formats
     if isinstance(formats, str):
-        formats = tuple((name, formats) for name, datum in data.items() if hasattr(datum, "profile"))
+        formats = tuple((name, formats) for name, datum in data.items() if isinstance(datum, Storage))
     return options._replace(formats=((result, "dense"), *formats))
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -91,6 +92,21 @@ def resolve(options: Options, runs: int) -> Resolved:
         gpu,
         True if expand is None else flag("expand", expand),
     )
+
+
+def resolve_call(options: Any, runs: int) -> Resolved:
+    """Resolve the options of a single call. Checking them and asking for the defaults outlasts a small kernel."""
+    if "device" not in options:  # Which GPU is current may change from one call to the next.
+        try:
+            return _resolved_at(host.moment(), runs, **options)
+        except TypeError:  # An option cannot be hashed, or else `resolve` is about to raise this again.
+            pass
+    return resolve(options, runs)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _resolved_at(moment: float, default_runs: int, /, **options: Unpack[Options]) -> Resolved:
+    return resolve(options, default_runs)
 
 
 def _gpu(options: Options) -> Gpu | None:

@@ -10,13 +10,14 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
-_NO_BYTES = ctypes.c_char * 0
+_WORTH_ALIGNING = 4096  # bytes
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's data pointer directly follows the object's header.
 
 
 def address(array: Array) -> int:
-    """Return the array's address. Every launch needs this, and the buffer protocol takes a third of `ctypes`' time."""
-    buffer: Any = array
-    return ctypes.addressof(_NO_BYTES.from_buffer(buffer)) if array.flags.carray else array.ctypes.data
+    """Return the address of a NumPy array's data. Every launch needs this, and `array.ctypes` takes microseconds."""
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -26,6 +27,14 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     alignment, slack = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size >= _HUGE_PAGE // 2 else (CACHE_LINE, CACHE_LINE)
     raw = np.empty(size + slack, np.uint8)
     return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
+
+
+def compact_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Allocate an array that will be used too briefly to repay the padding and clearing of whole huge pages."""
+    if (size := math.prod(shape) * dtype.itemsize) < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from tcomp.tensor import arrays, storage
+from tcomp.tensor import storage
 
 
 def fenced_empty(shape, dtype, at_end=True):
@@ -42,7 +42,7 @@ def _libc():
 @contextmanager
 def guard_pages(at_end=True):
     """Fence every packed copy, dense result and task buffer that tcomp makes meanwhile."""
-    pack, aligned_empty = storage.pack, arrays.aligned_empty
+    pack = storage.pack
 
     def fenced_pack(*arguments):
         packed = pack(*arguments)
@@ -55,9 +55,6 @@ def guard_pages(at_end=True):
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(storage, "pack", fenced_pack))
-        for name in ("tcomp.tensor.arrays", "tcomp.runtime.launch"):
-            assert sys.modules[name].aligned_empty is aligned_empty
-            patches.enter_context(
-                mock.patch(f"{name}.aligned_empty", lambda shape, dtype: fenced_empty(shape, dtype, at_end))
-            )
+        for name in ("tensor.arrays.aligned_empty", "runtime.launch.compact_empty", "runtime.frame.compact_empty"):
+            patches.enter_context(mock.patch(f"tcomp.{name}", lambda shape, dtype: fenced_empty(shape, dtype, at_end)))
         yield

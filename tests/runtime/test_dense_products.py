@@ -1,0 +1,84 @@
+"""Dense products, as the runtime hands them to NumPy and BLAS."""
+
+import numpy as np
+import pytest
+from small_tensors import assert_equal, peak_bytes
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import tcomp
+from tcomp import Plan
+from tcomp.errors import LimitError
+from tcomp.ir.algebra import Access, Number
+from tcomp.ir.instructions import DenseProduct
+from tcomp.ir.values import Contraction, TensorType
+from tcomp.runtime.blas import blas_threads
+from tcomp.runtime.dense_products import DenseProducer
+from tcomp.runtime.frame import Frame
+
+
+def produced(inputs, output, arrays, numbers=(), out=None):
+    factors = (*(Access(str(place), tuple(own)) for place, own in enumerate(inputs)), *map(Number, numbers))
+    value = Contraction("R", TensorType((), arrays[0].dtype.name), tuple(output), factors)
+    values = {str(place): array for place, array in enumerate(arrays)}
+    return DenseProducer(DenseProduct(value, value.type.dtype, None))(values, Frame(), out, 0)
+
+
+def in_any_layout(random, shape, dtype):
+    array = random.integers(-1, 2, shape).astype(dtype)
+    strided = np.stack([array, array], -1)[..., 0]
+    return [array, array, np.array(array, order="F"), strided][random.integers(4)]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex64", "int8"])
+def test_random_products_equal_einsum(dtype):
+    random = np.random.default_rng(0)
+    for _ in range(700):
+        lengths = dict(zip("abcde", random.choice([0, 1, 2, 3, 4, 12], 5, p=[0.03, *[0.194] * 5]), strict=True))
+        inputs = [
+            "".join(random.choice(list(lengths), random.integers(4), replace=random.random() < 0.2))
+            for _ in range(random.choice([1, 2, 2, 2, 3, 4]))
+        ]
+        output = "".join(index for index in random.permutation(sorted(set("".join(inputs)))) if random.random() < 0.5)
+        arrays = [in_any_layout(random, [lengths[index] for index in own], dtype) for own in inputs]
+        numbers = [2, 3][: random.integers(3)]
+        scales = [np.asarray(number, dtype) for number in numbers]
+        wanted = np.einsum(f"{','.join(inputs + [''] * len(scales))}->{output}", *arrays, *scales)
+        found = produced(inputs, output, arrays, numbers)
+        np.testing.assert_array_equal(found, wanted, f"{inputs} -> {output}", strict=True)
+        assert found.flags.c_contiguous and not any(np.may_share_memory(found, array) for array in arrays)
+
+
+@pytest.mark.parametrize("subscripts", ["ij,ik->jk", "ij,i->j", "ij,j->i", "ij,ij->", "ij,ij->i", "ij,,j->i", "ij->j"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_operand_is_not_copied(subscripts, order):
+    matrix, (inputs, output) = np.ones((2000, 100), order=order), subscripts.split("->")
+    arrays = [{"": np.asarray(2.0), "i": matrix[:, 0], "j": matrix[0]}.get(own, matrix) for own in inputs.split(",")]
+    assert peak_bytes(lambda: produced(inputs.split(","), output, arrays)) < matrix.nbytes / 8
+
+
+def test_a_chain_may_have_more_indices_than_numpy_has_letters():
+    step = np.array([[1.0, 1], [0, 1]])
+    found = produced([(f"i{n}", f"i{n + 1}") for n in range(256)], ("i0", "i256"), [step] * 256)
+    assert_equal(found, np.array([[1.0, 256], [0, 1]]))
+
+
+def test_a_pair_may_not():
+    inputs = [[f"{side}{n}" for n in range(30)] for side in "ab"]
+    with pytest.raises(LimitError, match="60 indices"):
+        produced(inputs, (), [np.ones((1,) * 30)] * 2)
+
+
+def test_a_plan_without_splits_runs_a_chain():
+    matrices = np.random.default_rng(0).integers(3, size=(6, 30, 30)) * 1.0
+    assert_equal(tcomp.einsum("ab,bc,cd,de,ef,fg->ag", *matrices, plan=Plan()), np.linalg.multi_dot(matrices))
+
+
+def test_the_limit_on_threads_is_lifted_afterwards():
+    def counts():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        with blas_threads(1):
+            assert not before or 1 in counts()
+        assert counts() == before
