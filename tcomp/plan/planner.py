@@ -93,16 +93,18 @@ def _plans(problem: Problem, rewrites: tuple[Rewrite, ...], splits: tuple[Split,
         copies.update(steps[0].copies)
         searches.append([({contraction.name: priced.step}, priced.cost) for priced in steps[:_RIVALS]])
 
-    def candidate(changed: int, rank: int) -> Candidate:
-        picks = [answers[rank if number == changed else 0] for number, answers in enumerate(searches)]
-        steps = {name: step for part, _ in picks for name, step in part.items()}
-        ordered = {name: steps[name] for name in graph.values if name in steps}
-        plan = Plan(ordered, splits, rewrites=rewrites, outputs=problem.preferences.outputs)
-        return Candidate(plan, results.plus(*(cost for _, cost in picks)))
+    def picks(changed: int, rank: int) -> list[tuple[dict[str, Step], Cost]]:
+        return [answers[rank if number == changed else 0] for number, answers in enumerate(searches)]
 
-    rivals = [candidate(number, rank) for number, answers in enumerate(searches) for rank in range(1, len(answers))]
-    fitting = [rival for rival in rivals if rival.cost.memory <= problem.machine.memory]
-    return [candidate(0, 0), *sorted(fitting, key=lambda rival: rival.cost)[: _RIVALS - 1]]
+    def candidate(choice: tuple[int, int]) -> Candidate:
+        steps = {name: step for part, _ in picks(*choice) for name, step in part.items()}
+        ordered = {name: steps[name] for name in graph.values if name in steps}
+        return Candidate(Plan(ordered, splits, rewrites=rewrites, outputs=problem.preferences.outputs), costs[choice])
+
+    rivals = [(number, rank) for number, answers in enumerate(searches) for rank in range(1, len(answers))]
+    costs = {choice: results.plus(*(cost for _, cost in picks(*choice))) for choice in [(0, 0), *rivals]}
+    fitting = sorted((rival for rival in rivals if costs[rival].memory <= problem.machine.memory), key=costs.__getitem__)
+    return list(map(candidate, [(0, 0), *fitting[: _RIVALS - 1]]))
 
 
 def _sole_sparse_factor(graph: ContractionGraph, contraction: Contraction) -> Access | None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any
 
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct, free_indices
@@ -22,7 +21,7 @@ class Cardinality:
         self.expression = Product(contraction.factors)
         self.lengths = self.graph.lengths(contraction.accesses)
         self.slices: dict[str, float] = {}
-        self._counts: dict[tuple[Any, ...], float] = {}
+        self._counts: dict[tuple[str, tuple[int, ...]], float] = {}
         self._sparse = list(dict.fromkeys(self.graph.sparse_accesses(*contraction.accesses)))
         for access in self._sparse:
             for index in self.graph.stored_indices(access):
@@ -30,9 +29,10 @@ class Cardinality:
 
     def _fibres(self, access: Access, indices: Collection[str]) -> float:
         profile = self.problem.profiles[access.tensor]
-        key = access.tensor, *[axis for axis in profile.type.sparse if access.indices[axis] in indices]
+        axes = tuple(axis for axis in profile.type.sparse if access.indices[axis] in indices)
+        key = access.tensor, axes
         if key not in self._counts:
-            self._counts[key] = profile.statistics.fibres(whole(key[1:]))
+            self._counts[key] = profile.statistics.fibres(whole(axes))
         return self._counts[key]
 
     def list_length(self, access: Access, bound: Collection[str], index: str) -> float:
