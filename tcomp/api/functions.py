@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _RUNS_OF_A_PROGRAM = 200  # These are the defaults of `runs`, the number of runs over which packing time is spread.
 _RUNS_OF_A_CALL = 20
+_MAX_SUBSCRIPT = 1024
 
 
 @lru_cache(maxsize=256)
@@ -161,7 +162,8 @@ def _last_value(source: Source, operands: Mapping[str, object], out: Array | Non
 
 def _from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
     """Convert NumPy's sublist form, `einsum(A, [0, 1], B, [1, 2], [0, 2])`, to subscripts and operands."""
-    letters = sorted(ascii_letters)
+    # NumPy stops at 52 subscripts. A large network needs more, so ideographs follow the letters.
+    letters = [*sorted(ascii_letters), *map(chr, range(0x4E00, 0x4E00 + _MAX_SUBSCRIPT - len(ascii_letters)))]
 
     def is_subscript(item: Any) -> bool:
         return item is ... or (isinstance(item, Integral) and item in range(len(letters)))
@@ -170,7 +172,7 @@ def _from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
         items = sublist.tolist() if isinstance(sublist, np.ndarray) else sublist
         if not isinstance(items, list | tuple | range) or not all(map(is_subscript, items)):
             raise ParseError(
-                "einsum takes a string of subscripts first, or a list of integers below 52 after each operand"
+                f"einsum takes subscripts first, or a list of integers below {_MAX_SUBSCRIPT} after each operand"
             )
         return "".join("..." if item is ... else letters[item] for item in items)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tcomp.errors import OperandTypeError, PlanError
 from tcomp.plain_data import conform
 
-_FORMAT, _VERSION = "tcomp plan", 2
+_FORMAT, _VERSION = "tcomp plan", 3
 
 LayoutKind = Literal["csf", "coo", "hicoo", "csr", "fcoo", "hbcsf"]
 GPU_LAYOUTS = ("fcoo", "hbcsf")
@@ -115,7 +115,7 @@ class Plan:
             raise PlanError(f"the plan is not valid JSON: {error}") from None
         if not isinstance(data, dict) or data.get("format") != _FORMAT:
             raise PlanError(f'this is not a saved plan: it lacks "format": "{_FORMAT}"')
-        if data.get("version") not in (1, _VERSION):
+        if data.get("version") not in range(1, _VERSION + 1):
             raise PlanError(
                 f"the plan has format version {data.get('version')!r}, but this tcomp reads up to {_VERSION}"
             )

@@ -103,7 +103,9 @@ def _plans(problem: Problem, rewrites: tuple[Rewrite, ...], splits: tuple[Split,
 
     rivals = [(number, rank) for number, answers in enumerate(searches) for rank in range(1, len(answers))]
     costs = {choice: results.plus(*(cost for _, cost in picks(*choice))) for choice in [(0, 0), *rivals]}
-    fitting = sorted((rival for rival in rivals if costs[rival].memory <= problem.machine.memory), key=costs.__getitem__)
+    fitting = sorted(
+        (rival for rival in rivals if costs[rival].memory <= problem.machine.memory), key=costs.__getitem__
+    )
     return list(map(candidate, [(0, 0), *fitting[: _RIVALS - 1]]))
 
 

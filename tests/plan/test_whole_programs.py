@@ -167,10 +167,19 @@ def test_a_sparse_vector_with_a_dense_root_keeps_its_absent_entries():
     assert_equal(tcomp.evaluate("y(i) = A(i,j) * v(j)", {"A": A, "v": v}, plan=plan).todense(), np.array([10, np.nan]))
 
 
-def test_a_stored_plan_with_every_rewrite_runs():
+def test_a_stored_plan_of_version_2_runs():
     plan = Plan.from_json((Path(__file__).parent / "samples/plan-v2.json").read_text("utf-8"))
     assert {rewrite.rule for rewrite in plan.rewrites} == {"inline", "mask", "hoist"}
     A, U = np.eye(6, k=1) + np.eye(6), integers(6, 2) % 3 + 1
     source = "P(i,j) = U(i,r) * U(j,r); Y(i,j) = A(i,j) * abs(sum(k, A(i,k) * A(k,j))) * abs(x(j)) / P(i,j)"
     found = tcomp.evaluate(source, {"A": tcomp.SparseTensor.from_dense(A), "U": U, "x": U[:, 0]}, plan=plan)
     np.testing.assert_allclose(found.todense(), A * (A @ A) * U[:, 0] / (U @ U.T))
+
+
+def test_a_stored_plan_of_version_3_runs():
+    plan = Plan.from_json((Path(__file__).parent / "samples/plan-v3.json").read_text("utf-8"))
+    assert [rewrite.rule for rewrite in plan.rewrites] == ["inline", "factor", "expand"] and plan.splits[0].dense
+    A, x = np.eye(6, k=1) + np.eye(6), integers(6) % 3 + 1.0
+    source = "y(j) = (A(i,j) / x(i) + 2) * x(i); z(i) = A(i,j) * x(j) + A(i,j) * y(j); w(i) = A(i,j) * A(j,k) * z(k)"
+    found = tcomp.evaluate(source, {"A": tcomp.SparseTensor.from_dense(A), "x": x}, plan=plan)
+    np.testing.assert_allclose(found, A @ A @ A @ (x + x @ (A / x[:, None] + 2)))

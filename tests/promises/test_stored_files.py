@@ -112,17 +112,32 @@ def assert_sweep(run):
 
 
 def test_a_plan_reads_and_runs():
-    """Version 2 adds rewrites, which a sweep has no use for. tests/plan/test_whole_programs.py runs its sample."""
+    """Later versions add rewrites, which a sweep has no use for. tests/plan/test_whole_programs.py runs those."""
     plan = tcomp.Plan.from_json((TESTS / PATTERNS["plan"].format(1)).read_text("utf-8"))
     assert plan == PLAN
     assert_sweep(lambda operands: tcomp.compile(SWEEP, operands, plan=plan, threads=3)())
 
 
-@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the code is for x86-64 Linux")
-@every_version("export")
+on_x86_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the code is for x86-64 Linux"
+)
+
+
+@on_x86_linux
+@pytest.mark.parametrize("last", [3, np.inf])
+def test_an_export_with_a_check_runs(last):
+    """With an infinity, the multiplied-out form would give NaN in the row of -1."""
+    S, x = -np.eye(5), np.array([0, 1, 2, 5, last])
+    operands = {"S": tcomp.SparseTensor.from_dense(S), "x": x}
+    found = tcomp.load_program(TESTS / PATTERNS["export"].format(2), operands)()["y"]
+    np.testing.assert_array_equal(found, ((S + 2) * x + 1).sum(axis=1))
+
+
+@on_x86_linux
 @pytest.mark.parametrize("threads", [1, 3])
-def test_an_export_runs(sample, threads):
+def test_an_export_runs(threads):
     """The sample holds machine code, so this fails if the runtime stops calling kernels as that version says."""
+    sample = TESTS / PATTERNS["export"].format(1)
     matrix = np.arange(90_000.0).reshape(300, 300) % 97 // 94 * (np.arange(300) % 4)
 
     def run(operands):

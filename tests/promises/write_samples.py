@@ -2,7 +2,7 @@
 
     PYTHONPATH=RELEASE python tests/promises/write_samples.py checkpoint-v2 export-v1 model-v1 pickles-v1 ...
 
-Commit ddaeea2 wrote checkpoint-v1, and 9e6964a wrote the others. It also writes, byte for byte, the tensors in
+Commit ddaeea2 wrote checkpoint-v1, and 9e6964a wrote checkpoint-v2 and version 1 of the others. It also writes, byte for byte, the tensors in
 tests/io/samples, the plan in tests/plan/samples and the archives in tests/selector/samples.
 """
 
@@ -41,7 +41,16 @@ def checkpoint(folder):
 def export(folder):
     operands = {name: tcomp.Declared((900, 4)) for name in "ABC"} | {"solve": abs}
     operands |= {"T": tcomp.Declared((900, 900, 900), nnz=10**5), "S": tcomp.Declared((900, 900), nnz=10**4)}
-    program = tcomp.compile(EXPORTED_SOURCE, operands, plan=EXPORTED_PLAN, threads=2)
+    save_export(tcomp.compile(EXPORTED_SOURCE, operands, plan=EXPORTED_PLAN, threads=2), folder)
+
+
+def checked_export(folder):
+    """Multiplying out these brackets needs a length and a check, which version 2 of the manifest adds."""
+    operands = {"S": tcomp.Declared((9000, 9000), nnz=10**4), "x": tcomp.Declared((9000,))}
+    save_export(tcomp.compile("y(i) = sum(j, (S(i,j) + 2) * x(j) + 1)", operands, threads=2), folder)
+
+
+def save_export(program, folder):
     program.export(folder, name="sample", target="x86-64")
     for path in folder.iterdir():
         if path.name not in ("manifest.json", "sample.o"):
@@ -87,7 +96,7 @@ def model(folder):
 
 if __name__ == "__main__":
     writers = {"checkpoint": checkpoint, "export": export, "model": model, "pickles": pickles}
-    writers["generalized-pickles"] = generalized_pickles
+    writers |= {"generalized-pickles": generalized_pickles, "export-v2": checked_export}
     for sample in sys.argv[1:]:
         (SAMPLES / sample).mkdir(parents=True)
-        writers[sample.rpartition("-")[0]](SAMPLES / sample)
+        (writers.get(sample) or writers[sample.rpartition("-")[0]])(SAMPLES / sample)

@@ -188,11 +188,28 @@ def _summed(builder: GraphBuilder, owner: Contraction, term: _Term) -> Expressio
     outside += [_length(builder, index) for index in term.summed if index.name not in present]
     if summed.isdisjoint(present):
         return product([*outside, *inside])
-    indices = tuple(index for index in owner.indices if index in present)
-    part = intermediate(graph, owner.name, inside, indices, owner.type.dtype, fill=not owner.type.sparse)
-    if len(indices) > MAX_ORDER or not is_within_limits(part) or (owner.type.sparse and not keeps_absence(graph, part)):
-        return None
-    return product([*outside, builder.share(part)])
+    # An outer product is left to the addition, which would otherwise have to read it from memory.
+    for group in [inside] if owner.type.sparse else _connected(inside):
+        if summed.isdisjoint(free_indices(group)):
+            outside += group
+            continue
+        indices = tuple(index for index in owner.indices if index in free_indices(group))
+        part = intermediate(builder.graph, owner.name, group, indices, owner.type.dtype, fill=not owner.type.sparse)
+        if len(indices) > MAX_ORDER or not is_within_limits(part):
+            return None
+        if owner.type.sparse and not keeps_absence(graph, part):
+            return None
+        outside.append(builder.share(part))
+    return product(outside)
+
+
+def _connected(factors: list[Expression]) -> list[list[Expression]]:
+    """Divide factors into groups that share no index."""
+    groups: list[list[Expression]] = []
+    for factor in factors:
+        linked = [group for group in groups if set(factor.free).intersection(free_indices(group))]
+        groups = [*(group for group in groups if group not in linked), [*itertools.chain(*linked), factor]]
+    return groups
 
 
 def _collected(terms: list[Expression], dtype: str) -> Expression:
