@@ -2,8 +2,9 @@
 
     PYTHONPATH=RELEASE python tests/promises/write_samples.py checkpoint-v2 export-v1 model-v1 pickles-v1 ...
 
-Commit ddaeea2 wrote checkpoint-v1, and 9e6964a wrote checkpoint-v2 and version 1 of the others. It also writes, byte for byte, the tensors in
-tests/io/samples, the plan in tests/plan/samples and the archives in tests/selector/samples.
+Commit ddaeea2 wrote checkpoint-v1, and 9e6964a wrote checkpoint-v2 and version 1 of the others.
+It also writes, byte for byte, the tensors in tests/io/samples, the first plan in tests/plan/samples and the archives
+in tests/selector/samples.
 """
 
 import json
