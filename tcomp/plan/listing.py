@@ -1,6 +1,5 @@
 """Turns a plan, found or written by hand, into a listing of instructions with a cost forecast for each."""
 
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -9,7 +8,6 @@ from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.rules import described, expands, rewritten
 from tcomp.graph.sharing import apply_splits
-from tcomp.ir.algebra import accesses
 from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.limits import MAX_TASKS_PER_THREAD
 from tcomp.ir.plan import Layout, Plan, Step
@@ -28,7 +26,7 @@ from tcomp.plan.search.loop_orders import priced_steps
 from tcomp.tensor.statistics import Estimated
 
 _WORTH_BLAS_THREADS = 270_000  # cycles of work
-_WORTH_PAIRING = 100_000  # With more terms, a product of several operands is quicker a pair at a time.
+_WAKES_BLAS_THREADS = 50_000  # cycles; OpenBLAS shares out a dot product from 10,000 terms
 
 
 @dataclass(frozen=True)
@@ -78,8 +76,7 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
             instructions[name] = value
         elif isinstance(value, Contraction) and name not in plan.steps:
             cost = dense_product_cost(problem, value)
-            terms = math.prod(graph.lengths(value.factors).values()) * (len(accesses(*value.factors)) > 2)
-            is_large = cost.time > _WORTH_BLAS_THREADS or terms > _WORTH_PAIRING
+            is_large = cost.time > _WORTH_BLAS_THREADS
             instructions[name] = DenseProduct(value, blas_type(problem, value), threads if is_large else None)
             forecasts[name] = Forecast(cost, 0.0, of_dense_product(graph.lengths(value.factors)))
         elif isinstance(value, Contraction):
@@ -98,8 +95,25 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     for launch in fit_tasks(launches, threads, (problem.machine.memory - memory) / 2):  # Sparse results get half.
         instructions[launch.value.name] = launch
         memory = min(memory + launch.tasks * task_bytes(launch), problem.machine.memory)
+    instructions |= _products_on_one_thread(problem, instructions, forecasts)
     listing = Listing(tuple(_with_checks(problem, instructions)), graph.outputs, int(problem.machine.memory - memory))
     return ScheduledProgram(plan, graph, listing, forecasts, copies, memory, rewrites)
+
+
+def _products_on_one_thread(
+    problem: Problem, instructions: dict[str, Instruction], forecasts: dict[str, Forecast]
+) -> dict[str, DenseProduct]:
+    """Return the dense products on one thread, if even then they take less time than the parallel kernels.
+
+    BLAS's threads spin for many milliseconds after a call, and meanwhile a parallel kernel runs at half its speed.
+    """
+    alone = replace(problem, machine=replace(problem.machine, threads=1))
+    products = {name: each for name, each in instructions.items() if isinstance(each, DenseProduct)}
+    times = {name: dense_product_cost(alone, each.value).time for name, each in products.items()}
+    parallel = (name for name, each in instructions.items() if isinstance(each, Launch) and each.threads > 1)
+    if sum(times.values()) >= sum(forecasts[name].cost.time for name in parallel):
+        return {}
+    return {name: replace(each, threads=1) for name, each in products.items() if times[name] > _WAKES_BLAS_THREADS}
 
 
 def as_written(problem: Problem, value: Contraction) -> Problem:
