@@ -1,5 +1,6 @@
 """Arithmetic on one machine register, for every number type."""
 
+from tcomp.codegen.llvm import elementary
 from tcomp.codegen.llvm.text import Element, FunctionText, Register
 
 # The only fast-math flags: fuse a multiply with an add, and ignore the sign of zero. NaN and infinity are preserved.
@@ -37,6 +38,8 @@ def math_call(text: FunctionText, symbol: str, element: Element, a: Register, hi
         return a if element.kind == "u" else _intrinsic(text, "abs", element, a, Register("i1", "false"), hint=hint)
     if symbol.startswith("llvm."):
         return _intrinsic(text, symbol.removeprefix("llvm."), element, a, hint=hint)
+    if symbol in elementary.FUNCTIONS:
+        return text.compute(a.type, f"call {a.type} {elementary.symbol(symbol, element, _slots(a))}({a})", hint)
     call = f"call {element.slot} @{symbol}{'f' * (element.slot == 'float')}"
     if _slots(a) == 1:
         return text.compute(a.type, f"{call}({a})", hint)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from tcomp.codegen.llvm import arithmetic
-from tcomp.codegen.llvm.text import Element, FunctionText, Register
+from tcomp.codegen.llvm import arithmetic, elementary
+from tcomp.codegen.llvm.text import NO_BRANCH, RARELY, Element, FunctionText, Register
+from tcomp.codegen.passes.vector_calls import with_vector_calls
 from tcomp.ir import loops
 from tcomp.ir.loops import TASK, TRUE, Expr, Type, Variable
 from tcomp.ir.machine import Target
@@ -13,8 +14,6 @@ from tcomp.ir.parameters import Artifact
 
 _CACHE_LINE = 64
 _NONTEMPORAL = "!nontemporal !{i32 1}"
-_RARELY = ', !prof !{!"branch_weights", i32 1, i32 255}'
-_NO_BRANCH = "!unpredictable !{}"  # keeps LLVM from turning a data-dependent select into a branch
 _PRELUDE = """\
 ; A load that must not happen reads this instead, which needs no branch.
 @zeros = private unnamed_addr constant [256 x i8] zeroinitializer, align 64
@@ -39,7 +38,8 @@ def link(artifacts: Iterable[Artifact], target: Target) -> str:
     # LLVM's parser declares an intrinsic at its first use, but a function of the C library has to be declared.
     called = sorted({found for body in bodies for found in _LIBRARY_CALL.findall(body)})
     declarations = [f"declare {type} @{name}({type}) #1" for type, name in called]
-    return "\n\n".join([f'target triple = "{target.triple}"', _PRELUDE, *declarations, *bodies]) + "\n"
+    parts = [f'target triple = "{target.triple}"', _PRELUDE, *declarations, *elementary.definitions(bodies), *bodies]
+    return "\n\n".join(parts) + "\n"
 
 
 def emit(module: loops.Module, target: Target) -> Artifact:
@@ -47,7 +47,8 @@ def emit(module: loops.Module, target: Target) -> Artifact:
     phases = phases_of(module)
     parts = []
     for function, (_, symbol) in zip(module.functions, phases, strict=True):
-        parts += [Emitter(target).function(f"{symbol}_body", variables, function.body), _entry(symbol, variables)]
+        body = with_vector_calls(function.body, elementary.FUNCTIONS, target.vector_bytes)
+        parts += [Emitter(target).function(f"{symbol}_body", variables, body), _entry(symbol, variables)]
     return Artifact("\n\n".join(parts), phases, tuple(parameter for parameter, _ in module.parameters))
 
 
@@ -132,13 +133,13 @@ class Emitter:
             case loops.Poll(address):
                 word = text.compute("i64", f"load volatile i64, {self.scalar(address)}, align 8")
                 stop, going = text.fresh("stop"), text.fresh("going")
-                text.perform(f"br {text.compute('i1', f'icmp ne {word}, 0')}, label %{stop}, label %{going}{_RARELY}")
+                text.perform(f"br {text.compute('i1', f'icmp ne {word}, 0')}, label %{stop}, label %{going}{RARELY}")
                 text.label(stop)
                 text.perform("ret void")
                 text.label(going)
             case loops.If(condition, body, rare):
                 then, after = text.fresh("then"), text.fresh("after")
-                self.branch(condition, then, after, then, _RARELY if rare else "")
+                self.branch(condition, then, after, then, RARELY if rare else "")
                 self.block(body)
                 self.branch(TRUE, after, after, after)
             case loops.While(condition, body):
@@ -204,7 +205,7 @@ class Emitter:
         places = self.addresses(load.address, pieces)
         if load.when != TRUE:
             when = self.scalar(load.when)
-            places = [text.compute("ptr", f"select {when}, {place}, {self.zeros}, {_NO_BRANCH}") for place in places]
+            places = [text.compute("ptr", f"select {when}, {place}, {self.zeros}, {NO_BRANCH}") for place in places]
         loaded = []
         for place, lanes in zip(places, pieces, strict=True):
             type = element.of(lanes)
@@ -234,7 +235,7 @@ class Emitter:
                 return [arithmetic.binary(text, operator, _element(left.type.name), a, b, hint) for a, b in pairs]
             case loops.Select(_, condition, then, otherwise):
                 chosen, pairs = self.scalar(condition), zip(self.value(then), self.value(otherwise), strict=True)
-                return [text.compute(a.type, f"select {chosen}, {a}, {b}, {_NO_BRANCH}", hint) for a, b in pairs]
+                return [text.compute(a.type, f"select {chosen}, {a}, {b}, {NO_BRANCH}", hint) for a, b in pairs]
             case loops.Unary(_, "convert", operand):
                 source = _element(operand.type.name)
                 if isinstance(operand, loops.Load):  # Load it in pieces of as many lanes as the converted value's.
@@ -246,6 +247,15 @@ class Emitter:
                 one = self.scalar(operand)
                 filled = {lanes: arithmetic.broadcast(text, element, one, lanes) for lanes in dict.fromkeys(pieces)}
                 return [filled[lanes] for lanes in pieces]
+            case loops.Pack(_, scalars):
+                packed = Register(element.of(len(scalars)), "poison")
+                for lane, one in enumerate(map(self.scalar, scalars)):
+                    packed = text.compute(packed.type, f"insertelement {packed}, {one}, i32 {lane}", hint)
+                return [packed]
+            case loops.Lane(_, vector, number):
+                return [
+                    text.compute(element.slot, f"extractelement {self.scalar(vector)}, {self.scalar(number)}", hint)
+                ]
             case loops.Reduce(_, operator, operand):
                 return [arithmetic.reduce(text, operator, element, self.value(operand))]
             case loops.Unary(_, "trailing_zeros", operand):

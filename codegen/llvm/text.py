@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 255}'
+NO_BRANCH = "!unpredictable !{}"  # keeps LLVM from turning a data-dependent select into a branch
 _FLOATS = {4: "float", 8: "double"}
 
 
@@ -94,5 +96,5 @@ class FunctionText:
         other = second or Register(vector.type, "poison")
         return self.compute(f"<{len(picks)} x {element}>", f"shufflevector {vector}, {other}, {mask}")
 
-    def text(self, header: str) -> str:
-        return "\n".join([f"{header} {{", "entry:", *self._slots, *self._lines, "  ret void", "}"])
+    def text(self, header: str, result: Register | None = None) -> str:
+        return "\n".join([f"{header} {{", "entry:", *self._slots, *self._lines, f"  ret {result or 'void'}", "}"])

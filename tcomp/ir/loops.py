@@ -102,7 +102,7 @@ class Unary(Expr):
 
 @dataclass(frozen=True)
 class MathCall(Expr):
-    """A function applied to each lane. `symbol` is an intrinsic such as `llvm.exp`, or a C function on doubles."""
+    """A function applied to each lane. `symbol` is an intrinsic such as `llvm.sqrt`, or C's name for it on doubles."""
 
     symbol: str
     operand: Expr
@@ -114,6 +114,21 @@ class Reduce(Expr):
 
     operator: Operator
     operand: Expr
+
+
+@dataclass(frozen=True)
+class Pack(Expr):
+    """A vector of real scalars that fits in one register."""
+
+    parts: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Lane(Expr):
+    """One lane of such a vector."""
+
+    vector: Expr
+    number: Expr
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Elementwise:
     support: tuple[int, ...] = ()  # The result is absent where all these arguments are absent; if empty, it never is.
     keeps_integers: bool = False
     takes_complex: bool = False
-    runs_on_gpu: bool = False  # PTX has no C library.
+    runs_on_gpu: bool = False  # A GPU's kernels are linked with neither the C library nor `elementary.py`.
     is_linear: bool = False  # It is linear in its first argument, so a sum may be placed inside that.
     is_multiplicative: bool = False  # f(a * b) is f(a) * f(b) wherever that is finite, with no new underflow.
     cycles: float = 1  # What the planner takes one use to cost.
@@ -86,11 +86,23 @@ def _multiplied(at: Point, exponent: int) -> Expr:
     return result if exponent else base.like(1)
 
 
+def _reciprocal_power(at: Point, exponent: float) -> Expr:
+    """The root comes before the division and the square after it, so that neither overflows too soon."""
+    one, power = at.a.like(1), at.a.like(exponent)
+    return one / binary("**", at.a, power) if exponent < 1 else binary("**", one / at.a, power)
+
+
 def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
     """A positive power of an absent entry is absent, and a whole power needs only multiplication."""
     if (exponent := numbers[1]) is None:
         return row
     row = replace(row, support=(0,) if exponent.real > 0 else (), is_multiplicative=0 < abs(exponent) <= 1)
+    if exponent == 0.5:  # NumPy too takes the square root, which unlike C's power is NaN at minus infinity.
+        return replace(row, code=FUNCTIONS["sqrt"].code, cycles=FUNCTIONS["sqrt"].cycles)
+    if exponent in (-0.5, -1, -2):  # LLVM needs no call for the opposite powers, and keeps C's special cases.
+        return replace(row, code=lambda at: _reciprocal_power(at, -exponent.real), cycles=12 if exponent == -0.5 else 4)
+    if isinstance(exponent, float) and exponent in (2, 3):
+        return replace(row, code=lambda at: _multiplied(at, int(exponent)), cycles=2)
     if not isinstance(exponent, int) or exponent < 0:
         return row
 
@@ -133,14 +145,14 @@ _ROWS = (
         lambda at: binary("**", at.a, at.b),
         (
             lambda at, y, d: _unless_zero(d * at.b, d * at.b * binary("**", at.a, at.b - at.b.like(1))),
-            lambda at, y, d: _unless_zero(y, d * y * _call("llvm.log")(at)),
+            lambda at, y, d: _unless_zero(y, d * y * _call("log")(at)),
         ),
         given=_power_given,
         cycles=60,
     ),
-    Elementwise("exp", _call("llvm.exp"), (lambda at, y, d: d * y,), cycles=12),
-    Elementwise("log", _call("llvm.log"), (lambda at, y, d: d / at.a,), cycles=12),
-    Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,), cycles=16),
+    Elementwise("exp", _call("exp"), (lambda at, y, d: d * y,), cycles=13),
+    Elementwise("log", _call("log"), (lambda at, y, d: d / at.a,), cycles=20),
+    Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,), cycles=20),
     Elementwise(
         "sqrt",
         _call("llvm.sqrt"),

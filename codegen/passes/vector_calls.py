@@ -1,0 +1,115 @@
+"""Vector calls: a loop over single entries computes its costly functions for a register of entries at a time.
+
+Only their arguments are gathered. The loop's own body still runs once for each entry, in order, and picks its lane.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tcomp.codegen.passes.rewriting import buffer_of, dependent, nodes, read_only, renamed, variables
+from tcomp.ir.loops import (
+    Assign,
+    Binary,
+    Expr,
+    For,
+    If,
+    Lane,
+    Let,
+    Load,
+    MathCall,
+    Pack,
+    Statement,
+    Variable,
+    While,
+    binary,
+    widen,
+)
+
+_NESTING = For | While | If
+
+
+def with_vector_calls(body: Sequence[Statement], symbols: Collection[str], vector_bytes: int) -> tuple[Statement, ...]:
+    """Rewrite each loop that calls one of these functions on a scalar which it can compute ahead of time."""
+
+    def is_costly(node: Any) -> bool:
+        return isinstance(node, MathCall) and node.symbol in symbols and not node.type.lanes
+
+    if not any(map(is_costly, nodes(tuple(body)))):
+        return tuple(body)
+    constant = read_only(body)
+
+    def block(statements: Sequence[Statement]) -> tuple[Statement, ...]:
+        done: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, _NESTING):
+                statement = replace(statement, body=block(statement.body))
+            done += in_batches(statement) if isinstance(statement, For) else [statement]
+        return tuple(done)
+
+    def in_batches(loop: For) -> list[Statement]:
+        inside = list(nodes(loop.body))
+        changing = {node.variable for node in inside if isinstance(node, Assign | For)}
+        changing |= variables(tuple(buffer_of(node.address) for node in inside if isinstance(node, Load))) - constant
+        changing = dependent(loop.body, changing)
+        # A load under a condition, or in an inner loop, may be out of bounds elsewhere.
+        straight = tuple(statement for statement in loop.body if not isinstance(statement, _NESTING))
+        lets = [let for let in straight if isinstance(let, Let) and let.variable not in changing]
+        varying = dependent(lets, {loop.variable})
+        calls = [node for node in nodes(straight) if is_costly(node) and not varying.isdisjoint(variables(node))]
+        calls = [call for call in calls if changing.isdisjoint(variables(call))]
+        if not calls or not changing.isdisjoint(variables(loop.stop)):
+            return [loop]
+        lanes = vector_bytes // max(np.dtype(call.type.name).itemsize for call in calls)
+        return _batched(loop, lets, calls, lanes)
+
+    return block(body)
+
+
+def _batched(loop: For, lets: list[Let], calls: list[Expr], lanes: int) -> list[Statement]:
+    first, last = (replace(loop.variable, name=f"{loop.variable.name}.{end}") for end in ("first", "last"))
+    defined = {let.variable: let.value for let in lets}
+    copies = [
+        {own: replace(own, name=f"{own.name}.lane{n}") for own in (loop.variable, *defined)} for n in range(lanes)
+    ]
+    # The spare lanes of the last batch repeat its last entry. LLVM deletes the copies that no call needs.
+    ahead: list[Statement] = [Let(last, binary("min", first + lanes, loop.stop) - 1)]
+    ahead += [Let(names[loop.variable], binary("min", first + n, last)) for n, names in enumerate(copies)]
+    ahead += [renamed(let, names) for names in copies for let in lets]
+
+    @cache
+    def vector(scalar: Expr) -> Variable:
+        """Arithmetic is done on whole registers, and all else lane by lane."""
+        type = scalar.type.over(lanes)
+        match scalar:
+            case Variable() if scalar in defined:
+                return vector(defined[scalar])
+            case _ if variables(scalar).isdisjoint(copies[0]):
+                value = widen(scalar, lanes)
+            case Binary(_, operator, left, right):
+                value = binary(operator, vector(left), vector(right))
+            case MathCall(_, symbol, operand):
+                value = MathCall(type, symbol, vector(operand))
+            case _:
+                value = Pack(type, tuple(renamed(scalar, names) for names in copies))
+        ahead.append(Let(named := Variable(type, f"{first.name}.vector{len(ahead)}"), value))
+        return named
+
+    picked = {call: Lane(call.type, vector(call), loop.variable - first) for call in calls}
+    body = tuple(
+        statement if isinstance(statement, _NESTING) else _replaced(statement, picked) for statement in loop.body
+    )
+    each = For(loop.variable, first, last + 1, True, body)
+    return [Assign(first, loop.start), While(first < loop.stop, (*ahead, each, Assign(first, first + lanes)))]
+
+
+def _replaced(node: Any, replacements: dict[Expr, Lane]) -> Any:
+    """Replace the outermost matches, so that a call within a call is not picked out by itself."""
+    if isinstance(node, Expr) and node in replacements:
+        return replacements[node]
+    if not isinstance(node, Expr | Statement):
+        return node
+    return type(node)(*(_replaced(part, replacements) for part in vars(node).values()))
