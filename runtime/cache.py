@@ -1,7 +1,7 @@
-"""Machine code kept on disk between processes. A cache that cannot be read or written only costs a compilation.
+"""Machine code and plans kept on disk between processes. A cache that cannot be read or written only costs time.
 
-An entry is a checksum and an object file, named by a hash of all that LLVM was given. There are no locks: entries
-appear by renaming, and processes that race write the same bytes.
+An entry is a checksum and its content, named by a hash of all that the content depends on. There are no locks: entries
+appear by renaming, and whichever of two racing processes wins has written a valid one.
 """
 
 import hashlib
@@ -9,12 +9,14 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from tcomp.ir.machine import Target
 from tcomp.runtime import llvm
 
-_FORMAT = "tcomp kernel 1"
-_SUFFIX = ".tcomp-kernel"  # only files with this suffix are ever deleted, wherever the cache is put
+Kind = Literal["kernel", "plan"]
+KINDS: tuple[Kind, ...] = "kernel", "plan"
+_SUFFIX = ".tcomp-"  # Only files that end in this and a kind are ever deleted, wherever the cache is put.
 _CHECKSUM_BYTES = 32
 _BLOCK = 4096  # sizes are rounded up to whole disk blocks
 # Each of 256 subfolders is trimmed by itself, so that a write never has to list the whole cache.
@@ -34,20 +36,25 @@ def folder() -> Path:
 
 def object_code(text: str, target: Target) -> bytes:
     """As `llvm.object_code`, from the cache if it is there."""
-    if not is_on():
-        return llvm.object_code(text, target)
-    key = hashlib.sha256(f"{_FORMAT} {llvm.IDENTITY} {target}\n{text}".encode()).hexdigest()
-    path = folder() / key[:2] / f"{key}{_SUFFIX}"
-    if (code := _read(path)) is None:
-        code = llvm.object_code(text, target)
-        with suppress(OSError):
-            _write(path, code)
+    key = f"{llvm.IDENTITY} {target}\n{text}"
+    if (code := load("kernel", key)) is None:
+        store("kernel", key, code := llvm.object_code(text, target))
     return code
 
 
-def entries() -> dict[Path, int]:
-    """Map each entry's path to the bytes that it takes on disk."""
-    return _oldest_first(folder(), f"??/*{_SUFFIX}")
+def load(kind: Kind, key: str) -> bytes | None:
+    return _read(_path(kind, key)) if is_on() else None
+
+
+def store(kind: Kind, key: str, content: bytes) -> None:
+    if is_on():
+        with suppress(OSError):
+            _write(_path(kind, key), content)
+
+
+def entries(*kinds: Kind) -> dict[Path, int]:
+    """Map the path of each entry of these kinds, by default all, to the bytes that it takes on disk."""
+    return _oldest_first(folder(), "??/*", kinds or KINDS)
 
 
 def clear() -> None:
@@ -55,9 +62,14 @@ def clear() -> None:
         path.unlink(missing_ok=True)
 
 
-def _checksum(path: Path, code: bytes) -> bytes:
+def _path(kind: Kind, key: str) -> Path:
+    name = hashlib.sha256(f"tcomp {kind} 1 {key}".encode()).hexdigest()
+    return folder() / name[:2] / f"{name}{_SUFFIX}{kind}"
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
     """The checksum covers the file's name too, so that an entry copied to another name is rejected."""
-    return hashlib.sha256(path.name.encode() + code).digest()
+    return hashlib.sha256(path.name.encode() + content).digest()
 
 
 def _read(path: Path) -> bytes | None:
@@ -65,22 +77,22 @@ def _read(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    if checksum != _checksum(path, code):
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if checksum != _checksum(path, content):
         return None
     with suppress(OSError):
         os.utime(path)  # trimming deletes the least recently used entries first
-    return code
+    return content
 
 
-def _write(path: Path, code: bytes) -> None:
+def _write(path: Path, content: bytes) -> None:
     path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
     path.parent.mkdir(0o700, exist_ok=True)
     # A draft has the suffix too, so that one left by a killed process is trimmed in its turn.
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix="draft-", suffix=_SUFFIX, delete=False) as draft:
-        draft.write(_checksum(path, code) + code)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix="draft-", suffix=path.suffix, delete=False) as draft:
+        draft.write(_checksum(path, content) + content)
     os.replace(draft.name, path)
-    neighbours = _oldest_first(path.parent, f"*{_SUFFIX}")
+    neighbours = _oldest_first(path.parent, "*", KINDS)
     excess = sum(neighbours.values()) - _SUBFOLDER_BYTES
     for old, size in neighbours.items():
         if excess > 0:
@@ -88,9 +100,9 @@ def _write(path: Path, code: bytes) -> None:
             excess -= size
 
 
-def _oldest_first(root: Path, pattern: str) -> dict[Path, int]:
+def _oldest_first(root: Path, stem: str, kinds: tuple[Kind, ...]) -> dict[Path, int]:
     found = {}
-    for path in root.glob(pattern):
+    for path in (path for kind in kinds for path in root.glob(f"{stem}{_SUFFIX}{kind}")):
         with suppress(FileNotFoundError):  # another process has just trimmed it
             found[path] = path.stat()
     ordered = sorted(found, key=lambda path: found[path].st_mtime_ns)

@@ -14,7 +14,7 @@ from tcomp.ir.values import TensorType
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import checked_shape, number_type
 from tcomp.tensor.statistics import Estimated
-from tcomp.tensor.storage import Profile, Storage, loadable
+from tcomp.tensor.storage import Storage, loadable
 
 
 class Declared:
@@ -53,8 +53,8 @@ class _DeclaredStorage(Storage):
     def __init__(self, type: TensorType, count: int) -> None:
         pointer_width = "uint32" if count < 2**32 else "int64"
         super().__init__(type, count, Layout(type.sparse), _no_entries, pointer_width, kept=True)
-        statistics = Estimated(count, dict(enumerate(map(float, type.shape))), type.shape)
-        self.profile = Profile(type, statistics, pointer_width, loadable(type.dtype), self.native, kept=True)
+        self.statistics = Estimated(count, dict(enumerate(map(float, type.shape))), type.shape)
+        self.value_type = loadable(type.dtype)
         self.signature = "declared", type, count
 
 

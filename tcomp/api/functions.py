@@ -11,7 +11,8 @@ import numpy as np
 
 from tcomp.api.operands import Source, as_datum, bind, widening_types
 from tcomp.api.options import Options, Resolved, resolve, resolve_call
-from tcomp.api.program import Program, checked_operands, compiled_for, run
+from tcomp.api.program import Program, checked_operands, run
+from tcomp.api.reuse import compiled_for
 from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
 from tcomp.grammar.parser import parse
 from tcomp.grammar.subscripts import RESULT, operand_name, parse_subscripts
@@ -37,7 +38,9 @@ def parsed(text: str) -> Source:
 
 @lru_cache(maxsize=256)
 def _einsum_source(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Source:
-    return Source.of([parse_subscripts(subscripts, shapes)])
+    """Only the axes of length 1 matter, since they broadcast. Operands of other sizes share a source, and its plans."""
+    alike = tuple([tuple([1 if length == 1 else 2 for length in shape]) for shape in shapes])
+    return Source.of([parse_subscripts(subscripts, shapes)]) if alike == shapes else _einsum_source(subscripts, alike)
 
 
 def _source(text: object) -> Source:

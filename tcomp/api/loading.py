@@ -70,7 +70,7 @@ class LoadedProgram(BoundProgram[_Fitted]):
                 bound.data[name] = Storage.of(datum.entries().without_blocks(), kept=False)
         return bound
 
-    def _compile(self, bound: Bound) -> _Fitted:
+    def _compile(self, bound: Bound, exact: bool) -> _Fitted:
         export = self._export
         for function in self._source.functions:
             if function not in bound.functions:

@@ -1,6 +1,7 @@
 """Calls the compiler's stages in order, from parsed statements to machine code."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from tcomp.api.backends import backend_of
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Resolved
 from tcomp.graph.build import build_graph
+from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.caching import cached_property
 from tcomp.ir.machine import Machine
 from tcomp.ir.nest import Kernel
@@ -22,9 +24,10 @@ from tcomp.plan.problem import Preferences, Problem
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 from tcomp.tensor.arrays import aligned_empty
-from tcomp.tensor.storage import Storage
+from tcomp.tensor.storage import Profile, Storage
 
 _TIMED_RUNS = 5
+Ranking = list[tuple[Plan, float]]  # Plans with their costs, the cheapest first.
 
 
 @dataclass(eq=False)
@@ -52,12 +55,25 @@ class Compiled:
         return backend_of(self.machine).executable(self.scheduled.listing, self.machine)
 
 
-def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
+def graph_for(source: Source, bound: Bound, options: Resolved, types: Mapping[str, TensorType]) -> ContractionGraph:
     nested = options.plan.nested if options.plan else None
-    graph = build_graph(
-        source.statements, bound.types, bound.functions, options.dtype, bound.formats, bound.out_types, nested
-    )
+    return build_graph(source.statements, types, bound.functions, options.dtype, bound.formats, bound.out_types, nested)
+
+
+def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
+    """Return the problem for exactly these operands."""
     profiles = {name: datum.profile for name, datum in bound.data.items() if isinstance(datum, Storage)}
+    return problem_of(source, bound, options, graph_for(source, bound, options, bound.types), profiles, frozenset())
+
+
+def problem_of(
+    source: Source,
+    bound: Bound,
+    options: Resolved,
+    graph: ContractionGraph,
+    profiles: Mapping[str, Profile],
+    bounds: frozenset[int],
+) -> Problem:
     preferences = Preferences(
         options.runs,
         bound.formats,
@@ -67,6 +83,7 @@ def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
         options.counts_packing,
         outputs=source.outputs,
         expand=options.expand,
+        bounds=bounds,
     )
     problem = with_graph(Problem(graph, profiles, options.machine, preferences), graph)
     if options.select != "learned" or options.plan is not None:
@@ -76,18 +93,18 @@ def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:
     return with_learned_formats(problem, bound.data)
 
 
-def compile_program(source: Source, bound: Bound, options: Resolved) -> Compiled:
-    problem, machine = problem_for(source, bound, options), options.machine
-    if options.plan is not None:
-        scheduled = schedule_program(problem, options.plan)
-        return Compiled(scheduled.plan, scheduled, machine, "plan")
-
+def ranked_plans(problem: Problem, bound: Bound) -> Ranking:
     costs = {candidate.plan: candidate.cost.time for candidate in find_plans(problem)}
-    if options.select == "measure":
-        costs = _measure([Compiled(plan, schedule_program(problem, plan), machine, "measure") for plan in costs], bound)
-    (best, least), *others = costs.items()
+    if problem.preferences.select == "measure":
+        costs = _measure([scheduled(problem, [(plan, cost)], "measure") for plan, cost in costs.items()], bound)
+    return list(costs.items())
+
+
+def scheduled(problem: Problem, ranking: Ranking, selector: str) -> Compiled:
+    (best, least), *others = ranking
+    program = schedule_program(problem, best)
     rivals = [(plan, cost / least if least else 1.0) for plan, cost in others]
-    return Compiled(best, schedule_program(problem, best), machine, problem.selector, rivals)
+    return Compiled(program.plan, program, problem.machine, selector, rivals)
 
 
 def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:

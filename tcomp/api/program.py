@@ -1,9 +1,9 @@
-"""`Program`, and the cache that lets repeated calls skip planning."""
+"""`Program`: compiled code together with its operands."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,7 +11,8 @@ from tcomp.api.backends import CUDA, backend_of
 from tcomp.api.declared import Declared, stand_in
 from tcomp.api.operands import Bound, Source, bind, checked_out, widening_types
 from tcomp.api.options import Resolved
-from tcomp.api.pipeline import Compiled, compile_program
+from tcomp.api.pipeline import Compiled
+from tcomp.api.reuse import compiled_for
 from tcomp.errors import OperandError, OperandTypeError, OptionError, UnsupportedError
 from tcomp.io.streams import StrPath
 from tcomp.ir.plan import Plan
@@ -21,10 +22,7 @@ from tcomp.plan.explanation import explain
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 
-_CACHED_PROGRAMS = 256
-_CACHED_FRAMES = 8  # only this many of the newest programs keep their buffers, as each new operand may add a program
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does
-_cache: dict[Hashable, Compiled] = {}
 
 
 class Runnable(Protocol):
@@ -38,17 +36,6 @@ class Runnable(Protocol):
 
 
 _Code = TypeVar("_Code", bound=Runnable)
-
-
-def compiled_for(source: Source, bound: Bound, options: Resolved) -> Compiled:
-    key = source, bound.signature, options
-    if (compiled := _cache.get(key)) is None:
-        compiled = _cache[key] = compile_program(source, bound, options)
-        for stale in list(_cache)[:-_CACHED_PROGRAMS]:
-            _cache.pop(stale, None)
-        for older in list(_cache.values())[:-_CACHED_FRAMES]:
-            older.frames.clear()
-    return compiled
 
 
 def run(
@@ -85,7 +72,7 @@ class BoundProgram(ABC, Generic[_Code]):
         self._source, self._operands, self._options = source, dict(operands), options
         self._declared = [name for name in source.inputs if isinstance(operands.get(name), Declared)]
         bound = self._bind(operands)
-        self._signature, self._compiled = bound.signature, self._compile(bound)
+        self._signature, self._compiled = bound.signature, self._compile(bound, exact=True)
         self._frames: list[Frame] = []
 
     def __call__(
@@ -93,7 +80,7 @@ class BoundProgram(ABC, Generic[_Code]):
     ) -> dict[str, Any]:
         """Run, and return the last value of each output, which by default is every assigned name.
 
-        `operands` replace the program's own for this call. Other shapes or types make a compiled program plan again;
+        `operands` replace the program's own for this call. A compiled program plans again for unlike ones;
         a loaded one runs them if it can, or raises. `out` holds arrays to write results into, which may be operands.
         """
         given = {} if operands is None else checked_operands(operands)
@@ -112,7 +99,7 @@ class BoundProgram(ABC, Generic[_Code]):
         bound.out_types = widening_types(out, self._compiled.result_types) if out else {}
         if bound.signature == self._signature:
             return run(self._compiled, bound, out, self._frames)
-        return run(self._compile(bound), bound, out, [])
+        return run(self._compile(bound, exact=False), bound, out, [])
 
     def __repr__(self) -> str:
         return f"<tcomp.{type(self).__name__} assigning {', '.join(self._compiled.result_types)}>"
@@ -121,7 +108,8 @@ class BoundProgram(ABC, Generic[_Code]):
         return bind(self._source, operands, self._options)
 
     @abstractmethod
-    def _compile(self, bound: Bound) -> _Code: ...
+    def _compile(self, bound: Bound, exact: bool) -> _Code:
+        """Return code that runs on these operands. If it is `exact`, it also describes them."""
 
 
 class Program(BoundProgram[Compiled]):
@@ -139,8 +127,8 @@ class Program(BoundProgram[Compiled]):
             "a Program holds machine code and cannot be pickled; pass on its plan, and compile again"
         )
 
-    def _compile(self, bound: Bound) -> Compiled:
-        return compiled_for(self._source, bound, self._options)
+    def _compile(self, bound: Bound, exact: bool) -> Compiled:
+        return compiled_for(self._source, bound, self._options, exact)
 
     @property
     def plan(self) -> Plan:

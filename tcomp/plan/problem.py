@@ -32,6 +32,7 @@ class Preferences:
     outputs: tuple[str, ...] | None = None  # The results that are wanted; by default all.
     expand: bool = True  # Whether brackets may be multiplied out.
     assumes_finite: bool = True  # Whether a rewrite may count on finite numbers, if its result is then checked.
+    bounds: frozenset[int] = frozenset()  # Lengths that stand for any shorter one too, and so cannot be pinned.
 
 
 @dataclass(frozen=True)

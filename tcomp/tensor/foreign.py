@@ -1,11 +1,14 @@
 """Other libraries' sparse tensors. They can change in place, so they are checked and read anew at every call."""
 
 import sys
+from functools import cache
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from tcomp.errors import OperandError, OperandTypeError
+from tcomp.ir.caching import cached_property
+from tcomp.ir.levels import Format, Kind
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import TensorType
 from tcomp.tensor.arrays import Array, coordinate_type
@@ -13,6 +16,10 @@ from tcomp.tensor.checks import checked_entries
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.packing import Packed
 from tcomp.tensor.storage import Storage
+
+_INDEX_TYPES = {np.dtype("int32"): "int32", np.dtype("int64"): "int64"}
+_LAYOUTS = {"csr": Layout((0, 1), "csr"), "csc": Layout((1, 0), "csr")}
+_SKEW_SAMPLE = 4096  # entries
 
 
 def _is_instance(value: object, module: str, *classes: str) -> bool:
@@ -42,7 +49,7 @@ def dense_data(value: Any) -> Any:
 def borrow(tensor: Any) -> Storage:
     """Wrap another library's tensor for one call, using its own arrays where kernels can read them directly."""
     if _is_scipy(tensor) and tensor.format in ("csr", "csc") and tensor.ndim == 2 and _is_borrowable(tensor):
-        return _borrow_compressed(tensor)
+        return _Compressed(tensor)
     return Storage.of(copy_of(tensor), kept=False)
 
 
@@ -74,35 +81,84 @@ def _check_pointers(matrix: Any) -> None:
 
 
 def _is_borrowable(matrix: Any) -> bool:
-    """Return whether kernels can read the arrays: rows in range and strictly ascending. SciPy's flags go stale."""
+    """Return whether kernels can read the arrays without leaving them, or their other operands."""
     _check_pointers(matrix)
-    starts, indices = matrix.indptr, matrix.indices[: matrix.indptr[-1]]
-    arrays = (starts, indices, matrix.data)
-    if not all(array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative for array in arrays):
+    starts, indices, shape = matrix.indptr, matrix.indices, matrix.shape
+    for array in (starts, indices, matrix.data):
+        flags = array.flags
+        if not (array.ndim == 1 and flags.c_contiguous and flags.aligned and array.dtype.isnative):
+            return False
+    if starts.dtype != indices.dtype or starts.dtype not in _INDEX_TYPES or not starts[-1] or max(shape) >= 2**31:
         return False
-    if not len(indices) or max(matrix.shape) >= 2**31 or starts.dtype != indices.dtype:
-        return False
+    unsigned = indices[: starts[-1]].view(np.uint32 if indices.itemsize == 4 else np.uint64)
+    return matrix.data.dtype.kind in "biufc" and int(unsigned.max()) < shape[matrix.format == "csr"]
+
+
+class _Compressed(Storage):
+    """A CSR or CSC matrix of SciPy's, read in place. Its order is checked only if a kernel depends on it."""
+
+    def __init__(self, matrix: Any) -> None:
+        starts, count = matrix.indptr, int(matrix.indptr[-1])
+        self.borrowed = starts, indices, values = starts, matrix.indices[:count], matrix.data[:count]
+        type = TensorType((int(matrix.shape[0]), int(matrix.shape[1])), _name_of(values.dtype), (0, 1))
+        layout = _LAYOUTS[matrix.format]
+        found: list[Entries] = []
+
+        def entries() -> Entries:  # It must not refer to `self`, or a cycle would keep the arrays alive.
+            if not found:
+                found.append(_expanded(type.shape, layout, starts, indices, values))
+            return found[0]
+
+        super().__init__(type, count, layout, entries, _INDEX_TYPES[starts.dtype], kept=False)
+        # Repeated integers would have to be summed in their own type first, where they may wrap.
+        self.is_any_order = values.dtype.kind in "fc"
+
+    @cached_property
+    def _is_sorted(self) -> bool:
+        return _ascends(*self.borrowed[:2])
+
+    def packed(self, format: Format) -> Packed:
+        root, leaf = format.levels[0], format.levels[-1]
+        is_own = (
+            root.kind == Kind.DENSE
+            and root.digit.axis == self.native.order[0]
+            and leaf.width == format.pointer_width == self.pointer_width
+            and format.value_type == self.value_type
+        )
+        if is_own and format not in self._copies and (not leaf.searchable or self._is_sorted):
+            starts, indices, values = self.borrowed
+            stored = values.astype(format.value_type, copy=False)
+            self._copies[format] = Packed(
+                format, (len(starts) - 1, self.count), (None, starts), (None, indices), stored
+            )
+        return super().packed(format)
+
+    def _squared_sizes(self, axis: int) -> float:
+        starts, indices, _ = self.borrowed
+        if axis == self.native.order[0]:
+            return float(np.square(starts[1:] - starts[:-1], dtype=float).sum())
+        # Pairs of sampled entries share a slice as often as pairs of all the entries do.
+        sample = np.sort(indices[:: -(-self.count // _SKEW_SAMPLE)])
+        pairs = 2 * int((np.arange(len(sample)) - sample.searchsorted(sample)).sum())
+        return self.count * (1 + (self.count - 1) * pairs / max(len(sample) * (len(sample) - 1), 1))
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy spells a type's name anew each time, which takes longer than a small kernel."""
+    return dtype.name
+
+
+def _ascends(starts: Array, indices: Array) -> bool:
+    """Return whether every row's coordinates strictly ascend. SciPy's own flags go stale."""
     ascends = np.empty(len(indices) + 1, bool)
     np.greater(indices[1:], indices[:-1], out=ascends[1:-1])
     ascends[starts] = True
-    minor = matrix.shape[matrix.format == "csr"]
-    return bool(ascends.all() and indices.view(f"u{indices.itemsize}").max() < minor)
+    return bool(ascends.all())
 
 
-def _borrow_compressed(matrix: Any) -> Storage:
-    shape = (int(matrix.shape[0]), int(matrix.shape[1]))
-    major, minor = (0, 1) if matrix.format == "csr" else (1, 0)
-    starts, count = matrix.indptr, int(matrix.indptr[-1])
-    indices, values = matrix.indices[:count], matrix.data[:count]
-
-    def entries() -> Entries:
-        rows: Array = np.repeat(np.arange(shape[major], dtype=coordinate_type(shape[major])), np.diff(starts))
-        return Entries(shape, {major: rows, minor: indices.astype(coordinate_type(shape[minor]))}, values)
-
-    layout = Layout((major, minor), "csr")
-    storage = Storage(TensorType(shape, values.dtype.name, (0, 1)), count, layout, entries, starts.dtype.name, False)
-    storage.borrowed = starts, indices, values
-    format = storage.profile.format(layout)
-    stored = values.astype(format.value_type, copy=False)
-    storage.keep(Packed(format, (shape[major], count), (None, starts), (None, indices), stored))
-    return storage
+def _expanded(shape: tuple[int, ...], layout: Layout, starts: Array, indices: Array, values: Array) -> Entries:
+    major, minor = layout.order
+    rows: Array = np.repeat(np.arange(shape[major], dtype=coordinate_type(shape[major])), np.diff(starts))
+    columns = {major: rows, minor: indices.astype(coordinate_type(shape[minor]))}
+    return (Entries if _ascends(starts, indices) else Entries.from_unsorted)(shape, columns, values)

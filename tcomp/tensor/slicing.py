@@ -71,7 +71,8 @@ def _in_range(column: Array, wanted: range, ascends: bool) -> tuple[slice | Arra
     """Return the places of the coordinates that are in `wanted`, and the position of each in it."""
     if not wanted:
         return slice(0), column[:0]
-    chosen, start = _between(column, *sorted((wanted[0], wanted[-1])), ascends), column.dtype.type(wanted.start)
+    least, greatest = sorted((wanted[0], wanted[-1]))
+    chosen, start = _between(column, least, greatest, ascends), column.dtype.type(wanted.start)
     distances = column[chosen] - start if wanted.step > 0 else start - column[chosen]
     if abs(wanted.step) == 1 or len(wanted) == 1:
         return chosen, distances

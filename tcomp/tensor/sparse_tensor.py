@@ -19,7 +19,7 @@ from tcomp.tensor.checks import checked_entries, checked_labels, number_type, nu
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.foreign import copy_of
 from tcomp.tensor.slicing import select
-from tcomp.tensor.storage import Storage
+from tcomp.tensor.storage import Pattern, Storage
 
 Labels = tuple[Array | None, ...]
 
@@ -46,10 +46,10 @@ class SparseTensor:
         self._labels = checked_labels(labels, self.shape)
 
     @classmethod
-    def _of(cls, entries: Entries, labels: Labels | None = None) -> SparseTensor:
+    def _of(cls, entries: Entries, labels: Labels | None = None, pattern: Pattern | None = None) -> SparseTensor:
         """Wrap entries whose arrays nobody else can change."""
         tensor = cls.__new__(cls)
-        tensor._storage, tensor._labels = Storage.of(entries, kept=True), labels
+        tensor._storage, tensor._labels = Storage.of(entries, kept=True, pattern=pattern), labels
         return tensor
 
     @classmethod
@@ -133,10 +133,11 @@ class SparseTensor:
         array = numeric_array(values, "values")
         if array.shape != (self.nnz,):
             raise ShapeError(f"values has shape {array.shape}, but the tensor stores {self.nnz} entries")
-        return self._of(replace(self._entries, values=array.copy()), self._labels)
+        pattern = self._storage.pattern if self._entries is self._storage.entries() else None
+        return self._of(replace(self._entries, values=array.copy()), self._labels, pattern)
 
     def with_labels(self, labels: Sequence[ArrayLike | None] | None) -> SparseTensor:
-        return self._of(self._storage.entries(), checked_labels(labels, self.shape))
+        return self._of(self._storage.entries(), checked_labels(labels, self.shape), self._storage.pattern)
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
         if (wanted := number_type(dtype)) is None:

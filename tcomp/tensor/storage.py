@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import zlib
+import itertools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
@@ -39,9 +38,12 @@ class Profile:
     native: Layout  # the layout that needs no sorting
     kept: bool  # whether packed copies outlive the call, so that many runs share the cost of packing
     slices: Slices | None = None  # the only class of slices that it holds
+    is_sorted: bool = True  # If not, a fibre of the native layout may hold its coordinates in any order, and twice.
 
     def format(self, layout: Layout) -> Format:
         format = format_of(layout, self.type, self.pointer_width, self.value_type)
+        if not self.is_sorted and layout == self.native:
+            return replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], searchable=False)))
         return replace(format, slices=self.slices) if self.slices else format
 
     def part(self, order: tuple[int, ...], slices: Slices) -> Profile:
@@ -49,7 +51,22 @@ class Profile:
         return replace(self, statistics=Part(self.statistics, order, slices), slices=slices)
 
 
+class Pattern:
+    """What tensors with the same coordinates share, whatever their values."""
+
+    _serials = itertools.count()
+
+    def __init__(self, entries: Entries) -> None:
+        self.serial = next(self._serials)  # It names the pattern without keeping it alive.
+        coordinates = replace(entries, values=np.empty((len(entries.values), 0)))
+        self.statistics: Statistics = Measured(len(entries.values), lambda: coordinates)
+
+
 class Storage:
+    is_any_order = False  # Whether its native layout can be read before it is known to be sorted.
+    borrowed: tuple[Array, ...] = ()  # arrays of another library's tensor
+    pattern: Pattern | None = None  # Only a tensor that is kept has one.
+
     def __init__(
         self,
         type: TensorType,
@@ -60,31 +77,51 @@ class Storage:
         kept: bool,
     ) -> None:
         self.type, self.count, self.native, self.pointer_width, self.kept = type, count, native, pointer_width, kept
-        self.entries = cache(entries)
-        self.borrowed: tuple[Array, ...] = ()  # arrays of another library's tensor
+        self.entries = entries
         self._copies: dict[Format, Packed] = {}
 
     @classmethod
-    def of(cls, entries: Entries, kept: bool) -> Storage:
+    def of(cls, entries: Entries, kept: bool, pattern: Pattern | None = None) -> Storage:
         count = len(entries.values)
         pointer_width = "uint32" if count < 2**32 else "int64"
-        return cls(entries.type, count, Layout(tuple(entries.columns)), lambda: entries, pointer_width, kept)
+        storage = cls(entries.type, count, Layout(tuple(entries.columns)), lambda: entries, pointer_width, kept)
+        storage.pattern = pattern or (Pattern(entries) if kept else None)
+        return storage
 
     @cached_property
-    def profile(self) -> Profile:
+    def value_type(self) -> str | None:
         narrow = self.kept and self.count >= _NARROW_FROM and not self.type.block
-        value_type = _narrowest(self.entries().values) if narrow else loadable(self.type.dtype)
-        statistics = Measured(self.count, self.entries)
-        return Profile(self.type, statistics, self.pointer_width, value_type, self.native, self.kept)
+        return _narrowest(self.entries().values) if narrow else loadable(self.type.dtype)
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return self.pattern.statistics if self.pattern else Measured(len(self.entries().values), self.entries)
+
+    @property
+    def profile(self) -> Profile:
+        return self.profile_as(self.type, self.statistics)
+
+    def profile_as(self, type: TensorType, statistics: Statistics) -> Profile:
+        return Profile(type, statistics, self.pointer_width, self.value_type, self.native, self.kept)
+
+    @cached_property
+    def kind(self) -> Hashable:
+        """All that the planner sees of the tensor, but for its shape and statistics."""
+        native = self.native.order, self.native.kind
+        return self.type.dtype, self.type.sparse, native, self.pointer_width, self.value_type, self.kept
 
     @cached_property
     def signature(self) -> Hashable:
-        """A key for cached plans. One plan is correct for all operands with equal keys, and very likely suits them."""
-        pattern = 0
-        if self.kept and self.count >= _NARROW_FROM:
-            for column in self.entries().columns.values():
-                pattern = zlib.crc32(column[:: self.count // 256].tobytes(), pattern)
-        return self.type, self.count, pattern, self.native, self.pointer_width, self.profile.value_type, self.kept
+        """A key that is equal for kept tensors of one pattern, and for other tensors of one shape and count."""
+        return self.kind, self.type.shape, self.count, self.pattern and self.pattern.serial
+
+    def quick_skew(self, axis: int) -> float:
+        """Return the skew along an axis, taking none of its slices to be empty unless there are too few entries."""
+        return self._squared_sizes(axis) * min(self.type.shape[axis], self.count) / max(self.count, 1) ** 2
+
+    def _squared_sizes(self, axis: int) -> float:
+        sizes = np.unique(self.entries().columns[axis], return_counts=True)[1]
+        return float(np.square(sizes, dtype=float).sum())
 
     def packed(self, format: Format) -> Packed:
         copy = self._copies.get(format)

@@ -42,7 +42,7 @@ def test_one_export_serves_other_tensors_without_compiling(tmp_path, monkeypatch
     program.export(tmp_path)
     tcomp.evaluate(SPMV, OPERANDS)  # the thread pool is compiled by now
     monkeypatch.delattr(llvm, "_optimised")
-    monkeypatch.delattr("tcomp.api.program.compile_program")
+    monkeypatch.delattr("tcomp.api.program.compiled_for")
     loaded = tcomp.load_program(tmp_path, sweep_operands(scattered((1, 1, 1), 0), rank=1), threads=3)
     for shape, count, rank in [((70_000, 300, 2), 9_000, 7), ((3, 300, 900), 500, 33), ((4, 4, 4), 0, 2)]:
         operands = sweep_operands(scattered(shape, count), rank)

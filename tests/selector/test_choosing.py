@@ -8,6 +8,7 @@ import pytest
 from selector_samples import skewed
 
 import tcomp
+from tcomp.api import reuse
 from tcomp.errors import OptionError
 from tcomp.plan.search.candidates import format_name
 from tcomp.selector import FORMATS
@@ -26,8 +27,8 @@ LENGTH = 3  # its place among the inputs
 
 
 @pytest.fixture(autouse=True)
-def no_earlier_plans(monkeypatch):
-    monkeypatch.setattr("tcomp.api.program._cache", {})
+def no_earlier_plans():
+    reuse.forget()
 
 
 @pytest.fixture

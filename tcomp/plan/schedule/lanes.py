@@ -1,5 +1,7 @@
 """Chooses the lane index, which is the dense index that is vectorized, and the widths of its tiles."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tcomp.errors import PlanError
@@ -13,7 +15,11 @@ LONGEST_PINNED = 4096  # a lane index up to this length is a constant of the gen
 
 
 def choose_lanes(
-    graph: ContractionGraph, contraction: Contraction, target: Target, wanted: str | None = None
+    graph: ContractionGraph,
+    contraction: Contraction,
+    target: Target,
+    wanted: str | None = None,
+    bounds: Collection[int] = (),
 ) -> Lanes | None:
     used, lengths = accesses(*contraction.factors), graph.lengths(contraction.factors)
     ruled_out = set(contraction.sparse_indices)
@@ -39,21 +45,25 @@ def choose_lanes(
     index = max(eligible, key=merit)
     # A running sum gets half the registers. Measured on sparse kernels, neither padding the rank to whole vectors nor
     # prefetching a dense tile gained anything, so decompose/als/layout.py pads only for dense kernels.
-    return Lanes(index, lane_widths(lengths[index], native, native * target.vector_registers // 2))
+    return Lanes(index, lane_widths(lengths[index], native, native * target.vector_registers // 2, bounds))
 
 
-def register_tile(index: str, length: int, dtype: str, target: Target) -> tuple[Lanes, int]:
+def register_tile(index: str, length: int, dtype: str, target: Target, bounds: Collection[int]) -> tuple[Lanes, int]:
     """Return narrower lanes for a jammed loop, and how many rows fit in registers, each with one for a broadcast."""
     native = max(1, target.vector_bytes // np.dtype(dtype).itemsize)
-    lanes = Lanes(index, lane_widths(length, native, native * target.vector_registers // 8))
+    lanes = Lanes(index, lane_widths(length, native, native * target.vector_registers // 8, bounds))
     each = -(-lanes.widths[0] // native)
     fitting = max(1, (target.vector_registers - 2) // (each + 1))
     return lanes, min(8, 1 << (fitting.bit_length() - 1))
 
 
-def lane_widths(length: int, native: int, widest: int) -> tuple[int, ...]:
+def is_pinned(length: int, bounds: Collection[int]) -> bool:
+    return length <= LONGEST_PINNED and length not in bounds
+
+
+def lane_widths(length: int, native: int, widest: int, bounds: Collection[int] = ()) -> tuple[int, ...]:
     """Return the tile widths. A pinned index longer than `widest` is cut into equal tiles and a remainder."""
-    if length > LONGEST_PINNED:
+    if not is_pinned(length, bounds):
         return tuple(dict.fromkeys((widest // 2, native, 1)))
     if length <= widest:
         return (length,)

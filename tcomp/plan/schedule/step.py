@@ -31,7 +31,7 @@ from tcomp.ir.plan import GPU_LAYOUTS, Conflict, Layout, Step
 from tcomp.ir.precision import with_long_sums
 from tcomp.ir.values import Contraction
 from tcomp.plan.problem import Problem
-from tcomp.plan.schedule.lanes import LONGEST_PINNED, choose_lanes, register_tile
+from tcomp.plan.schedule.lanes import choose_lanes, is_pinned, register_tile
 from tcomp.plan.schedule.nesting import Nester, factor_out_sums, has_scratch
 from tcomp.tensor.arrays import bits_for, coordinate_type
 
@@ -63,6 +63,7 @@ class Schedule:
         self.lengths = problem.graph.lengths(contraction.factors)
         if len(self.lengths) > MAX_LOOPS:
             raise LimitError(f"{contraction.name} cannot be split into steps of at most {MAX_LOOPS} indices")
+        self.bounds = problem.preferences.bounds
         self.lanes = self.choose_lanes(lane)
         self.lane = self.lanes.index if self.lanes else None
         wanted = len(problem.graph.sparse_accesses(*contraction.factors))
@@ -89,7 +90,7 @@ class Schedule:
         }
 
     def choose_lanes(self, wanted: str | None) -> Lanes | None:
-        return choose_lanes(self.problem.graph, self.contraction, self.problem.machine.target, wanted)
+        return choose_lanes(self.problem.graph, self.contraction, self.problem.machine.target, wanted, self.bounds)
 
     def _require(self, holds: bool, reason: str) -> None:
         if not holds:
@@ -241,7 +242,7 @@ class Schedule:
         self._require(not has_scratch(body, jam), "every sum inside the jammed loop must fit in registers")
         assert self.lane
         dtype, target = self.contraction.type.dtype, self.problem.machine.target
-        lanes, copies = register_tile(self.lane, self.lengths[self.lane], dtype, target)
+        lanes, copies = register_tile(self.lane, self.lengths[self.lane], dtype, target, self.bounds)
         return lanes, (jam, copies)
 
     def kernel(self, step: Step, memos: Mapping[Hashable, str] | None = None) -> Kernel:
@@ -269,7 +270,9 @@ class Schedule:
         inner = [node.index for factor in self.factors for node in walk(factor) if isinstance(node, Sum)]
         nester = Nester([*self.order, *inner], self.lane, self.repeating, saves, around)
         body = nester.nest(Access(RESULT, result.sparse + result.block), expression)
-        pinned = tuple((index, n) for index, n in self.lengths.items() if index == self.lane and n <= LONGEST_PINNED)
+        pinned = tuple(
+            (index, n) for index, n in self.lengths.items() if index == self.lane and is_pinned(n, self.bounds)
+        )
         keys = math.prod(self.lengths[index] for index in result.scattered)
         lanes, jam = self._register_tile(step.jam, body)
         kernel = Kernel(
