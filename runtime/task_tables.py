@@ -40,6 +40,9 @@ def by_nonzeros(packed: Packed, tasks: int, balance: Balance, rows: int) -> Arra
     table[-1, END_ROW] = rows
     if not packed.sizes[-1]:
         return table
+    if tasks == 1:
+        table[0, LEVEL_RANGES + 1 :: 2] = packed.sizes
+        return table
     cuts = _cuts(packed, tasks, balance)
     working = np.flatnonzero(cuts[:-1] < cuts[1:])
     firsts, lasts = _ancestors(packed, cuts[working]), _ancestors(packed, cuts[working + 1] - 1)
@@ -81,7 +84,7 @@ def by_rows(packed: Packed | None, depth: int, tasks: int, rows: int) -> Array:
 
 def _cuts(packed: Packed, tasks: int, balance: Balance) -> Array:
     leaves, shares = packed.sizes[-1], np.arange(tasks + 1)
-    if balance == "nonzeros" or tasks == 1:
+    if balance == "nonzeros":
         return np.array(shares * leaves // tasks)
     if balance == "slices":
         cuts: Array = shares * packed.sizes[0] // tasks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -58,10 +59,12 @@ class View:
             if LONGEST_PINNED < length <= _LONGEST_ROUNDED:
                 self._rounded[length] = rounded_up(length, finer_from=0)
         for name, storage in self.sparse.items():
-            self._counts[name] = rounded_up(storage.count, _FINER_COUNTS)
+            # A tensor that lasts for one call cannot repay a plan of its own, however large it is.
+            finer_counts, finer_lengths = (_FINER_COUNTS, _FINER_LENGTHS) if storage.kept else (math.inf, math.inf)
+            self._counts[name] = rounded_up(storage.count, finer_counts)
             for axis in storage.type.sparse:
                 if _LONGEST_EXACT < (length := storage.type.shape[axis]) <= _LONGEST_ROUNDED:
-                    self._rounded[length] = rounded_up(length, _FINER_LENGTHS)
+                    self._rounded[length] = rounded_up(length, finer_lengths)
 
     @property
     def key(self) -> tuple[object, ...]:

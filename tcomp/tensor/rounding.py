@@ -11,7 +11,7 @@ _SHORT_FIBRE = 4  # entries
 _HOT_STEPS = 3
 
 
-def rounded_up(number: int, finer_from: int) -> int:
+def rounded_up(number: int, finer_from: float) -> int:
     """Round up to a power of two, or beyond `finer_from` to one of four steps between powers of two.
 
     A larger size makes a plan's quality matter more, and its making less. No number crosses a power of two, so

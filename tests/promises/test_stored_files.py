@@ -124,7 +124,7 @@ on_x86_linux = pytest.mark.skipif(
 
 
 @on_x86_linux
-@pytest.mark.parametrize("last", [3, np.inf])
+@pytest.mark.parametrize("last", [3.0, np.inf])
 def test_an_export_with_a_check_runs(last):
     """With an infinity, the multiplied-out form would give NaN in the row of -1."""
     S, x = -np.eye(5), np.array([0, 1, 2, 5, last])

@@ -7,6 +7,7 @@ import numpy as np
 from tcomp.ir.instructions import Launch
 from tcomp.ir.nest import RESULT, Kernel
 from tcomp.ir.plan import Step
+from tcomp.ir.values import Input
 from tcomp.plan.cost.complexity import Complexity, of_kernel
 from tcomp.plan.cost.gpu import TeamPricing
 from tcomp.plan.cost.polling import polled_loops
@@ -14,6 +15,7 @@ from tcomp.plan.cost.pricing import Cost, StepPricing
 from tcomp.tensor.arrays import CACHE_LINE
 
 _WORTH_THREADS = 40_000  # cycles of work
+_WORTH_DIVIDING = 600_000  # The same for an operand that lasts for one call, and so needs a new task table each time.
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,10 @@ def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple
     kernel = replace(kernel, uncached=_uncached(pricing, kernel), polled=polled_loops(pricing))
     threads = pricing.threads
     tasks = threads * step.tasks_per_thread if kernel.tasks.loop or kernel.tasks.operand else 1
+    if _is_too_brief_to_divide(pricing, step):
+        tasks = 1
     if kernel.tasks.conflict == "private":  # The cost counts one copy per thread, but each task needs its own.
-        cost = cost.plus(Cost(0.0, (tasks - threads) * value.type.block_bytes))
+        cost = cost.plus(Cost(0.0, max(tasks - threads, 0) * value.type.block_bytes))
     used = threads if tasks > 1 and pricing.cycles > _WORTH_THREADS else 1
 
     skipped = pricing.skipped_loops(step.reads)
@@ -54,6 +58,15 @@ def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple
     launch = Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2))
     traffic = lines * CACHE_LINE + pricing.memo_traffic(step.saves, step.reads)
     return launch, Forecast(cost, traffic, of_kernel(pricing, step.reads))
+
+
+def _is_too_brief_to_divide(pricing: StepPricing, step: Step) -> bool:
+    """Kernels that share a memo must also share their tasks, so none of them decides this alone."""
+    operand = pricing.schedule.partitioned
+    if not operand or step.saves or step.reads is not None or pricing.cycles > _WORTH_DIVIDING:
+        return False
+    is_input = isinstance(pricing.problem.graph.values[operand.source], Input)
+    return is_input and not pricing.problem.profiles[operand.source].kept
 
 
 def _uncached(pricing: StepPricing, kernel: Kernel) -> tuple[str, ...]:
