@@ -22,11 +22,11 @@ import numpy as np
 from scipy.sparse import issparse
 from sweeps import STEADY_RUNS, seconds
 from tables import print_header, print_row
-from textbooks import Data, Family, Textbook, development, equal
+from textbooks import Data, Family, Textbook, development, equal, held_out
 
 import tcomp
 
-SETS = {"development": development.PROGRAMS}  # Each is reported apart.
+SETS = {"development": development.PROGRAMS, "held-out": held_out.PROGRAMS}  # Each is reported apart.
 _LONGEST_REPEATED = 1.0  # seconds
 _LONGEST_AWAITED = 10  # seconds
 _FAILURES = (tcomp.TcompError, MemoryError, TimeoutError)
