@@ -130,7 +130,8 @@ class PlanMaker:
         except PlanError as error:
             assert "absent entries" in str(error), "the split is well formed, so only its effect on NaN may bar it"
             return
-        if self.accepts(plain_steps(graph), (split,)):
+        fits = all(value.type.block_bytes < 10**8 for value in graph.contractions)  # Long axes may have become dense.
+        if fits and self.accepts(plain_steps(graph), (split,)):
             self.graph = graph
 
     def shuffled(self):
