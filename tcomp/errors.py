@@ -63,3 +63,7 @@ class FileAccessError(TcompError, OSError):
 
 class ProcessError(TcompError, RuntimeError):
     """Another process of an MPI job raised an exception that is not tcomp's, or the processes are out of step."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A decomposition ran out of iterations, or ended with components that cancel each other."""

@@ -10,12 +10,11 @@ import numpy as np
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.ir.units import format_shape
 from tcomp.models.cp import CPModel
+from tcomp.models.degeneracy import cancellation
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import numeric_array
 
-_CANCELLING = -0.85  # the usual bound on the cosine between two components
 _REPEATING = 0.99
-_OUTSIZED = 2.0  # times the whole model's norm; two equal components reach this just past _CANCELLING
 
 
 def as_model(model: Any) -> CPModel:
@@ -84,12 +83,7 @@ def degeneracy(model: CPModel) -> str | None:
         return f"{dead} of the {model.rank} components {'is' if dead == 1 else 'are'} dead"
     cosines = live.cosines(live)
     pairs = np.triu(cosines, 1)
-    for flagged, verb in ((pairs < _CANCELLING, "cancel"), (pairs > _REPEATING, "repeat")):
-        if flagged.any():
-            first, second = np.unravel_index(np.argmax(flagged * np.abs(pairs)), pairs.shape)
-            return f"components {first + 1} and {second + 1} {verb} each other (cosine {pairs[first, second]:.2f})"
-    # Three or more components can cancel although no two of them are opposed.
-    sizes = np.abs(live.weights) / np.abs(live.weights).max()
-    if _OUTSIZED**2 * (sizes @ cosines @ sizes) < 1:
-        return f"component {np.argmax(sizes) + 1} is over twice the size of the whole model, so others cancel it"
-    return None
+    if (fault := cancellation(live.weights, cosines)) or pairs.max() <= _REPEATING:
+        return fault
+    first, second = np.unravel_index(pairs.argmax(), pairs.shape)
+    return f"components {first + 1} and {second + 1} repeat each other (cosine {pairs[first, second]:.2f})"

@@ -28,11 +28,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-r", "--rank", type=_ranks, default="10", help="a rank, or several such as 1:10 or 2,4,8 (default: 10)")
     add("--starts", type=int, metavar="N", help=f"models of each rank (default: 1, or {_STARTS} for several ranks)")
-    add("-i", "--iters", type=int, dest="max_iters", metavar="N", help="the most to run (default: 100; L-BFGS 1000)")
-    add("--tol", type=float, help="stop when the gain is less than this (default: 1e-5 of fit; with --loss, 1e-7)")
+    add(
+        "-i",
+        "--iters",
+        type=int,
+        dest="max_iters",
+        metavar="N",
+        help="the most to run (default: 100 to 1000, by the cost; L-BFGS 1000)",
+    )
+    add(
+        "--tol",
+        type=float,
+        help="stop when the fit changes by less (default: when little is left to gain; with --loss, 1e-7)",
+    )
     add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
     add("--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model")
     add("--update-order", type=inputs.integers, metavar="M,N,...", help="of the modes, counted from 1")
+    add(
+        "--accelerate",
+        action=argparse.BooleanOptionalAction,
+        help="extrapolate (default: on, unless --init is a model)",
+    )
     add("--line-search", action="store_true", default=None, help="try a longer step after each iteration")
 
     model = parser.add_argument_group("the model")
@@ -81,7 +97,9 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
         _check_checkpoint(arguments)
     report.check(arguments)
     options = losses.options(arguments) | planning.options(arguments)
-    options |= inputs.given(arguments, "max_iters", "tol", "line_search", "reg", "seed", "checkpoint", "absent")
+    options |= inputs.given(
+        arguments, "max_iters", "tol", "accelerate", "line_search", "reg", "seed", "checkpoint", "absent"
+    )
 
     started = time.perf_counter()
     held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]

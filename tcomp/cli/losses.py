@@ -9,6 +9,7 @@ from tcomp.errors import OptionError
 _FOR_ADAM = ("sampler", "samples", "rate", "epoch_steps")
 _FOR_ALS = {
     "update_order": "--update-order",
+    "accelerate": "--accelerate or --no-accelerate",
     "line_search": "--line-search",
     "copies": "--csf",
     "formats": "--formats or --tile",

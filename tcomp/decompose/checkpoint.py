@@ -10,7 +10,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 
 from tcomp.decompose.data.fingerprints import fingerprints
 from tcomp.decompose.distributed.ownership import RowOwnership
-from tcomp.decompose.job import Job
+from tcomp.decompose.job import AUTOMATIC, Job
 from tcomp.errors import FileAccessError, FileFormatError, OptionError, TcompError
 from tcomp.io.codecs.archives import read_model
 from tcomp.io.codecs.npz import DAMAGE, Archive, Stacked, opened, write_arrays
@@ -28,9 +28,11 @@ from tcomp.io.files import write
 from tcomp.io.request import Request
 from tcomp.io.streams import StrPath, as_path, check_writable, write_all
 from tcomp.models.cp import CPModel
+from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 
-VERSION = 2
+VERSION = 3
+_PLAIN_VERSION = 2  # It is still written for a run that has no automatic setting and no acceleration.
 _STATE, _LOCK = "state.npz", ".lock"
 _DRAFT = re.compile(r"\.?(state|model-\d+)\.npz.*\.part")  # A run that is killed while it writes leaves one.
 _LEAST_INTERVAL = 1.0  # seconds
@@ -66,6 +68,22 @@ class SavedState:
 
 def has_state(folder: StrPath) -> bool:
     return (as_path(folder) / _STATE).is_file()
+
+
+def settled_defaults(folder: StrPath | None, group: ProcessGroup) -> Mapping[str, object]:
+    """Return what the run in a folder took for settings that are not given, so that it goes on as the run that it was.
+
+    Any damage is reported later, when the checkpoint is opened.
+    """
+    settled: Mapping[str, object] = {}
+    if folder is not None and group.leads and has_state(folder):
+        with suppress(TcompError, LookupError, *DAMAGE), opened(as_path(folder) / _STATE, ALONE) as archive:
+            is_plain, about = (
+                archive.whole("tcomp_checkpoint") <= _PLAIN_VERSION,
+                json.loads(str(archive.whole("about"))),
+            )
+            settled = AUTOMATIC if is_plain else {"accelerate": bool(about["job"]["accelerate"])}
+    return group.broadcast(settled)
 
 
 def check_folder(path: StrPath) -> None:
@@ -137,7 +155,8 @@ class Checkpoint:
         for number in sorted(finished.keys() - self.finished.keys()):
             write(self._model_path(number), finished[number])
         about = json.dumps({"job": self.about, "finished": sorted(finished), "running": list(running)})
-        self._write_state({"tcomp_checkpoint": VERSION, "about": about, **running})
+        version = VERSION if self._job.is_automatic else _PLAIN_VERSION
+        self._write_state({"tcomp_checkpoint": version, "about": about, **running})
         self.finished, self._has_state = dict(finished), True
         now = time.monotonic()
         self._next_save = now + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (now - started))
@@ -172,7 +191,7 @@ class Checkpoint:
 
     def _load(self) -> None:
         with self._reading() as archive:
-            if (version := int(archive.whole("tcomp_checkpoint"))) not in (1, VERSION):
+            if (version := int(archive.whole("tcomp_checkpoint"))) not in range(1, VERSION + 1):
                 raise FileFormatError(
                     f"the checkpoint {self.folder} has version {version}, and this tcomp reads up to {VERSION}"
                 )
@@ -190,7 +209,7 @@ class Checkpoint:
     def _check_same_job(self, saved: dict[str, Any], version: int) -> None:
         if self.about["seed"] is None:
             self.about["seed"] = saved["seed"]
-        in_old_format = _plain(fingerprints(self._job.data, self._job.init, version)) if version < VERSION else {}
+        in_old_format = _plain(fingerprints(self._job.data, self._job.init, version)) if version == 1 else {}
         for name, value in (self.about | in_old_format).items():
             if saved.get(name) != value:
                 both = f" ({saved.get(name)} then, {value} now)" if isinstance(value, int | float | str) else ""

@@ -13,8 +13,9 @@ from tcomp.api.backends import BACKENDS, CPU
 from tcomp.api.options import Options, resolve
 from tcomp.decompose.arguments import Wanted
 from tcomp.decompose.budget import reporting_exhaustion
-from tcomp.decompose.checkpoint import Checkpoint, opened_checkpoint
+from tcomp.decompose.checkpoint import Checkpoint, opened_checkpoint, settled_defaults
 from tcomp.decompose.distributed.resources import with_fair_share
+from tcomp.decompose.endings import warn_of_endings
 from tcomp.decompose.initial import model_seed
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Decomposition, Method, Outcome, Queue, Run
@@ -42,9 +43,11 @@ def decompose(
     backend.refuse({decomposition.name: "a GPU" not in decomposition.features})
     backend.refuse({f"{name}=": given.get(name) is not None for name in ("comm", "mask")})
     backend.refuse({"absent='missing'": given.get("absent") == "missing", "line_search": given.get("line_search")})
-    backend.refuse({"init='svd'": isinstance(init, str) and init == "svd"})
+    backend.refuse({"init='svd'": isinstance(init, str) and init == "svd", "accelerate": given.get("accelerate")})
     with (group := group_of(given.get("comm"))).sharing_errors(), reporting_exhaustion(), blas_threads(1):
         options = with_fair_share(options, group)
+        settled = settled_defaults(given.get("checkpoint"), group)
+        given = {**given, **{name: value for name, value in settled.items() if given.get(name) is None}}
         with backend.selected(resolve(options, 1).machine):
             return _fit(decomposition.start(Job.of(X, wanted(), given, options, group, decomposition.samples_zeros)))
 
@@ -59,8 +62,9 @@ def _fit(method: Method) -> CPModels:
         seed = saved.about["seed"] if saved else job.seed
         if seed is None and isinstance(job.init, str):
             seed = group.broadcast(secrets.randbits(32))
+        limits = job.max_iters, job.tol
         runs = [
-            Run(number, rank, seed if start is None or seed is None else model_seed(seed, rank, start))
+            Run(number, rank, seed if start is None or seed is None else model_seed(seed, rank, start), *limits)
             for number, (rank, start) in enumerate(job.wanted)
         ]
         if saved:
@@ -68,7 +72,10 @@ def _fit(method: Method) -> CPModels:
             saved.resume(lambda state: method.restore(state, runs))
             assert all(run.history for run in method.running.values()), f"{method.name} did not restore its histories"
         finished = _iterate(method, runs, saved)
-    return CPModels((finished[run.number] for run in runs), seed)
+    models = CPModels((finished[run.number] for run in runs), seed)
+    if group.leads:
+        warn_of_endings(runs, models)
+    return models
 
 
 def _iterate(method: Method, runs: Sequence[Run], saved: Checkpoint | None) -> dict[int, CPModel]:
@@ -95,8 +102,9 @@ def _iterate(method: Method, runs: Sequence[Run], saved: Checkpoint | None) -> d
 def _stops(method: Method, run: Run, step: Outcome) -> bool:
     """Return whether a run should stop after this step. Calls the user's callback, and may revive a component."""
     job = method.job
-    has_ended, is_spent = step.is_last or step.gain < job.tol, len(run.history) >= job.max_iters
+    has_ended, is_spent = step.is_last or step.gain < run.tol, len(run.history) >= run.max_iters
     run.converged = has_ended and step.may_be_minimum
+    run.is_spent = is_spent and not has_ended
     if (job.callback and job.callback(method.model(run))) or is_spent:
         return True
     if (has_ended or step.gain < _STALLED) and method.revive(run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,8 @@ from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.foreign import is_on_gpu
 from tcomp.tensor.sparse_tensor import SparseTensor
 
+AUTOMATIC = {"init": "random", "max_iters": 100, "tol": 1e-5, "accelerate": False}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -37,6 +40,10 @@ class Job:
     reg: float
     nonneg: tuple[int, ...]
     line_search: bool
+    accelerate: bool
+    automatic: frozenset[
+        str
+    ]  # The settings that were left to the method. Their fields hold the first release's values.
     order: tuple[int, ...]  # The modes in the order of their updates, for a method that takes them in turn.
     callback: Callable[[CPModel], bool] | None
     checkpoint: Any
@@ -61,6 +68,8 @@ class Job:
         data, seed = renumbered(block), given.get("seed")
         nonneg = nonneg_modes(given.get("nonneg", False), len(data.shape))
         backend.refuse({"nonneg": nonneg, "a tensor with missing cells": data.mask is not None})
+        automatic = frozenset(name for name in AUTOMATIC if name in given and given[name] is None)
+        given = {**given, **{name: AUTOMATIC[name] for name in automatic}}
         return cls(
             data=data,
             wanted=wanted,
@@ -71,6 +80,8 @@ class Job:
             reg=not_negative("reg", given.get("reg", 0)),
             nonneg=nonneg,
             line_search=flag("line_search", given.get("line_search", False)),
+            accelerate=flag("accelerate", given.get("accelerate", False)),
+            automatic=automatic,
             order=order,
             callback=checked_callback(given.get("callback"), group),
             checkpoint=given.get("checkpoint"),
@@ -80,8 +91,27 @@ class Job:
         )
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether the run may differ from the first release's plain ALS, with its rule for stopping."""
+        return self.accelerate or not self.automatic.isdisjoint(("tol", "max_iters"))
+
+    @property
     def ranks(self) -> list[int]:
         return [rank for rank, _ in self.wanted]
+
+    @cached_property
+    def entries(self) -> int:
+        """The number of values that the tensor stores, on all processes."""
+        values = self.data.values
+        return self.data.group.sum(values.nnz) if isinstance(values, SparseTensor) else values.size
+
+    @cached_property
+    def observed_share(self) -> float:
+        """The share of the cells that are observed, which is about the diagonal of a row's normal matrix."""
+        if (mask := self.data.mask) is None:
+            return 1.0
+        observed = self.entries if isinstance(mask, SparseTensor) else int(np.count_nonzero(mask))
+        return observed / math.prod(self.data.ownership.shape)
 
     @cached_property
     def machine(self) -> Machine:

@@ -13,13 +13,17 @@ from tcomp.models.cp import CPModel, Iteration
 
 @dataclass
 class Run:
-    """One model being fitted. The driver sets its `history` and `converged`."""
+    """One model being fitted. The driver sets its `history`, and says how it ended."""
 
     number: int  # Its place among the job's models.
     rank: int
     seed: int | None
+    max_iters: int  # A method may change these two as it starts the run, if the user left them automatic.
+    tol: float
     history: list[Iteration] = field(default_factory=list)
     converged: bool = False
+    is_spent: bool = False  # Whether `max_iters` ended it before it could converge.
+    fault: str | None = None  # The method's description of components that diverge.
 
 
 class Outcome(NamedTuple):
@@ -62,7 +66,7 @@ class Method(Protocol):
         """Advance every running model by one iteration."""
 
     def revive(self, run: Run) -> bool:
-        """Restart a dead (zero-weight) component of a stalled model, and return whether one was restarted."""
+        """Restart a dead or duplicated component of a stalled model, and return whether one was restarted."""
 
     def model(self, run: Run) -> CPModel:
         """Return a running model as it stands."""

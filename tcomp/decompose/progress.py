@@ -26,6 +26,8 @@ def progress_bar(name: str, job: Job) -> Iterator[Callable[[Run, int], None]]:
             if (score := -loss if fit is None else fit) > best or is_alone:
                 best, figure = score, f"loss {loss:,.7g}" if fit is None else f"fit {fit:.6f}"
                 bar.set_postfix_str(figure if is_alone else f"best {figure}", refresh=False)
+            if is_alone:  # A run that the method may go on with for thousands of sweeps shows no end.
+                bar.total = None if "max_iters" in job.automatic and run.max_iters > job.max_iters else run.max_iters
             bar.update((len(run.history) if is_alone else finished) - bar.n)
 
         yield show

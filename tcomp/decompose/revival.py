@@ -1,7 +1,7 @@
-"""A new start for a component that non-negativity has set to zero in every mode.
+"""A new start for a component that adds nothing to its model.
 
-Such a component is stuck wherever the residual is negative along its columns. Columns that pick out one cell with a
-positive residual are sure to get a positive weight from the next update, and can then spread to other cells.
+One that non-negativity has set to zero is stuck wherever the residual is negative along its columns. Columns that pick
+out one cell with a positive residual are sure to get a positive weight from the next update, and can then spread.
 """
 
 import math
@@ -10,11 +10,23 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tcomp.decompose.data.observed import Observed
+from tcomp.models.degeneracy import congruences
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 _CELLS_AT_ONCE = 1 << 14
 _NOISE = 100  # A residual below this many times the precision of the norm is only rounding.
+_NEGLIGIBLE = 1e-8  # of the largest weight
+_DUPLICATE = 1 - 1e-5  # The product over the modes of the cosines between two components.
+
+
+def wasted_component(grams: Array, weights: Array) -> int | None:
+    """Return a component that has no weight, or that is the lesser of two equal ones. `grams` are by mode."""
+    if weights.min() <= _NEGLIGIBLE * weights.max():
+        return int(weights.argmin())
+    cosines = np.triu(congruences(grams), 1)
+    pair = np.unravel_index(cosines.argmax(), cosines.shape)
+    return int(min(pair, key=weights.__getitem__)) if cosines[pair] > _DUPLICATE else None
 
 
 def revived_columns(data: Observed, factors: Sequence[Array], weights: Array) -> tuple[float, list[Array]] | None:

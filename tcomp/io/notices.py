@@ -8,12 +8,12 @@ class DataWarning(UserWarning):
     """Entries were summed or rounded, rows or labels were left out, or a file can be read in two ways."""
 
 
-def notify(message: str) -> None:
+def notify(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the user's own line, however deep inside tcomp the cause was found."""
     frame, depth = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(("tcomp.", "contextlib")):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, DataWarning, stacklevel=depth)
+    warnings.warn(message, category, stacklevel=depth)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -92,7 +92,7 @@ def test_a_checkpoint_knows_its_tensor_by_content_and_not_by_layout(tmp_path, ki
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"tcomp_checkpoint": 3}, "has version 3"),
+        ({"tcomp_checkpoint": 4}, "has version 4"),
         ({"about": "{"}, "damaged"),
         ({"place0": [0, 0, 1, 99]}, "damaged"),
         ({"place0": [0, 1, 1, 1]}, "damaged"),

@@ -40,7 +40,7 @@ def test_only_small_matrices_cross_during_an_iteration(mock, tensor):
 
 
 def test_many_models_of_a_dense_tensor_leave_at_different_times(cupy):
-    settings = {"ranks": range(1, 9), "starts": 4, "seed": 0, "max_iters": 30, "tol": 1e-3}
+    settings = {"ranks": range(1, 9), "starts": 4, "seed": 0, "max_iters": 30, "tol": 1e-3, "accelerate": False}
     for pair in zip(tcomp.cp_many(DENSE, **settings, device="cuda"), tcomp.cp_many(DENSE, **settings), strict=True):
         assert_alike(*pair)
 

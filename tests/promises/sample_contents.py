@@ -62,6 +62,16 @@ RUNS = {
     "adam-sparse": (partial(tcomp.gcp, rank=2, **_ADAM), SPARSE),
     "adam-sparse-missing": (partial(tcomp.gcp, rank=2, absent="missing", **_ADAM), SPARSE),
 }
+# Version 3 of the checkpoint is for runs with automatic settings. These are saved in their warm-up.
+AUTOMATIC_RUNS = {
+    "als-dense-many": (partial(tcomp.cp_many, ranks=[2, 3], starts=1, seed=0, max_iters=30), ARRAY),
+    "als-sparse": (partial(tcomp.cp_als, rank=2, seed=0, max_iters=30), SPARSE),
+    "als-sparse-missing": (partial(tcomp.cp_als, rank=2, seed=0, absent="missing", reg=0.1, nonneg=[0]), SPARSE),
+}
+
+
+def runs_of(sample):
+    return AUTOMATIC_RUNS if sample.name == "checkpoint-v3" else RUNS
 
 
 def facts(thing):

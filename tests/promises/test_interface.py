@@ -10,7 +10,7 @@ RELEASED = json.loads((Path(__file__).parent / "released_interface.json").read_t
 
 # Defaults that have changed on purpose, each as a pair such as ("cp_als", "tol") or ("tcomp cpd", "--tol").
 # A value that is given must keep its released meaning.
-CHANGED_DEFAULTS = set()
+CHANGED_DEFAULTS = {(function, name) for function in ("cp_als", "cp_many") for name in ("max_iters", "tol")}
 
 
 def test_the_released_interface_is_kept():

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 import pytest
-from sample_contents import EXPORTED_PLAN, LABELLED, PLAN, RUNS, SAMPLES, SPARSE, SWEEP, TESTS, facts
+from sample_contents import EXPORTED_PLAN, LABELLED, PLAN, SAMPLES, SPARSE, SWEEP, TESTS, facts, runs_of
 
 import tcomp
 from tcomp.selector.weights import Weights
@@ -148,19 +148,22 @@ def test_an_export_runs(threads):
     np.testing.assert_array_equal(assert_sweep(run)["P"].todense(), matrix @ matrix)
 
 
-@every_version("checkpoint")
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("sample", "name"),
+    [(sample, name) for sample in sorted(SAMPLES.glob("checkpoint-v*")) for name in runs_of(sample)],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_checkpoint_resumes_to_what_its_release_reached_without_a_break(sample, name, tmp_path):
-    (run, data), seen = RUNS[name], []
+    (run, data), seen = runs_of(sample)[name], []
     folder = shutil.copytree(sample / name, tmp_path / "run")
     result = run(data, checkpoint=folder, callback=seen.append)
-    assert (seen[0].rank, seen[0].iterations) == (2, 4)
+    assert next(model.iterations for model in seen if model.rank == 2) == 4
     assert_close(facts(result), recorded(sample)[name], 1e-7)
 
 
 @every_version("checkpoint")
 def test_a_checkpoint_still_knows_its_own_tensor(sample, tmp_path):
-    run, tensor = RUNS["als-sparse"]
+    run, tensor = runs_of(sample)["als-sparse"]
     folder = shutil.copytree(sample / "als-sparse", tmp_path / "run")
     with pytest.raises(tcomp.TcompError, match="another tensor"):
         run(tensor.with_values(tensor.values[::-1]), checkpoint=folder)

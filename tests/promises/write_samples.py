@@ -15,7 +15,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sample_contents import ARRAY, EXPORTED_PLAN, EXPORTED_SOURCE, LABELLED, PLAN, RUNS, SALES, SAMPLES, SPARSE, facts
+from sample_contents import (
+    ARRAY,
+    EXPORTED_PLAN,
+    EXPORTED_SOURCE,
+    LABELLED,
+    PLAN,
+    SALES,
+    SAMPLES,
+    SPARSE,
+    facts,
+    runs_of,
+)
 
 import tcomp
 
@@ -33,10 +44,10 @@ def write_facts(folder, things):
 
 
 def checkpoint(folder):
-    for name, (run, data) in RUNS.items():
+    for name, (run, data) in runs_of(folder).items():
         with suppress(KeyboardInterrupt):
             run(data, checkpoint=folder / name, callback=interrupt_after_a_save)
-    write_facts(folder, {name: run(data) for name, (run, data) in RUNS.items()})
+    write_facts(folder, {name: run(data) for name, (run, data) in runs_of(folder).items()})
 
 
 def export(folder):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tcomp.decompose.als.layout import PanelLayout
 from tcomp.decompose.als.line_search import LineSearch
 from tcomp.decompose.als.panels import Panels, panels_needed
 from tcomp.decompose.als.state import AlsFactors, Columns, reciprocal
+from tcomp.decompose.als.trajectory import Move
 from tcomp.decompose.als.updates import FactorUpdate, InverseUpdate, RowUpdate
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job
@@ -23,15 +25,24 @@ from tcomp.tensor.arrays import Array
 _COMPACT_AT = 3 / 4  # A batch is compacted once its models fit in this share of its panels.
 
 
+class Errors(NamedTuple):
+    """The squared norms of a model's residual and of its weights."""
+
+    residual: float
+    weights: float
+
+
 class Batch:
     """Models are identified by their numbers in the job. `memory` covers both the panels and the sweep's plan."""
 
     def __init__(self, job: Job, layout: PanelLayout, memory: int, plan: Plan | None = None) -> None:
         self._job, self.layout, self._memory = job, layout, memory
         self.panels = Panels(layout.panels, layout.width)
-        self._state = state = AlsFactors(job.active, self.panels, job.machine)
+        self._state = state = AlsFactors(job.active, self.panels, job.machine, job.order[:-1] * job.accelerate)
         updates = [_update_for(job, state, mode) for mode in range(len(job.order))]
         self._last, self._changed = updates[job.order[-1]], False
+        self.precision = float(np.finfo(job.data.dtype).eps)
+        self._moves: list[Move] = []
         self._factors = {f"A{mode}": layout.operand(matrix) for mode, matrix in enumerate(state.matrices)}
         self._out = {
             f"{name}{mode}": layout.operand(array)
@@ -44,6 +55,10 @@ class Batch:
         options = layout.plan_options(job, memory)
         self._sweep = layout.writer(job, state).sweep(calls, options | {"plan": plan} if plan else options, pairings)
         self._search = LineSearch(job, layout, state, options) if job.line_search else None
+
+    @property
+    def plan(self) -> Plan:
+        return self._sweep.plan
 
     def add(self, number: int, place: Place, columns: Columns) -> None:
         self.panels.add(number, place)
@@ -66,32 +81,50 @@ class Batch:
         both = (count + self.layout.panels) * panel_bytes(self._job, self.layout.width)
         if count > _COMPACT_AT * self.layout.panels or both > self._memory:
             return self
-        smaller = Batch(self._job, self.layout._replace(panels=count), self._memory, self._sweep.plan)
+        smaller = Batch(self._job, self.layout._replace(panels=count), self._memory, self.plan)
         for number in sorted(ranks, key=lambda number: -ranks[number]):
             place = smaller.panels.find(ranks[number])
             assert place
             smaller.add(number, place, self.columns(number))
         return smaller
 
-    def revive(self, number: int) -> bool:
-        """Restart one component of weight 0, if there is one. The next update gives it its weight."""
+    def revive_at_a_cell(self, number: int) -> bool:
+        """Restart one component of weight 0 in a non-negative model, if there is one."""
         state, place, data = self._state, self.panels.places[number], self._job.active
         if not data.group.any(not (weights := state.weights[place]).all()):
             return False
         factors = [matrix[place.panel][:, place.span] for matrix in state.matrices]
         if found := revived_columns(data, factors, weights * reciprocal(state.norms[:, *place].prod(axis=0))):
-            for mode, column in enumerate(found[1]):
-                state.matrices[mode][place.panel, :, place.columns[weights.argmin()]] = column
-                state.measure(mode)
-            self._changed = True
+            owned = [column[:count] for column, count in zip(found[1], data.ownership.owned, strict=True)]
+            self.replace_component(number, int(weights.argmin()), owned)
         return bool(found)
 
-    def iterate(self, iterations: Mapping[int, int]) -> dict[int, float]:
-        """Advance each model by one iteration, numbered as in `iterations`, and return each one's squared error."""
+    def replace_component(self, number: int, component: int, columns: Sequence[Array]) -> None:
+        """`columns` has the owned rows of a column for each mode. The next update gives the component its weight."""
+        state, (panel, places) = self._state, self.panels.places[number]
+        for mode, column in enumerate(columns):
+            state.owned[mode][panel, :, places[component]] = column
+            state.measure(mode)
+        self._changed = True
+
+    def _prepare(self, moves: list[Move]) -> None:
+        state = self._state
         if self._changed:
             self.panels.index()
-            self._state.refresh()
-            self._changed = False
+            state.refresh()
+        if self._changed or moves != self._moves:
+            state.moves[...] = np.array([*moves, Move()]).T[:, self.panels.owners]
+            state.ridges[...] = self._job.reg + state.ridges * self._job.observed_share
+            separates = any(move.separates for move in moves) and not self._job.nonneg
+            state.separated = int(np.argmax(state.ownership.shape)) if separates else None
+        self._changed, self._moves = False, moves
+        if state.separated == self._job.order[-1]:
+            self._last.separate()
+            state.refresh()
+
+    def iterate(self, moves: Mapping[int, Move], iterations: Mapping[int, int]) -> dict[int, Errors]:
+        """Advance each model by one iteration, which is numbered as in `iterations`."""
+        self._prepare([moves[number] for number in self.panels.places])
         if self._search:
             self._search.begin(np.array([iterations[number] for number in self.panels.places]))
         results = self._sweep(out=self._out)
@@ -100,7 +133,8 @@ class Batch:
                 factor[...] = results[name]
         errors = self._state.squared_errors(self._job.order[-1], self._last.inner, self._last.normals)
         errors = self._search.finish(errors) if self._search else errors
-        return dict(zip(self.panels.places, errors.tolist(), strict=True))
+        weights = self.panels.totals(self._state.weights**2)
+        return dict(zip(self.panels.places, map(Errors, errors.tolist(), weights.tolist()), strict=True))
 
 
 def _update_for(job: Job, state: AlsFactors, mode: int) -> FactorUpdate:

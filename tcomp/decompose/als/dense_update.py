@@ -4,9 +4,11 @@ With long modes this takes as long as the MTTKRP itself. So it is one pass over 
 cache, and only the upper triangle is computed. A block's new rows are kept as strips of a few columns. Both products
 then read contiguous memory at any rank, and a ragged last strip is padded with zeros.
 
-The update is bound by arithmetic, so fusing it into the MTTKRP would gain nothing.
+The update is bound by arithmetic, so fusing it into the MTTKRP would gain nothing. For the same reason extrapolation
+costs little here, between the product and the Gram matrix.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from tcomp.decompose.routine import REAL, Routine, read, whole
 from tcomp.ir.loops import TASK, ZERO, Clear, Constant, Expr, Prefetch, Type, binary, convert, load
-from tcomp.ir.machine import Target
+from tcomp.ir.machine import Machine, Target
 from tcomp.tensor.arrays import Array, aligned_zeros
 
 _BLOCK_ROWS = 96
@@ -23,16 +25,33 @@ _TASKS_PER_THREAD = 8
 _WORTH_A_TASK = 100_000  # multiplications
 
 
+class Extrapolation(NamedTuple):
+    """Each new column steps on, by its multiple in `steps` of its change from `solved`, where it is then stored."""
+
+    solved: Array
+    steps: Array
+
+
 class DenseUpdate:
     """Calling it sets `factor` to `factor @ right`, and fills `gram`. All arrays have the panel as their first axis.
 
-    `inner`, if given, is filled with the inner product of each old column and its new one.
+    `inner`, if given, is filled with the inner product of each old column and its new one. The product is rounded as
+    its sum with `grain` would be.
     """
 
     def __init__(
-        self, factor: Array, right: Array, gram: Array, inner: Array | None, target: Target, threads: int
+        self,
+        factor: Array,
+        right: Array,
+        gram: Array,
+        inner: Array | None,
+        machine: Machine,
+        extrapolation: Extrapolation | None = None,
+        grain: float = 0.0,
     ) -> None:
         (panels, length, width), dtype = factor.shape, factor.dtype.name
+        target, threads = machine.target, machine.threads
+        solved, steps = extrapolation or (factor, np.zeros((panels, width)))
         strips, self._threads = _Strips.of(width), threads
         tasks = max(1, min(threads * _TASKS_PER_THREAD, factor.size * width // _WORTH_A_TASK))
         chunks = max(1, min(tasks // panels, length // strips.padded))  # Each chunk of rows has its own sums.
@@ -47,6 +66,10 @@ class DenseUpdate:
             right=right,
             sums=self._sums,
             with_inner=inner is not None,
+            extrapolates=extrapolation is not None,
+            solved=solved,
+            steps=steps,
+            grain=np.array(grain, dtype),
             packed=aligned_zeros((tasks, width, strips.padded), dtype),
             block=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), dtype),
             widened=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), REAL.name),
@@ -95,8 +118,11 @@ class _Strips(NamedTuple):
 @cache
 def _multiply(strips: _Strips, dtype: str, target: Target) -> Routine:
     code = Routine("multiply")
-    panels, length, chunks, _ = code.numbers("panels", "length", "chunks", "with_inner")
-    code.array("factor", panels, length, strips.width, dtype=dtype)
+    panels, length, chunks, *_ = code.numbers("panels", "length", "chunks", "with_inner", "extrapolates")
+    for name in ("factor", "solved"):
+        code.array(name, panels, length, strips.width, dtype=dtype)
+    code.array("steps", panels, strips.width)
+    code.array("grain", dtype=dtype)
     code.array("right", panels, strips.width, strips.width)
     code.array("sums", panels, chunks, strips.padded + 1, strips.padded)
     code.array("packed", code.tasks, strips.width, strips.padded, dtype=dtype)
@@ -109,9 +135,12 @@ def _multiply(strips: _Strips, dtype: str, target: Target) -> Routine:
         chunk.pack(code["right"] + panel * strips.width**2)
         row = code.variable("row", first)
         with code.while_(row < end):
-            rows = code.let("rows", code["factor"] + (panel * length + row) * strips.width)
+            at = code.let("at", (panel * length + row) * strips.width)
+            rows = code.let("rows", code["factor"] + at)
             count = code.let("count", binary("min", end - row, _BLOCK_ROWS))
             chunk.multiply(rows, count)
+            with code.if_(code["extrapolates"].differs(0)):
+                chunk.extrapolate(code["solved"] + at, code["steps"] + panel * strips.width, count)
             chunk.write_back(rows, count)
             chunk.add_gram(count)
             code.assign(row, row + _BLOCK_ROWS)
@@ -141,19 +170,43 @@ class _Chunk:
 
     def multiply(self, rows: Expr, count: Expr) -> None:
         code, (width, lanes, number) = self.code, self.strips
-        at_once = self.strips.at_once(_BLOCK_ROWS, self.dtype, self.target)
+        at_once, grain = (
+            self.strips.at_once(_BLOCK_ROWS, self.dtype, self.target),
+            code.let("grain", load(code["grain"])),
+        )
         with code.for_("strip", ZERO, whole(number)) as strip, code.jammed_for("i", ZERO, count, at_once) as i:
             code.add(Prefetch(rows + ((i + _BLOCK_ROWS) * width + strip * lanes), 1))
             total = code.variable("total", Constant(Type(self.dtype, lanes), 0))
             with code.for_("r", ZERO, whole(width), nonempty=True) as r:
                 right = code.let("right", load(self.packed + (strip * width + r) * lanes, lanes))
                 code.assign(total, total + load(rows + (i * width + r)) * right)
-            code.store(self._in_block(self.block, strip, i), total)
+            code.store(self._in_block(self.block, strip, i), total + grain - grain)
+
+    def _for_strips(self, count: Expr, body: Callable[[Expr, Expr, int], None]) -> None:
+        """Call `body` with each row, each strip, and the number of columns that the strip really has."""
+        code, (width, lanes, _) = self.code, self.strips
+        with code.for_("i", ZERO, count, nonempty=True) as i:
+            with code.for_("strip", ZERO, whole(width // lanes)) as strip:
+                body(i, strip, lanes)
+            if width % lanes:
+                body(i, whole(width // lanes), width % lanes)
+
+    def extrapolate(self, solved: Expr, steps: Expr, count: Expr) -> None:
+        code, (width, lanes, _) = self.code, self.strips
+
+        def step_on(i: Expr, strip: Expr, columns: int) -> None:
+            kept, place = solved + (i * width + strip * lanes), self._in_block(self.block, strip, i)
+            code.add(Prefetch(kept + _BLOCK_ROWS * width, 1))
+            new, step = code.let("new", load(place, columns)), convert(load(steps + strip * lanes, columns), self.dtype)
+            code.store(place, new + step * (new - load(kept, columns)))
+            code.store(kept, new)
+
+        self._for_strips(count, step_on)
 
     def write_back(self, rows: Expr, count: Expr) -> None:
         code, (width, lanes, _) = self.code, self.strips
 
-        def write(strip: Expr, columns: int) -> None:
+        def write(i: Expr, strip: Expr, columns: int) -> None:
             old, new = rows + (i * width + strip * lanes), self._in_block(self.block, strip, i)
             with code.if_(code["with_inner"].differs(0)):
                 inner = self.sums + (strip * lanes + self.strips.padded**2)
@@ -162,11 +215,7 @@ class _Chunk:
                 code.store(self._in_block(self.wide, strip, i), read(new, columns))
             code.store(old, load(new, columns))
 
-        with code.for_("i", ZERO, count, nonempty=True) as i:
-            with code.for_("strip", ZERO, whole(width // lanes)) as strip:
-                write(strip, lanes)
-            if width % lanes:
-                write(whole(width // lanes), width % lanes)
+        self._for_strips(count, write)
 
     def add_gram(self, count: Expr) -> None:
         code, (width, lanes, number) = self.code, self.strips

@@ -20,10 +20,12 @@ def panel_bytes(job: Job, width: int) -> int:
     size = 2 * products + (3 * len(data.shape) + 7) * width * width * 8 + widened
     if job.nonneg:  # The old factor is kept in case the constraint zeroes a column.
         size += longest
+    if job.accelerate:  # The solved factors are kept beside the extrapolated ones.
+        size += (sum(data.shape) - data.shape[job.order[-1]]) * width * np.dtype(data.dtype).itemsize
     if job.line_search:  # The trial point has factors and products of its own.
         size += 2 * products + longest
     if job.checkpoint is not None:
-        size += 2 * factor_bytes(job, width)
+        size += (2 + 2 * job.accelerate) * factor_bytes(job, width)
     return size
 
 
@@ -31,12 +33,19 @@ def factor_bytes(job: Job, columns: int) -> int:
     return sum(job.data.shape) * columns * np.dtype(job.data.dtype).itemsize
 
 
+def _model_bytes(job: Job) -> int:
+    """Return the bytes of the finished models, and of one on its way into or out of the panels."""
+    ranks, rank = job.ranks, max(job.ranks)
+    # That one is copied twice if its rows or columns have to be gathered or converted.
+    copies = 1 + bool(job.occupied.rows or len(ranks) > 1 or job.data.dtype == "float32")
+    return factor_bytes(job, sum(ranks) - rank) + copies * factor_bytes(job, rank) + 8 * sum(job.data.shape)
+
+
+def least_memory(job: Job) -> int:
+    return _model_bytes(job) + panel_bytes(job, max(job.ranks))
+
+
 def spare_memory(job: Job) -> int:
     """Return the bytes left for the panels and the sweep's plan. Raises if not even one panel fits."""
-    data, ranks, rank = job.active, job.ranks, max(job.ranks)
-    # A model is copied on its way in and out, and twice if its rows or columns have to be gathered or converted.
-    copies = 1 + bool(job.occupied.rows or len(ranks) > 1 or data.dtype == "float32")
-    passing = copies * factor_bytes(job, rank)
-    needed = factor_bytes(job, sum(ranks) - rank) + passing + 8 * sum(job.data.shape)
-    job.check_fits(needed + panel_bytes(job, rank))
-    return job.budget.left - needed
+    job.check_fits(least_memory(job))
+    return job.budget.left - _model_bytes(job)

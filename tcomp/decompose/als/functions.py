@@ -22,8 +22,9 @@ def cp_als(
     *,
     seed: int | None = None,
     init: Any = None,
-    max_iters: int = 100,
-    tol: float = 1e-5,
+    max_iters: int | None = None,
+    tol: float | None = None,
+    accelerate: bool | None = None,
     update_order: Sequence[int] | None = None,
     nonneg: bool | Iterable[int] = False,
     reg: float = 0.0,
@@ -38,7 +39,9 @@ def cp_als(
 ) -> CPModel:
     """Fit a CP model of the given rank to a sparse or dense tensor.
 
-    `init` is "random", "svd", factor matrices or a model. Iteration stops when the fit changes by less than `tol`.
+    `init` is "random", "svd", factor matrices or a model; by default a random start is improved by a warm-up.
+    The run stops when little is left to gain or, if `tol` is given, when the fit changes by less than that.
+    `accelerate=False` gives plain ALS, which is also the default for a start from matrices or a model.
     `nonneg` constrains all modes, or those listed. `reg * I` is added to the normal equations of unit columns.
     Cells are left out of the fit where a dense `X` holds NaN, where `mask` is false, and with `absent="missing"` where
     a sparse `X` stores nothing. A run that finds its own state in the folder `checkpoint` goes on from there.
@@ -55,8 +58,9 @@ def cp_many(
     *,
     seed: int | None = None,
     init: Any = None,
-    max_iters: int = 100,
-    tol: float = 1e-5,
+    max_iters: int | None = None,
+    tol: float | None = None,
+    accelerate: bool | None = None,
     update_order: Sequence[int] | None = None,
     nonneg: bool | Iterable[int] = False,
     reg: float = 0.0,

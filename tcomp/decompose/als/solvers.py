@@ -36,7 +36,7 @@ def inverses() -> Routine:
                     entry = load(model.rows + (r * model.stride + s)) * load(model.unscale + r) * load(model.shrink + s)
                     code.store(right + (row * model.width + column), entry)
                 code.assign(inverse_trace, inverse_trace + load(model.diagonal(r)))
-        trace = convert(model.rank, "float64") * (real(1) + load(code["reg"]))
+        trace = convert(model.rank, "float64") * (real(1) + model.ridge)
         # The product of the traces bounds the condition number.
         with code.if_(model.singular | (real(0.1) < trace * inverse_trace * model.tiny)):
             code.store(code["left"] + number, ONE)

@@ -1,6 +1,6 @@
 """The concatenated factors of the running models, their Gram matrices, and the errors that follow from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,10 @@ class Columns(NamedTuple):
     factors: Sequence[Array]  # the rows that this process owns
     grams: Array  # by mode
     weights: Array  # of the normalised columns
+    solved: Sequence[Array] = ()  # The factors before they were extrapolated, if they were.
+
+    def with_rows(self, change: Callable[[Sequence[Array]], Sequence[Array]]) -> "Columns":
+        return self._replace(factors=change(self.factors), solved=self.solved and change(self.solved))
 
     @classmethod
     def starting(cls, factors: Sequence[Array], data: Observed) -> "Columns":
@@ -62,13 +66,17 @@ class AlsFactors(Factors):
     mode and then by panel, and describe the whole models. Entries that pair columns of two models mean nothing.
     """
 
-    def __init__(self, data: Observed, panels: Panels, machine: Machine) -> None:
+    def __init__(self, data: Observed, panels: Panels, machine: Machine, extrapolated: Sequence[int] = ()) -> None:
         count, width, order = panels.count, panels.width, len(data.shape)
         super().__init__(data, count, width, data.dtype, machine)
         self.panels, self._squared_norm = panels, data.norm**2
         self.exchanges = [self.exchange(matrix, [mode]) for mode, matrix in enumerate(self.matrices)]
         self.grams, self.norms = np.zeros((order, count, width, width)), np.zeros((order, count, width))
         self.weights = np.zeros((count, width))  # They belong to the normalised columns.
+        self.solved = {mode: aligned_zeros(self.owned[mode].shape, data.dtype) for mode in extrapolated}
+        # Each column has its model's settings for the current sweep. `Move` explains them.
+        self.steps, self.ridges, self.separates = self.moves = np.zeros((3, count, width))
+        self.separated: int | None = None  # The mode in which some models' columns are now kept orthogonal.
         self.pairs = [
             aligned_zeros((count, length, width * (width + 1) // 2), data.dtype)
             for length in (() if data.mask is None else data.shape)
@@ -102,6 +110,8 @@ class AlsFactors(Factors):
             return None
         scales = np.where(exponents > self._safe_exponent, reciprocal(self.norms[mode]), 1)
         self.matrices[mode] *= self.backend.to_device(scales)[:, None]
+        if mode in self.solved:
+            self.solved[mode] *= scales[:, None]
         self.measure(mode)
         return scales
 
@@ -120,10 +130,18 @@ class AlsFactors(Factors):
             self.pair(mode)
 
     def columns(self, place: Place) -> Columns:
-        return Columns(self.get(place), self.grams[:, *place.block], self.weights[place])
+        factors = self.get(place)
+        solved = dict(enumerate(factors)) | {
+            mode: kept[place.panel][:, place.span] for mode, kept in self.solved.items()
+        }
+        return Columns(
+            factors, self.grams[:, *place.block], self.weights[place], [*solved.values()] if self.solved else ()
+        )
 
     def put_columns(self, place: Place, columns: Columns) -> None:
         self.put(place, columns.factors)
+        for mode, kept in self.solved.items() if columns.solved else ():
+            kept[place.panel][:, place.span] = columns.solved[mode]
         self.grams[:, *place.block], self.weights[place] = columns.grams, columns.weights
 
     def squared_errors(self, mode: int, inner: Array, normals: Array | None) -> Array:

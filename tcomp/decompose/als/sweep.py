@@ -96,8 +96,14 @@ def sweep_program(
 
 
 def outline(
-    tensor: Tensor | Declared, shape: Sequence[int], dtype: str, width: int, order: Sequence[int], options: Options
+    tensor: Tensor | Declared,
+    shape: Sequence[int],
+    dtype: str,
+    width: int,
+    order: Sequence[int],
+    options: Options,
+    counts_packing: bool = False,
 ) -> Program:
     """Compile a sweep over placeholder factors that take no memory, to inspect its plan and cost."""
     factors = [np.broadcast_to(np.ones((), dtype), (length, width)) for length in shape]
-    return compile_sweep(tensor, factors, dict.fromkeys(order, np.copy), options)
+    return SweepWriter(tensor, factors, counts_packing=counts_packing).sweep(dict.fromkeys(order, np.copy), options)

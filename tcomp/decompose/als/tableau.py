@@ -36,7 +36,7 @@ def tableau_routine(name: str) -> Routine:
     code.array("norms", order, panels, width)
     code.array("expected", panels, width)
     code.array("scratch", code.tasks, *scratch_shape(width))
-    code.array("reg")
+    code.array("ridges", panels, width)
     code.array("tiny")
     return code
 
@@ -55,6 +55,7 @@ class Model:
         self.constants = code.let("constants", self.rows + self.rank * self.stride)
         self._pivot_row = self.take_rows(ONE)
         self.tiny = code.let("tiny", load(code["tiny"]))
+        self.ridge = code.let("ridge", load(code["ridges"] + (self.panel * self.width + load(self._columns))))
         self.singular = code.variable("singular", FALSE)
         self.unscale = self.take_rows(ONE)  # the scales that normalise the other modes' Khatri-Rao product
         self.shrink = self.take_rows(ONE)  # one over the expected weight, or 0 for a dead component
@@ -89,7 +90,7 @@ class Model:
                 code.store(target + (r * self.stride + s), entry)
                 code.store(target + (s * self.stride + r), entry)
             diagonal = target + (r * self.stride + r)
-            code.store(diagonal, (load(diagonal) if raw_entry else real(1)) + load(code["reg"]))
+            code.store(diagonal, (load(diagonal) if raw_entry else real(1)) + self.ridge)
 
     def take_rows(self, count: Expr) -> Expr:
         """Allocate and zero `count` rows of the task's workspace."""

@@ -1,22 +1,26 @@
 """The update of one mode's factor, for all running models at once."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from tcomp.decompose.als import solvers
-from tcomp.decompose.als.dense_update import DenseUpdate
+from tcomp.decompose.als.dense_update import DenseUpdate, Extrapolation
 from tcomp.decompose.als.state import AlsFactors, column_products, gram, reciprocal
 from tcomp.decompose.als.tableau import scratch_shape
 from tcomp.decompose.distributed.row_exchange import RowExchange
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job
 from tcomp.decompose.routine import BoundRoutine, Routine
+from tcomp.ir.caching import cached_property
 from tcomp.tensor.arrays import Array, aligned_empty, aligned_zeros
 
 _TASKS_PER_THREAD = 8
 _WORTH_A_TASK = 256  # entries of the factor
+_ROWS_AT_ONCE = 4096
 _EPSILON = float(np.finfo(np.float64).eps)
+_SLACK = 1e-8  # With this on the diagonal, a column that depends on the others does not become magnified rounding.
 
 
 class FactorUpdate(ABC):
@@ -42,7 +46,27 @@ class FactorUpdate(ABC):
         for exchange in self._folded:
             exchange.fold()
         self._update_owned()
+        if self._state.separated == self._mode and not self._last:  # The error needs the last mode as it was solved.
+            self.separate()
         self._state.exchanges[self._mode].expand()
+
+    def separate(self) -> None:
+        """Orthonormalise the owned rows of each model that asks for it, if its rank is within this mode's length."""
+        state, mode, panels = self._state, self._mode, self._state.panels
+        chosen = (state.separates > 0) & (panels.together.sum(axis=2) <= state.ownership.shape[mode])
+        scales = np.where(chosen, reciprocal(state.norms[mode]), 1)[:, :, None]
+        cosines = state.grams[mode] * panels.together * (scales * chosen[:, :, None]) * scales.swapaxes(1, 2)
+        np.einsum("prr->pr", cosines)[...] = 1 + chosen * _SLACK
+        right, multiply = self._separation
+        right[...] = scales * np.linalg.inv(np.linalg.cholesky(cosines)).swapaxes(1, 2) * panels.together
+        multiply()
+        state.grams[mode] = state.group.sum(state.grams[mode])
+        state.take_norms(mode)
+
+    @cached_property
+    def _separation(self) -> tuple[Array, DenseUpdate]:
+        right = np.zeros_like(gram := self._state.grams[self._mode])
+        return right, DenseUpdate(self.factor, right, gram, None, self._machine)
 
     def _update_owned(self) -> None:
         state = self._state
@@ -62,7 +86,7 @@ class FactorUpdate(ABC):
         """Bind a routine that works on the models' tableaux."""
         state, panels = self._state, self._state.panels
         arguments |= {"table": panels.table, "models": panels.running, "grams": state.grams, "norms": state.norms}
-        arguments |= {"expected": self._expected, "reg": np.array(self._job.reg), "tiny": np.array(tiny)}
+        arguments |= {"expected": self._expected, "ridges": state.ridges, "tiny": np.array(tiny)}
         scratch = aligned_empty((tasks, *scratch_shape(panels.width)), np.float64)
         return routine.bind(self._machine.target, tasks, mode=self._mode, scratch=scratch, **arguments)
 
@@ -75,7 +99,7 @@ class InverseUpdate(FactorUpdate):
 
     def __init__(self, job: Job, state: AlsFactors, mode: int) -> None:
         super().__init__(job, state, mode)
-        panels, target, threads = state.panels, self._machine.target, self._machine.threads
+        panels, threads = state.panels, self._machine.threads
         self.mttkrp, self._right = state.matrices[mode], np.zeros_like(state.grams[mode])
         self._folded = [state.exchanges[mode]]
         self._left = np.zeros(len(panels.table), np.int64)
@@ -83,7 +107,10 @@ class InverseUpdate(FactorUpdate):
             solvers.inverses(), min(panels.count, threads), self._tiny, right=self._right, left=self._left
         )
         inner = self.inner if self._last else None
-        self._multiply = DenseUpdate(self.factor, self._right, state.grams[mode], inner, target, threads)
+        extrapolation = Extrapolation(state.solved[mode], state.steps) if mode in state.solved else None
+        self._multiply = DenseUpdate(
+            self.factor, self._right, state.grams[mode], inner, self._machine, extrapolation, _grain(job)
+        )
 
     def _solve(self) -> None:
         self._right.fill(0)
@@ -98,7 +125,7 @@ class InverseUpdate(FactorUpdate):
     def _invert_carefully(self, place: Place) -> None:
         unscale = reciprocal(self._state.norms[:, *place][self._others].prod(axis=0))
         normal = self._state.grams[:, *place.block][self._others].prod(axis=0) * unscale * unscale[:, None]
-        np.fill_diagonal(normal, 1 + self._job.reg)
+        np.fill_diagonal(normal, 1 + self._state.ridges[place])
         shrink = (unscale > 0) / self._expected[place]
         self._right[place.block] = _inverse(normal, self._precision) * unscale[:, None] * shrink
 
@@ -129,9 +156,32 @@ class RowUpdate(FactorUpdate):
 
     def _solve(self) -> None:
         self._rows(self._machine.threads)
+        if self._mode in self._state.solved:
+            self._extrapolate(self._state.solved[self._mode])
         self._state.grams[self._mode] = gram(self.factor)
         if self._last:
             self.inner[...] = column_products(self._state.own(self._mode, self.mttkrp), self.factor)
+
+    def _extrapolate(self, solved: Array) -> None:
+        """Solving row by row takes far longer than these passes, so they are not fused with it."""
+        for first in range(0, self.factor.shape[1], _ROWS_AT_ONCE):
+            new, old = (matrix[:, first : first + _ROWS_AT_ONCE] for matrix in (self.factor, solved))
+            change = (new - old) * self._state.steps[:, None, :]
+            old[...] = new
+            new += change
+        if self._nonneg:
+            np.maximum(self.factor, 0, out=self.factor)
+
+
+def _grain(job: Job) -> float:
+    """Return a number whose rounding removes the entries that would make a product over the modes subnormal.
+
+    The rows of an isolated part of a sparse tensor shrink at each sweep, and some CPUs take a hundred times longer
+    over subnormal numbers. That would undo the gain of float32.
+    """
+    if job.data.dtype != "float32" or not job.accelerate:
+        return 0.0
+    return math.ldexp(1, 23 - max(126 // (len(job.order) - 1), 40))
 
 
 def _inverse(normal: Array, precision: float) -> Array:

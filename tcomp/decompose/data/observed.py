@@ -43,6 +43,10 @@ class Observed:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, SparseTensor)
+
     @cached_property
     def ownership(self) -> RowOwnership:
         return self.given_ownership or RowOwnership(self.shape, self.shape)
@@ -66,13 +70,18 @@ class Observed:
             return plain
         return largest * float(np.linalg.norm(flat / largest))
 
+    def suits(self, dtype: str) -> bool:
+        """Whether the squares of the values are well within the range of a type."""
+        return not self.norm or abs(math.frexp(self.norm)[1]) < np.finfo(dtype).maxexp // 4
+
     def in_range(self, budget: Budget) -> Observed:
         """Return the tensor divided by a power of two, if squares of its values could leave the range of `dtype`."""
         limits = np.finfo(self.dtype)
         if self.norm and not float(limits.tiny) <= self.norm <= float(limits.max):  # The weights would not fit either.
             raise _out_of_range(self.dtype)
-        if not self.norm or abs(exponent := math.frexp(self.norm)[1]) < limits.maxexp // 4:
+        if self.suits(self.dtype):
             return self
+        exponent = math.frexp(self.norm)[1]
         values: Tensor
         count = self.values.nnz if isinstance(self.values, SparseTensor) else self.values.size
         budget.hold(8 * count, "a copy of the values on another scale")

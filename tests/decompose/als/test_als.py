@@ -8,8 +8,8 @@ import pytest
 from naive_als import ARRAY, SPARSE, assert_like_naive, assert_same_model, start_for, thinned, true_fit
 
 import tcomp
-from tcomp.decompose.als.dense_update import DenseUpdate
-from tcomp.runtime import host
+from tcomp.api.options import resolve
+from tcomp.decompose.als.dense_update import DenseUpdate, Extrapolation
 
 START = start_for(ARRAY.shape, 3)
 DATA = Path(__file__).parents[4] / "shared" / "data"
@@ -142,11 +142,16 @@ def test_a_callback_sees_each_iteration_and_can_stop_the_run():
         ((1, 400, 170), "f8"),
     ],
 )
-def test_the_dense_update(shape, dtype):
+@pytest.mark.parametrize("extrapolates", [False, True])
+def test_the_dense_update(shape, dtype, extrapolates):
     generator, (panels, _, width) = np.random.default_rng(0), shape
     old, right = generator.integers(-3, 4, shape), generator.integers(-3, 4, (panels, width, width))
     factor, gram, inner = old.astype(dtype), np.empty(right.shape), np.empty((panels, width))
-    DenseUpdate(factor, right.astype(float), gram, inner, host.target(), 2)()
-    np.testing.assert_array_equal(factor, new := old @ right)
+    before, steps = generator.integers(-3, 4, shape), generator.integers(0, 3, (panels, width)) / 2 * extrapolates
+    extrapolation = Extrapolation(before.astype(dtype), steps) if extrapolates else None
+    DenseUpdate(factor, right.astype(float), gram, inner, resolve({"threads": 2}, 1).machine, extrapolation)()
+    solved = old @ right
+    np.testing.assert_array_equal(factor, new := solved + steps[:, None] * (solved - before))
+    assert not extrapolates or np.array_equal(extrapolation.solved, solved)
     np.testing.assert_array_equal(gram, new.mT @ new)
     np.testing.assert_array_equal(inner, (old * new).sum(axis=1))

@@ -12,10 +12,10 @@ from tcomp.decompose.als.batch import Batch
 iterate = Batch.iterate
 
 
-def fatal(batch, iterations):
+def fatal(batch, moves, iterations):
     if MPI.COMM_WORLD.rank == 1 and iterations[0] == 4:
         os.kill(os.getpid(), signal.SIGKILL)
-    return iterate(batch, iterations)
+    return iterate(batch, moves, iterations)
 
 
 Batch.iterate = fatal

@@ -10,7 +10,9 @@ import pickle
 import sys
 import warnings
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
@@ -19,6 +21,7 @@ from random_jobs import assert_close, part_of
 
 import tcomp
 from tcomp.cli import main
+from tcomp.decompose.als import defaults
 from tcomp.decompose.als.forecast import forecast
 from tcomp.io.codecs import npz
 from tcomp.processes import mpi
@@ -111,6 +114,15 @@ def variants_of_als_are_those_of_one_process(folder):
     models = tcomp.cp_many(PART, mask=part_of(mask, WORLD, 1), comm=WORLD, **settings)
     for model, expected in zip(models, on_one(lambda: tcomp.cp_many(TENSOR, mask=mask, **settings)), strict=True):
         assert_close(model.gather(), expected)
+
+
+def the_defaults_are_those_of_one_process(folder):
+    for settings in ({}, {"nonneg": True}, {"absent": "missing", "reg": 0.01}):
+        run = partial(tcomp.cp_als, rank=2, seed=0, max_iters=30, **settings)
+        assert_close(run(PART, comm=WORLD).gather(), on_one(partial(run, TENSOR)))
+    with patch.object(defaults, "_COSTLY", 0):
+        mixed = tcomp.cp_als(PART, 2, seed=0, max_iters=30, comm=WORLD)
+    assert_allclose(mixed.fit, on_one(lambda: tcomp.cp_als(TENSOR, 2, seed=0, max_iters=30).fit), atol=1e-3)
 
 
 def gcp_is_that_of_one_process(folder):

@@ -1,0 +1,64 @@
+"""The values of the settings that the user left automatic.
+
+A model's limits depend on the tensor and on its own rank alone. So it is fitted in the same way by `cp_als` and by
+`cp_many`, on any machine and any number of processes.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tcomp.decompose.als.footprint import least_memory
+from tcomp.decompose.job import Job
+from tcomp.errors import OptionError
+
+_MOST_SWEEPS = 1000
+_WORK_OF_A_RUN = 1e10  # multiplications, after which a run ends if it has had the usual number of sweeps
+_GAIN_PER_WORK, _LEAST_GAIN, _MOST_GAIN = 1e-12, 1e-8, 2e-5
+_WARM_UP, _SHORT_WARM_UP = 14, 8  # sweeps
+# A sweep of this many multiplications is costly. Its warm-up is short, and float32 repays the compiling of its kernels.
+_COSTLY = 4e7
+
+
+class Limits(NamedTuple):
+    warm_up: int
+    max_iters: int
+    tol: float
+
+
+def _work(job: Job, rank: int) -> int:
+    """Count roughly the multiplications of one sweep."""
+    shape = job.data.ownership.shape
+    return (job.entries * len(shape) + sum(shape) * rank) * rank
+
+
+def limits_for(job: Job, rank: int) -> Limits:
+    """A cheap run goes on for longer and to a finer tolerance, since that costs the user next to nothing."""
+    work, max_iters, tol = _work(job, rank), job.max_iters, job.tol
+    if "max_iters" in job.automatic and tol:
+        max_iters = min(max(int(_WORK_OF_A_RUN / work), max_iters), _MOST_SWEEPS)
+    if "tol" in job.automatic:
+        tol = min(max(work * _GAIN_PER_WORK, _LEAST_GAIN), _MOST_GAIN)
+    warm_up = _SHORT_WARM_UP if work >= _COSTLY else _WARM_UP
+    warms_up = "init" in job.automatic and job.accelerate and rank > 1 and max_iters >= 2 * warm_up
+    return Limits(warm_up * warms_up, max_iters, tol)
+
+
+def starts_in_float32(job: Job) -> bool:
+    """A dense tensor would need a second copy, and models that share a batch would not be ready to change together.
+
+    Where each row is solved by itself, the solves take most of the time, and they are in float64 in any case.
+    """
+    data = job.data
+    is_allowed = job.accelerate and data.dtype == "float64" and job.options.get("dtype") is None
+    gains = data.is_sparse and len(job.wanted) == 1 and data.mask is None and not job.nonneg
+    return is_allowed and gains and _work(job, job.ranks[0]) >= _COSTLY and data.suits("float32")
+
+
+def with_acceleration(job: Job) -> Job:
+    """A run from given factors stays plain, so that it can repeat another library's. So does one short of memory."""
+    if job.accelerate and job.line_search:
+        raise OptionError("accelerate and line_search are two ways to take longer steps; choose one")
+    if "accelerate" not in job.automatic or job.line_search or not (isinstance(job.init, str) and job.backend.is_host):
+        return job
+    faster = replace(job, accelerate=True)
+    return job if job.data.group.any(least_memory(faster) > job.budget.left) else faster

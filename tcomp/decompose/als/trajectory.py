@@ -1,0 +1,106 @@
+"""What each sweep does for one model, beyond plain ALS, and how far the model still is from its optimum.
+
+**The warm-up.** From a random start, several components tend to chase the same large one, and the others are found
+late or never. So the first sweeps keep the columns of the longest mode orthogonal. Doing so in every mode, as Sharan
+and Valiant do, ends in worse optima on counts. The next sweeps have a ridge that fades, which keeps components from
+growing large and cancelling each other.
+
+**Extrapolation with restarts** (Ang, Cohen, Gillis and Hien). Each solved factor steps on by a multiple of its last
+change, and the other modes see that point. The multiple grows while the error falls. When the error rises it is cut,
+and one sweep is plain. The mode that is updated last stays as it was solved, so that the error which steers all this
+is that of a model worth returning.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tcomp.tensor.arrays import Array
+
+_SEPARATING_SWEEPS = 3
+_LAST_RIDGE = 0.008  # The ridge fades geometrically from 1, which it would be in the first sweep, to this.
+_PLAIN_SWEEPS = 5  # Extrapolating sooner ends in a poor optimum more often.
+_FIRST_STEP, _GROWTH, _CAP_GROWTH, _CUT = 0.7, 1.05, 1.01, 1.5
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 3, 25  # sweeps
+_STRETCH, _CREEPING = 100, 1e-5  # sweeps, and their gain
+
+
+class Move(NamedTuple):
+    """The settings of one sweep for one model. The defaults are plain ALS."""
+
+    step: float = 0.0
+    ridge: float = 0.0  # relative to the diagonal of the normal matrix
+    separates: bool = False
+
+
+@dataclass
+class Trajectory:
+    """A score is like the fit, but counts the user's ridge too, so that plain ALS never lowers it."""
+
+    warm_up: int  # The number of sweeps that it takes, which may be 0.
+    step: float = _FIRST_STEP
+    cap: float = 1.0
+    revivals: int = 0
+    scores: list[float] = field(default_factory=list)  # Since the start, or the last revival.
+
+    def move(self, extrapolates: bool) -> Move:
+        done, scores = len(self.scores), self.scores
+        step = self.step if extrapolates and done >= _PLAIN_SWEEPS and scores[-1] >= scores[-2] else 0.0
+        if done >= self.warm_up:
+            return Move(step)
+        return (
+            Move(separates=True)
+            if done < _SEPARATING_SWEEPS
+            else Move(step, _LAST_RIDGE ** (done / (self.warm_up - 1)))
+        )
+
+    def record(self, move: Move, score: float) -> None:
+        if move.step and score < self.scores[-1]:
+            self.step, self.cap = self.step / _CUT, self.step
+        elif move.step:
+            self.cap = min(1.0, self.cap * _CAP_GROWTH)
+            self.step = min(self.cap, self.step * _GROWTH)
+        self.scores.append(score)
+
+    def revived(self) -> "Trajectory":
+        return Trajectory(0, revivals=self.revivals + 1)
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether the last sweep was one of least squares, so that the run could end with it."""
+        return len(self.scores) > self.warm_up
+
+    @property
+    def creeps(self) -> bool:
+        """Whether a long stretch of sweeps has just ended, and has gained next to nothing."""
+        stretches, rest = divmod(len(self.scores), _STRETCH)
+        return stretches > 1 and not rest and 0 <= self.scores[-1] - self.scores[-_STRETCH] < _CREEPING
+
+    def gain_left(self, enough: float, noise: float) -> float:
+        """Estimate what the last few sweeps and all later ones gain together. Past `enough`, it is only a bound.
+
+        Near an optimum the gains shrink geometrically, so two windows of sweeps give their ratio and their sum. On a
+        flat stretch they are small but hardly shrink, and the sum is large. Changes within `noise` are only rounding.
+        """
+        count = len(self.scores) - self.warm_up
+        window = min(max(count // 6, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+        if count <= 2 * window:
+            return math.inf
+        if (change := abs(self.scores[-1] - self.scores[-2])) > max(enough, noise):
+            return change
+        scores = self.scores[-2 * window - 1 :]
+        middle, best = max(scores[: window + 1]), max(scores)
+        earlier, later, overshoot = middle - scores[0], best - middle, max(best - scores[-1] - noise, 0)
+        if later <= noise:
+            return overshoot
+        return overshoot + later / (1 - later / earlier) if later < earlier else math.inf
+
+    def as_array(self) -> Array:
+        return np.array([self.warm_up, self.step, self.cap, self.revivals, *self.scores])
+
+    @classmethod
+    def from_array(cls, array: Array) -> "Trajectory":
+        warm_up, step, cap, revivals, *scores = array.tolist()
+        return cls(int(warm_up), step, cap, int(revivals), scores)
