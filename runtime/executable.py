@@ -103,6 +103,30 @@ class Executable:
                 del values[source]
         return self._results(values, out)
 
+    def repeater(
+        self, operands: Mapping[str, Datum], functions: Mapping[str, Callable[..., Any]], out: Mapping[str, Array]
+    ) -> Callable[[], None]:
+        """Return a call that runs on these same arrays each time, and skips the checks that outlast small kernels.
+
+        The caller vouches that `out` suits every dense output, and that each function returns a fitting array.
+        """
+        frame = Frame()
+        frame.fit(self.lengths(operands), self._slots, self._sparse_intermediates)
+        targets = [frame.dense.get(step.name, out.get(step.output)) for step in self._steps]
+        inputs = {name: operands[name] for name in self._inputs}
+
+        def repeat() -> None:
+            values = inputs.copy()
+            for (name, type, compute, _, freed), target in zip(self._steps, targets, strict=True):
+                if isinstance(compute, CallResult):
+                    values[name] = functions[compute.function](*map(values.__getitem__, compute.arguments))
+                else:
+                    values[name] = compute(values, frame, target, self._memory_left(values) if type.sparse else 0)
+                for source in freed:
+                    del values[source]
+
+        return repeat
+
     def result_shapes(self, operands: Mapping[str, Datum]) -> dict[str, tuple[int, ...]]:
         shapes = self.lengths(operands).shapes
         return {name: shapes[value] for name, value in self.listing.outputs.items()}

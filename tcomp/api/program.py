@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from tcomp.api.backends import CUDA, backend_of
@@ -21,6 +22,7 @@ from tcomp.ir.values import TensorType
 from tcomp.plan.explanation import explain
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
+from tcomp.tensor.arrays import Array
 
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does
 
@@ -129,6 +131,13 @@ class Program(BoundProgram[Compiled]):
 
     def _compile(self, bound: Bound, exact: bool) -> Compiled:
         return compiled_for(self._source, bound, self._options, exact)
+
+    def _repeater(self, out: Mapping[str, Array]) -> Callable[[], object]:
+        """Return a quicker way to call this again and again with `out`, for operands that change only in place."""
+        executable, bound = self._compiled.executable, self._bind(self._operands)
+        if executable.takes_gpu_arrays:
+            return partial(self, out=out)
+        return executable.repeater(bound.data, bound.functions, out)
 
     @property
     def plan(self) -> Plan:

@@ -10,7 +10,7 @@ import ctypes
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -142,11 +142,13 @@ class BoundRoutine:
         self._code, self._arguments = code, arguments
         words = [value if isinstance(value, int) else address(value) for value in arguments.values()]
         self._words = (ctypes.c_int64 * len(words))(*words)
-        self._run = partial(pool.run, code.address(artifact.phases[0][1]), ctypes.addressof(self._words), words[0])
+        self._on = cache(
+            partial(pool.prepared, code.address(artifact.phases[0][1]), ctypes.addressof(self._words), words[0])
+        )
         self._stop = arguments.get("stop")
 
     def __call__(self, threads: int = 1) -> None:
         if not isinstance(self._stop, np.ndarray):
-            self._run(threads)
-        elif run_watched(partial(self._run, threads), self._stop):
+            self._on(threads)()
+        elif run_watched(self._on(threads), self._stop):
             self._stop = None  # The routine is quick, so later calls need not watch for an interrupt.

@@ -43,17 +43,17 @@ class Batch:
         self._last, self._changed = updates[job.order[-1]], False
         self.precision = float(np.finfo(job.data.dtype).eps)
         self._moves: list[Move] = []
-        self._factors = {f"A{mode}": layout.operand(matrix) for mode, matrix in enumerate(state.matrices)}
-        self._out = {
+        out = {
             f"{name}{mode}": layout.operand(array)
             for mode, update in enumerate(updates)
             for name, array in (("M", update.mttkrp), ("N", update.normals))
             if array is not None
         }
-        calls = {mode: partial(_call, updates[mode], self._factors[f"A{mode}"]) for mode in job.order}
+        calls = {mode: partial(_call, updates[mode], layout.operand(state.matrices[mode])) for mode in job.order}
         pairings = {mode: partial(_pair, state, layout, mode) for mode in range(len(state.pairs))}
         options = layout.plan_options(job, memory)
         self._sweep = layout.writer(job, state).sweep(calls, options | {"plan": plan} if plan else options, pairings)
+        self._repeat = self._sweep._repeater(out)
         self._search = LineSearch(job, layout, state, options) if job.line_search else None
 
     @property
@@ -113,8 +113,9 @@ class Batch:
             self.panels.index()
             state.refresh()
         if self._changed or moves != self._moves:
-            state.moves[...] = np.array([*moves, Move()]).T[:, self.panels.owners]
-            state.ridges[...] = self._job.reg + state.ridges * self._job.observed_share
+            reg, share = self._job.reg, self._job.observed_share
+            table = [(step, reg + ridge * share, separates) for step, ridge, separates in (*moves, Move())]
+            np.array(table).T.take(self.panels.owners, 1, state.moves)
             separates = any(move.separates for move in moves) and not self._job.nonneg
             state.separated = int(np.argmax(state.ownership.shape)) if separates else None
         self._changed, self._moves = False, moves
@@ -127,10 +128,7 @@ class Batch:
         self._prepare([moves[number] for number in self.panels.places])
         if self._search:
             self._search.begin(np.array([iterations[number] for number in self.panels.places]))
-        results = self._sweep(out=self._out)
-        for name, factor in self._factors.items():
-            if results[name] is not factor:  # An MTTKRP from BLAS reaches `out` last, overwriting the new factor.
-                factor[...] = results[name]
+        self._repeat()
         errors = self._state.squared_errors(self._job.order[-1], self._last.inner, self._last.normals)
         errors = self._search.finish(errors) if self._search else errors
         weights = self.panels.totals(self._state.weights**2)

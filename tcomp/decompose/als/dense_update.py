@@ -78,7 +78,7 @@ class DenseUpdate:
     def __call__(self) -> None:
         self._multiply(self._threads)
         totals = self._by_chunk.sum(axis=1) if self._by_chunk.shape[1] > 1 else self._by_chunk[:, 0]
-        self._gram[...] = totals.take(self._mirror, axis=1)
+        totals.take(self._mirror, 1, self._gram, "clip")
         if self._inner is not None:
             self._inner[...] = totals[:, self._inner_row]
 

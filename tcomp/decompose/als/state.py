@@ -1,6 +1,7 @@
 """The concatenated factors of the running models, their Gram matrices, and the errors that follow from them."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -105,10 +106,10 @@ class AlsFactors(Factors):
 
         Returns what the columns were multiplied by, if any was.
         """
-        exponents = np.abs(np.frexp(self.norms[mode])[1])
-        if exponents.max() <= self._safe_exponent:
+        exponents = np.frexp(self.norms[mode])[1]
+        if max(map(abs, exponents.ravel().tolist())) <= self._safe_exponent:  # NumPy's reductions are slow to start.
             return None
-        scales = np.where(exponents > self._safe_exponent, reciprocal(self.norms[mode]), 1)
+        scales = np.where(np.abs(exponents) > self._safe_exponent, reciprocal(self.norms[mode]), 1)
         self.matrices[mode] *= self.backend.to_device(scales)[:, None]
         if mode in self.solved:
             self.solved[mode] *= scales[:, None]
@@ -150,10 +151,10 @@ class AlsFactors(Factors):
         `inner` holds the inner products of this mode's columns with those of its MTTKRP, over the owned rows.
         `normals` are this mode's per-row normal matrices if data is missing.
         """
-        sizes = self.weights * reciprocal(self.norms.prod(axis=0))  # the weights of the columns as they are stored
+        sizes = self.weights * reciprocal(reduce(np.multiply, self.norms))  # the weights of the columns as stored
         inner = self.group.sum(inner)
         if normals is None:
-            overlaps = self.grams.prod(axis=0)
+            overlaps = reduce(np.multiply, self.grams)
         else:
             by_pair = column_products(self.own(mode, normals), self.own(mode, self.pairs[mode]))
             overlaps = self.group.sum(by_pair)[:, self.pair_numbers]

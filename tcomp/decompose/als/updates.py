@@ -73,7 +73,8 @@ class FactorUpdate(ABC):
         # Dividing by the old weights keeps the new columns near unit length.
         np.maximum(state.weights, self._least_weight, out=self._expected)
         self._solve()
-        state.grams[self._mode] = state.group.sum(state.grams[self._mode])
+        if state.group.size > 1:
+            state.grams[self._mode] = state.group.sum(state.grams[self._mode])
         np.multiply(state.take_norms(self._mode), self._expected, out=state.weights)
         if (scales := state.keep_in_range(self._mode)) is not None:
             self.inner *= scales
