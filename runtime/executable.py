@@ -1,6 +1,5 @@
 """Running a listing: kernels, dense products and calls in turn, each value freed after its last use."""
 
-import cmath
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
 from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
 from tcomp.ir.values import CallResult, Length, TensorType, Value, sources
+from tcomp.runtime.checks import must_compute_again
 from tcomp.runtime.dense_products import DenseProducer
 from tcomp.runtime.frame import Frame, Slot
 from tcomp.runtime.launch import Datum
@@ -24,7 +24,6 @@ from tcomp.tensor.storage import Storage
 # Takes the live values, the frame, `out` and the bytes left for a sparse result. `out`, if given, is a contiguous array
 # of the result's type that overlaps nothing still in use.
 Launching = Callable[[Mapping[str, Datum], Frame, Array | None, int], Datum]
-_CHECKED_AT_ONCE = 1 << 16  # elements, whose flags stay in the cache
 
 
 class _Step(NamedTuple):
@@ -135,25 +134,16 @@ class Executable:
         """Wait until every kernel that was started has finished. On a CPU, `run` returns only then."""
 
     def _checked_value(self, check: Check, values: Mapping[str, Datum], *_: object) -> Datum:
-        if self._is_finite(datum := values[name := check.value.name]):
+        datum = values[name := check.value.name]
+        if not must_compute_again(check, values):
             return datum
         if name not in self._as_written:
-            self._as_written[name] = Executable(check.as_written(), self._launcher_for, self._is_general)
+            self._as_written[name] = Executable(check.as_written().listing, self._launcher_for, self._is_general)
         # A dense value is overwritten where it lies, which overlaps nothing that is read here.
         again = self._as_written[name]
         out: dict[str, Any] = {} if isinstance(datum, Storage) else dict.fromkeys(again.listing.outputs, datum)
         (result,) = again.run(values, {}, out, Frame()).values()
         return Storage.of(result._storage.entries(), kept=False) if isinstance(datum, Storage) else datum
-
-    def _is_finite(self, datum: Any) -> bool:
-        flat = (datum.entries().values if isinstance(datum, Storage) else datum).ravel("K")
-        if flat.size == 1:
-            return cmath.isfinite(flat.item())
-        for start in range(0, flat.size, _CHECKED_AT_ONCE):
-            flags = np.isfinite(flat[start : start + _CHECKED_AT_ONCE])
-            if not flags[flags.argmin()]:  # This is quicker than `all`.
-                return False
-        return True
 
     def _memory_left(self, values: Mapping[str, Datum]) -> int:
         made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
@@ -256,7 +246,7 @@ def _value(instruction: Instruction) -> Value:
 
 def _reads(instruction: Instruction) -> list[str]:
     if isinstance(instruction, Check):
-        return [instruction.value.name, *instruction.reads]
+        return [instruction.value.name, *instruction.reads, *filter(None, [instruction.value.margin])]
     return sources(_value(instruction))
 
 

@@ -1,4 +1,7 @@
-"""Every error that tcomp raises on purpose. Each also derives from the matching built-in exception."""
+"""Every error that tcomp raises on purpose, and its warnings.
+
+Each error also derives from the matching built-in exception.
+"""
 
 
 class TcompError(Exception):
@@ -67,3 +70,11 @@ class ProcessError(TcompError, RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A decomposition ran out of iterations, or ended with components that cancel each other."""
+
+
+class AccuracyWarning(RuntimeWarning):
+    """A result has lost more than half its digits to a rewrite, and computing it as written would cost too much."""
+
+
+class PerformanceWarning(RuntimeWarning):
+    """A result is being computed again as written, which is far slower than the plan."""

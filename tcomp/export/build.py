@@ -11,13 +11,14 @@ from tcomp.export import describe, schema
 from tcomp.export.general import generalised, length_limits, with_fast_path
 from tcomp.export.lengths import Axes, find_lengths, with_computed_axes
 from tcomp.ir.algebra import Statement
-from tcomp.ir.instructions import Check, Launch, Listing
+from tcomp.ir.instructions import Check, Launch
 from tcomp.ir.limits import MAX_LENGTH
 from tcomp.ir.machine import Machine
 from tcomp.ir.parameters import Artifact
 from tcomp.ir.plan import Plan, Step
 from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType
-from tcomp.plan.listing import as_written, reshaped, schedule_program
+from tcomp.plan.cost.effort import effort_of, total_cycles
+from tcomp.plan.listing import ScheduledProgram, as_written, reshaped, schedule_program
 from tcomp.plan.planner import find_plans
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.lanes import choose_lanes
@@ -42,10 +43,10 @@ def build(
 ) -> Built:
     """`pin` names the indices and inputs whose lengths stay as in the sample; a pinned input keeps its value type."""
     problem = _with_full_width_values(problem, pin)
-    split, plan, listing = _scheduled(problem, plan)
+    split, plan, scheduled = _scheduled(problem, plan)
     lengths = find_lengths(statements, inputs, split.graph)
     builder = _Builder({length: lengths.samples[length] for length in lengths.named_by(pin)})
-    export = builder.program(name, inputs, split, listing, lengths.axes)
+    export = builder.program(name, inputs, split, scheduled, lengths.axes)
     export = replace(
         export,
         lengths={length: builder.length(length) for length in lengths.samples},
@@ -54,12 +55,12 @@ def build(
     return Built(export, plan, link(builder.artifacts, problem.machine.target))
 
 
-def _scheduled(problem: Problem, plan: Plan) -> tuple[Problem, Plan, Listing]:
-    """Give every product a kernel. Return the problem as the plan reshapes it, the fuller plan, and its listing."""
+def _scheduled(problem: Problem, plan: Plan) -> tuple[Problem, Plan, ScheduledProgram]:
+    """Give every product a kernel. Return the problem as the plan reshapes it, the fuller plan, and its schedule."""
     split, _ = reshaped(problem, plan)
     left_to_blas = (value for value in split.graph.contractions if value.name not in plan.steps)
     plan = replace(plan, steps={**plan.steps, **{value.name: _dense_step(split, value) for value in left_to_blas}})
-    return split, plan, schedule_program(problem, plan).listing
+    return split, plan, schedule_program(problem, plan)
 
 
 @dataclass
@@ -71,12 +72,12 @@ class _Builder:
     limits: dict[str, int] = field(default_factory=dict)
 
     def program(
-        self, name: str, inputs: Mapping[str, TensorType], problem: Problem, listing: Listing, axes: Axes
+        self, name: str, inputs: Mapping[str, TensorType], problem: Problem, scheduled: ScheduledProgram, axes: Axes
     ) -> schema.Export:
         steps: list[schema.Kernel | CallResult] = []
         measured: dict[str, str] = {}
         checks: dict[str, schema.Check] = {}
-        for instruction in listing.instructions:
+        for instruction in scheduled.listing.instructions:
             match instruction:
                 case Launch():
                     steps.append(self._kernel(name, instruction, axes, problem.machine))
@@ -85,8 +86,8 @@ class _Builder:
                 case Length():
                     measured[instruction.name] = axes[instruction.source][instruction.axis]
                 case Check(value):
-                    again = as_written(problem, value)
-                    checks[value.name] = self._check(f"{name}_{len(checks) + 1}_as_written", again, instruction, axes)
+                    prefix, cycles = f"{name}_{len(checks) + 1}_as_written", total_cycles(scheduled.forecasts)
+                    checks[value.name] = self._check(prefix, as_written(problem, value), value, axes, cycles)
                 case _:
                     raise AssertionError(f"an export cannot run {instruction}")
         computed = {key: value.type for key, value in problem.graph.values.items() if not isinstance(value, Input)}
@@ -103,7 +104,7 @@ class _Builder:
             values=values,
             inputs=tuple(inputs),
             densified=(),
-            outputs=dict(listing.outputs),
+            outputs=dict(scheduled.listing.outputs),
             entry_points=describe.entry_points(name, steps),
             measured=measured,
             checks=checks,
@@ -122,17 +123,18 @@ class _Builder:
             self.limits[length] = min(self.length(length).limit, limit)
         return describe.kernel(launch, module, self.artifacts[-1], axes, machine.threads)
 
-    def _check(self, name: str, problem: Problem, check: Check, outer: Axes) -> schema.Check:
+    def _check(self, name: str, problem: Problem, value: Contraction, outer: Axes, usual_cycles: float) -> schema.Check:
         try:
-            split, _, listing = _scheduled(problem, find_plans(problem)[0].plan)
+            split, _, scheduled = _scheduled(problem, find_plans(problem)[0].plan)
         except (MemoryLimitError, LimitError) as error:
             # The JIT raises this only when it meets a number that is not finite, so the export waits until then too.
-            return schema.Check(
-                None, f"{check.value.name} holds a NaN or an infinity, and cannot be computed as written: {error}"
-            )
-        inputs = {read: problem.graph.values[read].type for read in check.reads}
+            refusal = f"{value.name} holds a NaN or an infinity, and cannot be computed as written: {error}"
+            return schema.Check(None, refusal, value.margin)
+        inputs = {read: problem.graph.values[read].type for read in value.rereads}
         axes = with_computed_axes({read: outer[read] for read in inputs}, split.graph)
-        return schema.Check(self.program(name, inputs, split, listing, axes), None)
+        effort = effort_of(split.graph, scheduled.forecasts, usual_cycles)
+        program = self.program(name, inputs, split, scheduled, axes)
+        return schema.Check(program, None, value.margin, schema.Effort(effort.cycles, effort.axes, effort.slowdown))
 
 
 def _with_full_width_values(problem: Problem, pin: Collection[str]) -> Problem:

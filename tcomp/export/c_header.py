@@ -8,8 +8,9 @@ from importlib import resources
 from tcomp.export import restore
 from tcomp.export.c_launch import CLaunch
 from tcomp.export.c_sparse import CSparseInput, pack_computed, packed
-from tcomp.export.c_text import State, all_finite, block, comment, string, volume
-from tcomp.export.schema import Export, Format
+from tcomp.export.c_text import State, all_finite, block, comment, is_nonnegative, string, volume
+from tcomp.export.schema import Effort, Export, Format
+from tcomp.ir.instructions import AFFORDABLE_CYCLES, lost_digits
 from tcomp.runtime.targets import features_of, is_windows
 
 # These are the x86 features that both GCC and Clang can test for at run time.
@@ -58,9 +59,11 @@ class _CProgram:
         code += self._entry_points()
         release = f"static inline void {state.type_name}_release({state.type_name} *p)"
         code += block(release, [*state.releases, "p->ready = 0;"], "\n")
+        warns = any(check.margin for check in self.export.checks.values())
         members = [
             "int threads;  // 0 for as many as OpenMP would use",
             *state.public,
+            *(["tc_error warning;  // what a run returns if its results are complete but have lost digits"] * warns),
             "",
             "// The rest is private.",
             "int64_t team, ready;",
@@ -110,7 +113,9 @@ class _CProgram:
     def _entry_points(self) -> Iterator[str]:
         state, done = self.state, set()
         for entry_point in self.export.entry_points:
-            body = [state.require_ready]
+            checks = (self.export.checks.get(kernel.result.value) for kernel in entry_point.kernels)
+            warns = any(check and check.margin for check in checks)
+            body = [*["p->warning = NULL;"] * warns, state.require_ready]
             for launch in (self.launches[kernel.result.value] for kernel in entry_point.kernels):
                 for value, format in launch.copies:
                     if value not in self.export.inputs and (value, format) not in done:
@@ -119,15 +124,29 @@ class _CProgram:
                 body += [f"TC_TRY({launch.symbol}_prepare(p));"] if launch.reads_computed_tensor else []
                 body.append(f"TC_TRY({launch.symbol}_run(p));")
                 body += self._check(launch.name) if launch.name in self.export.checks else []
-            yield from state.function(entry_point.function, body)
+            yield from state.function(entry_point.function, [*body, *["TC_TRY(p->warning);"] * warns])
 
     def _check(self, name: str) -> list[str]:
         state, value, field = self.state, self.export.values[name], self.state.value(name)
         lengths = [state.shape(name)[axis] for axis in value.block_axes]
         numbers, lengths = (f"{field}.values", [f"{field}.count", *lengths]) if value.sparse_axes else (field, lengths)
-        refusal = self.export.checks[name].refusal
-        body = [f"return {string(refusal)};"] if refusal else self._compute_again(name)
-        return block(f"if (!{all_finite(numbers, value.type, lengths)})", body)
+        check, is_finite = self.export.checks[name], all_finite(numbers, value.type, lengths)
+        body = [f"return {string(check.refusal)};"] if check.refusal else self._compute_again(name)
+        if not check.margin:
+            return block(f"if (!{is_finite})", body)
+        tests = [
+            f"int is_finite = {is_finite};",
+            f"int has_cancelled = !{is_nonnegative(state.value(check.margin), value.type)};",
+            *block(f"if (!is_finite || (has_cancelled && {self._is_affordable(check.effort)}))", body),
+            f"else if (has_cancelled) p->warning = {string(lost_digits(name, value.type))};",
+        ]
+        return block("", tests)
+
+    def _is_affordable(self, effort: Effort | None) -> str:
+        if not effort:
+            return "0"
+        lengths = (f"(double){self.state.shape(value)[axis]}" for value, axis in effort.axes)
+        return f"{' * '.join([repr(effort.cycles), *lengths])} <= {AFFORDABLE_CYCLES:g}"
 
     def _compute_again(self, name: str) -> Iterator[str]:
         """Run a value's program as written, which is prepared only now, so that finite numbers never pay for it.

@@ -45,6 +45,13 @@ def all_finite(array: str, dtype: str, lengths: Sequence[str]) -> str:
     return f"tc_finite_{np.finfo(dtype).dtype.name}({array}, {volume([*lengths, *parts])})"
 
 
+def is_nonnegative(scalar: str, dtype: str) -> str:
+    """Return the C test that a number, or the sum of a complex one's parts, is finite and not negative."""
+    parts = f"((const {c_type(np.finfo(dtype).dtype.name)} *){scalar})"
+    total = f"{parts}[0] + {parts}[1]" if np.dtype(dtype).kind == "c" else f"*{scalar}"
+    return f"({all_finite(scalar, dtype, [])} && {total} >= 0)"
+
+
 def rearrange(
     target: str, dtype: str, source: str, lengths: Sequence[str], axes: Sequence[int], row: str | None = None
 ) -> list[str]:

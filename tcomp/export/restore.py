@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from tcomp.errors import MemoryLimitError
 from tcomp.export import schema
 from tcomp.export.fitting import Sizes, check_capacity
 from tcomp.ir.algebra import Access, Number
-from tcomp.ir.instructions import Check, Instruction, Launch, Listing
+from tcomp.ir.instructions import Check, Effort, Fallback, Instruction, Launch, Listing
 from tcomp.ir.levels import Digit, Format, Kind, Level
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import RESULT, Accumulate, Kernel, Lanes, Operand, Result, Tasks
@@ -48,9 +48,8 @@ def listing(export: schema.Export, sizes: Sizes, threads: int, memory: int) -> L
             instructions.append(launch := _launch(kernel, known, sizes, threads))
             if check := export.checks.get(kernel.result.value):
                 reads = check.as_written.inputs if check.as_written else ()
-                instructions.append(
-                    Check(launch.value, reads, partial(_as_written, check, sizes, threads, memory - needed))
-                )
+                as_written = cache(partial(_as_written, check, sizes, threads, memory - needed))
+                instructions.append(Check(replace(launch.value, margin=check.margin), reads, as_written))
         if call := entry_point.then_call:
             instructions.append(
                 CallResult(call.result, known[call.result], call.function, call.arguments, call.replaces)
@@ -58,12 +57,13 @@ def listing(export: schema.Export, sizes: Sizes, threads: int, memory: int) -> L
     return Listing(tuple(instructions), export.outputs, memory - needed)
 
 
-def _as_written(check: schema.Check, outer: Sizes, threads: int, memory: int) -> Listing:
+def _as_written(check: schema.Check, outer: Sizes, threads: int, memory: int) -> Fallback:
     if not (program := check.as_written):
         raise MemoryLimitError(check.refusal)
     sizes = Sizes(outer.lengths, {name: count for name, count in outer.counts.items() if name in program.inputs})
     check_capacity(program, sizes)
-    return listing(program, sizes, threads, memory)
+    effort = Effort(check.effort.cycles, check.effort.axes, check.effort.slowdown) if check.effort else None
+    return Fallback(listing(program, sizes, threads, memory), effort)
 
 
 def artifact(kernel: schema.Kernel) -> Artifact:

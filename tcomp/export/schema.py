@@ -152,11 +152,20 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
+class Effort:
+    cycles: float  # predicted, for each cell of `axes`
+    axes: tuple[tuple[str, int], ...]  # each an input of the program, and the number of one of its axes
+    slowdown: float  # for the sample, its time over that of the export
+
+
+@dataclass(frozen=True)
 class Check:
-    """What to do if a kernel's result holds a NaN or an infinity, which its plan assumed that it would not."""
+    """What to do if a kernel's result is not finite or has lost its digits, as its plan assumed that it would not."""
 
     as_written: "Export | None"  # It computes the value again from live values. Its other names are its own.
     refusal: str | None  # why there is no such program, which is an error only once the value needs one
+    margin: str | None = None  # a scalar value that is negative if too many digits are lost
+    effort: Effort | None = None  # of `as_written`
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Rewrites that are right only for finite numbers, and the checks that make them safe.
 
 Multiplying out a bracket can turn an infinity into `inf - inf`, and storing an absent entry as 0 can let NaN through.
-But sums and products never make such a number finite again. So if the rewritten value is finite it is right, and if it
-is not, it is computed again by the steps that it had before the rewrite.
+But sums and products never make such a number finite again. So a rewritten value that is finite has suffered from
+neither, and one that is not is computed again by the steps that it had before the rewrite.
+
+A finite value may still have lost its digits. `cancellation.py` gives the check a way to see that too.
 """
 
 from dataclasses import replace
@@ -14,11 +16,16 @@ from tcomp.ir.algebra import Access, Apply, Expression, Product, accesses, child
 from tcomp.ir.values import CallResult, Contraction, Input, Value, sources
 
 
-def with_check(before: ContractionGraph, after: ContractionGraph, name: str) -> ContractionGraph:
-    """Return `after`, in which a rewrite has changed the named value, with a check on that value if it needs one."""
+def with_check(
+    before: ContractionGraph, after: ContractionGraph, name: str, may_defer: bool = True
+) -> ContractionGraph:
+    """Return `after`, in which a rewrite has changed the named value, with a check on that value if it needs one.
+
+    With `may_defer`, the check of a later value will do, although that one may have far more to compute again.
+    """
     value = after.values[name]
     assert isinstance(value, Contraction)
-    if np.dtype(value.type.dtype).kind in "iu" or value.as_written or name in _checked_later(after):
+    if np.dtype(value.type.dtype).kind in "iu" or value.as_written or (may_defer and name in _checked_later(after)):
         return after
     return after.with_values([replace(value, as_written=_steps_to(before, name))])
 

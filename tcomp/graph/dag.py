@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from tcomp.ir.algebra import Access, Expression, Pointwise, accesses, children
+from tcomp.ir.algebra import Access, Expression, Pointwise, accesses, children, has_pole
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
 from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType, Value, sources
@@ -29,8 +29,17 @@ class ContractionGraph:
     @cached_property
     def fixed(self) -> set[str]:
         """The values that no rewrite may drop or store in another way: results, and those that a check may read."""
-        reread = (name for value in self.checked for name in (value.name, *value.rereads))
+        reread = (name for value in self.checked for name in (value.name, *_checks_read(value)))
         return {*self.outputs.values(), *reread}
+
+    @cached_property
+    def with_poles(self) -> set[str]:
+        """The values that may be infinite though every operand is finite, as `1 / d(i)` is where `d` holds 0."""
+        found: set[str] = set()
+        for value in self.contractions:
+            if not value.summed and any(has_pole(factor, found) for factor in value.factors):
+                found.add(value.name)
+        return found
 
     def users(self, name: str) -> list[Value]:
         return [self.values[user] for user in self.dag.successors(name)]
@@ -44,7 +53,7 @@ class ContractionGraph:
 
     @property
     def checked(self) -> list[Contraction]:
-        """The values that must be checked for NaN and infinity, since a rewrite has assumed that there are none."""
+        """The values that must be checked, since a rewrite has assumed that they are finite and do not cancel."""
         return [value for value in self.contractions if value.as_written]
 
     def pruned(self) -> ContractionGraph:
@@ -110,7 +119,11 @@ class ContractionGraph:
 
 
 def _needs(value: Value) -> list[str]:
-    return [*sources(value), *(value.rereads if isinstance(value, Contraction) else ())]
+    return [*sources(value), *(_checks_read(value) if isinstance(value, Contraction) else ())]
+
+
+def _checks_read(value: Contraction) -> tuple[str, ...]:
+    return (*value.rereads, value.margin) if value.margin else value.rereads
 
 
 def _heading(value: Value) -> str:

@@ -1,6 +1,6 @@
 """Common sub-expressions: a contraction joins the graph only if no equal one is there already."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -10,7 +10,7 @@ from tcomp.errors import LimitError, PlanError
 from tcomp.graph.canonical import Canonical, canonical
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
-from tcomp.ir.algebra import Access, Expression, Product, free_indices, guards
+from tcomp.ir.algebra import Access, Expression, Product, free_indices, guards, has_pole
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction, Value, counts_terms
@@ -97,6 +97,18 @@ def keeps_absence(graph: ContractionGraph, part: Contraction) -> bool:
         return True
     deciding = stored.union(*(guard.parts[1].free for guard in guarded))
     return bool(part.type.sparse) and deciding.intersection(part.indices) <= set(part.sparse_indices)
+
+
+def needs_absence(
+    graph: ContractionGraph, factor: Expression, part: Sequence[Expression], with_poles: Container[str]
+) -> bool:
+    """Whether a factor belongs in a part that is stored as an array, since it may be infinite where the part is absent.
+
+    The reciprocal of a row's sum is, at an empty row. Outside the part it would meet a stored 0 and fail the check.
+    """
+    if not has_pole(factor, with_poles) or not set(factor.free) <= set(free_indices(part)):
+        return False
+    return not graph.sparse_in(Product(tuple(part))).isdisjoint(factor.free)
 
 
 def with_part(whole: Contraction, chosen: Sequence[int], part: Access) -> Contraction:

@@ -1,7 +1,6 @@
 """Telling the user what was done to their data on the way in or out."""
 
-import inspect
-import warnings
+from tcomp.warning import warn_caller
 
 
 class DataWarning(UserWarning):
@@ -9,11 +8,7 @@ class DataWarning(UserWarning):
 
 
 def notify(message: str, category: type[Warning] = DataWarning) -> None:
-    """Warn at the user's own line, however deep inside tcomp the cause was found."""
-    frame, depth = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("tcomp.", "contextlib")):
-        frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, category, stacklevel=depth)
+    warn_caller(message, category)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

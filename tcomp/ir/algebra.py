@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tcomp.ir.caching import cached_property
@@ -242,6 +242,15 @@ def guards(*expressions: Expression) -> list[Apply]:
     """Find the guards (uses of `unless_empty`). A guard can be absent even though its operands are dense."""
     nodes = (node for expression in expressions for node in walk(expression))
     return [node for node in nodes if isinstance(node, Apply) and node.function == "unless_empty"]
+
+
+def has_pole(expression: Expression, tensors: Container[str]) -> bool:
+    """Whether a 0 in some array could make it infinite, or it reads one of the `tensors` of which that is true."""
+    if isinstance(expression, Access):
+        return expression.tensor in tensors
+    if isinstance(expression, Apply) and any(expression.parts[place].free for place in expression.definition.poles):
+        return True
+    return any(has_pole(child, tensors) for child in children(expression))
 
 
 def accesses(*expressions: Expression) -> list[Access]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tcomp.ir.nest import Kernel
-from tcomp.ir.values import CallResult, Contraction, Length
+from tcomp.ir.precision import tolerances
+from tcomp.ir.values import Axis, CallResult, Contraction, Length
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,40 @@ class DenseProduct:
 
 
 @dataclass(frozen=True)
+class Effort:
+    """The predicted time of computing a value again, for operands of any lengths."""
+
+    cycles: float  # for each cell of `axes`
+    axes: tuple[Axis, ...]  # The time grows as the product of these lengths.
+    slowdown: float  # At the planned lengths, its ratio to the time of the whole program.
+
+
+@dataclass(frozen=True)
+class Fallback:
+    listing: Listing  # It has one output.
+    effort: Effort | None  # An older export does not record it.
+
+
+@dataclass(frozen=True)
 class Check:
-    """If the value that was just computed holds a NaN or an infinity, computes it again as the program wrote it."""
+    """If the value that was just computed is not finite, or has a negative margin, computes it again as written."""
 
     value: Contraction
     reads: tuple[str, ...]  # The values that `as_written` takes as its operands.
-    as_written: Callable[[], Listing]  # It has one output. Most programs never need it, so it is planned on demand.
+    as_written: Callable[[], Fallback]  # Most programs never need it, so it is planned on demand.
+
+
+AFFORDABLE_CYCLES = 1e10  # A few seconds. Lost digits are reported, and not recovered, if that would take longer.
+
+
+def lost_digits(name: str, dtype: str) -> str:
+    """Return the warning for a value whose margin is negative, and which is not computed again."""
+    rounding, _, least = tolerances(dtype)
+    return (
+        f"{name} was multiplied out, and its terms cancel to less than {least:g} of their size. Its error is about "
+        f"{rounding:g} of that size, so it may have no correct digit, and computing it as written would cost too much. "
+        "Subtract any common offset from the operands, or compile with expand=False"
+    )
 
 
 Instruction = Launch | DenseProduct | CallResult | Length | Check

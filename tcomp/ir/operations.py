@@ -42,6 +42,7 @@ class Elementwise:
     code: Callable[[Point], Expr]
     slopes: tuple[Slope, ...]  # Each argument's term of the chain rule. At a kink, it is the mean of both sides.
     support: tuple[int, ...] = ()  # The result is absent where all these arguments are absent; if empty, it never is.
+    poles: tuple[int, ...] = ()  # The result may be infinite where one of these arguments is 0.
     keeps_integers: bool = False
     takes_complex: bool = False
     runs_on_gpu: bool = False  # A GPU's kernels are linked with neither the C library nor `elementary.py`.
@@ -96,7 +97,8 @@ def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
     """A positive power of an absent entry is absent, and a whole power needs only multiplication."""
     if (exponent := numbers[1]) is None:
         return row
-    row = replace(row, support=(0,) if exponent.real > 0 else (), is_multiplicative=0 < abs(exponent) <= 1)
+    row = replace(row, support=(0,), poles=()) if exponent.real > 0 else row
+    row = replace(row, is_multiplicative=0 < abs(exponent) <= 1)
     if exponent == 0.5:  # NumPy too takes the square root, which unlike C's power is NaN at minus infinity.
         return replace(row, code=FUNCTIONS["sqrt"].code, cycles=FUNCTIONS["sqrt"].cycles)
     if exponent in (-0.5, -1, -2):  # LLVM needs no call for the opposite powers, and keeps C's special cases.
@@ -130,12 +132,19 @@ def _extremum(name: Operator, side: int) -> Elementwise:
     )
 
 
+def _clamp(at: Point) -> Expr:
+    """Return 0 for `a` between `-b` and 0, and `a` itself above that and below `-2 b`. It needs no branch."""
+    a, zero = at.let("unclamped", at.a), at.a.like(0)
+    return binary("max", a, binary("min", zero, (a + at.b) * a.like(2)))
+
+
 _ROWS = (
     Elementwise(
         "/",
         lambda at: at.a / at.b,
         (lambda at, y, d: d / at.b, lambda at, y, d: -(y * d) / at.b),
         support=(0,),
+        poles=(1,),
         runs_on_gpu=True,
         is_linear=True,
         cycles=4,
@@ -147,11 +156,12 @@ _ROWS = (
             lambda at, y, d: _unless_zero(d * at.b, d * at.b * binary("**", at.a, at.b - at.b.like(1))),
             lambda at, y, d: _unless_zero(y, d * y * _call("log")(at)),
         ),
+        poles=(0,),
         given=_power_given,
         cycles=60,
     ),
     Elementwise("exp", _call("exp"), (lambda at, y, d: d * y,), cycles=13),
-    Elementwise("log", _call("log"), (lambda at, y, d: d / at.a,), cycles=20),
+    Elementwise("log", _call("log"), (lambda at, y, d: d / at.a,), poles=(0,), cycles=20),
     Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,), cycles=20),
     Elementwise(
         "sqrt",
@@ -183,5 +193,8 @@ _ROWS = (
         is_internal=True,
         condition=lambda at: convert(at.b, "float64").differs(Constant(Type("float64"), 0)),
     ),
+    # graph/cancellation.py uses these two. A complex number's `magnitude` is the absolute value of each of its parts.
+    Elementwise("magnitude", _call("llvm.fabs"), (), (0,), is_internal=True),
+    Elementwise("clamp", _clamp, (), (0,), is_internal=True),
 )
 FUNCTIONS = {row.name: row for row in _ROWS}

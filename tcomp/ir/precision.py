@@ -1,4 +1,4 @@
-"""Which sums are too long for single precision, and the type in which they are carried.
+"""Which sums are too long for single precision, the type in which they are carried, and how far terms may cancel.
 
 Each addition rounds, and for terms of one size the errors do not cancel: a float32 sum is off by up to 4e-6 after 256
 terms, and by several percent after ten million. So a sum that may be longer than that keeps its total in float64.
@@ -7,7 +7,7 @@ terms, and by several percent after ten million. So a sum that may be longer tha
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Where, index_of
 
@@ -15,6 +15,18 @@ SAFE_TERMS = 256  # A power of two, so that generated code can test a count with
 _SAFE_GEMM_TERMS = 1 << 16
 _Index = TypeVar("_Index")
 _DOUBLED = {"float32": "float64", "complex64": "complex128"}
+
+
+class Tolerances(NamedTuple):
+    """Sizes of an addition's result, as fractions of the sum of its terms' magnitudes."""
+
+    rounding: float  # The usual error.
+    noise: float  # A result as small as this may have the wrong sign.
+    half_the_digits: float  # A smaller result has lost more than half its digits.
+
+
+def tolerances(dtype: str) -> Tolerances:
+    return Tolerances(1e-7, 1e-6, 1e-4) if dtype in _DOUBLED else Tolerances(1e-16, 1e-12, 1e-8)
 
 
 def doubled(dtype: str) -> str:

@@ -49,6 +49,8 @@ class Contraction:
     reduction: Reduction = SUM
     # If a rewrite has assumed that every number is finite, the values that compute this one without that assumption.
     as_written: tuple[Value, ...] = field(default=(), compare=False, repr=False)
+    # If its terms may cancel, the name of a scalar that is negative when they have left too few digits.
+    margin: str | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def summed(self) -> tuple[str, ...]:
@@ -124,9 +126,13 @@ def index_axes(read: Iterable[Access], axes: Mapping[str, tuple[Axis, ...]]) -> 
     return {index: axis for access in read for index, axis in zip(access.indices, axes[access.tensor], strict=True)}
 
 
-TERMS = ".terms"
+TERMS, MARGIN = ".terms", ".margin"
 
 
 def counts_terms(name: str) -> bool:
     """Whether the named value counts the terms of another value's sums, to tell an empty sum from one that is 0."""
     return TERMS in name
+
+
+def is_margin(name: str) -> bool:
+    return name.endswith(MARGIN)

@@ -51,7 +51,8 @@ def explain(
         elif isinstance(instruction, DenseProduct):
             lines += [f"  {instruction.value}", f"      dense product, by BLAS: {_order(scheduled, instruction)}"]
         elif isinstance(instruction, Check):
-            lines.append(f"      if {instruction.value.name} is not finite, it is computed again as written")
+            cancelled = " or has lost half its digits" if instruction.value.margin else ""
+            lines.append(f"      if {instruction.value.name} is not finite{cancelled}, it is computed again as written")
         else:
             lines.append(f"  {instruction}")
     if rivals:

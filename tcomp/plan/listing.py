@@ -8,14 +8,16 @@ from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.rules import described, expands, rewritten
 from tcomp.graph.sharing import apply_splits
-from tcomp.ir.instructions import Check, DenseProduct, Instruction, Launch, Listing
+from tcomp.ir.instructions import Check, DenseProduct, Fallback, Instruction, Launch, Listing
 from tcomp.ir.limits import MAX_TASKS_PER_THREAD
 from tcomp.ir.plan import Layout, Plan, Step
-from tcomp.ir.values import CallResult, Contraction, Input, Length, counts_terms
+from tcomp.ir.values import CallResult, Contraction, Input, Length, counts_terms, is_margin
 from tcomp.plan.cost.cardinality import with_graph, with_rewritten
 from tcomp.plan.cost.complexity import of_dense_product
+from tcomp.plan.cost.effort import effort_of, total_cycles
 from tcomp.plan.cost.launches import Forecast
 from tcomp.plan.cost.pricing import dense_product_cost
+from tcomp.plan.cost.rough import held_bytes
 from tcomp.plan.planner import check_results_fit, find_plans, too_large
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.task_counts import fit_tasks, task_bytes
@@ -25,6 +27,7 @@ from tcomp.plan.search.gpu import stored_cost
 from tcomp.plan.search.loop_orders import priced_steps
 from tcomp.tensor.statistics import Estimated
 
+_ROOM_FOR_A_FALLBACK = 1 << 28  # bytes
 _WORTH_BLAS_THREADS = 270_000  # cycles of work
 _WAKES_BLAS_THREADS = 50_000  # cycles; OpenBLAS shares out a dot product from 10,000 terms
 
@@ -61,9 +64,10 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     graph, threads = problem.graph, problem.machine.threads
     device_of(problem).check(graph)  # A plan's splits may have made a sparse value.
     needed = [contraction.name for contraction in graph.contractions if not graph.is_dense_product(contraction)]
-    # A plan that was written by hand or saved earlier may lack steps for the values that count a sum's terms.
-    counts = (value for value in graph.contractions if counts_terms(value.name) and value.name not in plan.steps)
-    plan = replace(plan, steps={**plan.steps, **{value.name: priced_steps(problem, value)[0].step for value in counts}})
+    # A plan that was written by hand or saved earlier may lack steps for margins, and for counts of a sum's terms.
+    lacking = (value for value in graph.contractions if value.name not in plan.steps)
+    added = (value for value in lacking if counts_terms(value.name) or is_margin(value.name))
+    plan = replace(plan, steps={**plan.steps, **{value.name: priced_steps(problem, value)[0].step for value in added}})
     if not set(needed) <= set(plan.steps) <= {contraction.name for contraction in graph.contractions}:
         raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
     instructions: dict[str, Instruction] = {}
@@ -96,7 +100,8 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
         instructions[launch.value.name] = launch
         memory = min(memory + launch.tasks * task_bytes(launch), problem.machine.memory)
     instructions |= _products_on_one_thread(problem, instructions, forecasts)
-    listing = Listing(tuple(_with_checks(problem, instructions)), graph.outputs, int(problem.machine.memory - memory))
+    checked = tuple(_with_checks(problem, instructions, total_cycles(forecasts)))
+    listing = Listing(checked, graph.outputs, int(problem.machine.memory - memory))
     return ScheduledProgram(plan, graph, listing, forecasts, copies, memory, rewrites)
 
 
@@ -128,19 +133,23 @@ def as_written(problem: Problem, value: Contraction) -> Problem:
         if isinstance(graph.values.get(name), Input)
     }
     preferences = replace(problem.preferences, select="model", advice=None, outputs=None, assumes_finite=False)
-    return with_graph(Problem(graph, profiles, problem.machine, preferences), graph)
+    # The plan has reserved no memory for this, so it should not buy speed with values far larger than its operands.
+    room = max(_ROOM_FOR_A_FALLBACK, *(held_bytes(problem, name) for name in (value.name, *value.rereads)))
+    share = min(1.0, room / max(problem.machine.memory, 1))
+    return with_graph(Problem(graph, profiles, problem.machine, preferences, share), graph)
 
 
-def _planned(problem: Problem) -> Listing:
-    return schedule_program(problem, find_plans(problem)[0].plan).listing
+def _planned(problem: Problem, usual_cycles: float) -> Fallback:
+    program = schedule_program(problem, find_plans(problem)[0].plan)
+    return Fallback(program.listing, effort_of(program.graph, program.forecasts, usual_cycles))
 
 
-def _with_checks(problem: Problem, instructions: dict[str, Instruction]) -> Iterator[Instruction]:
+def _with_checks(problem: Problem, instructions: dict[str, Instruction], cycles: float) -> Iterator[Instruction]:
     checked = {value.name: value for value in problem.graph.checked}
     for name, instruction in instructions.items():
         yield instruction
         if value := checked.get(name):
-            yield Check(value, value.rereads, cache(partial(_planned, as_written(problem, value))))
+            yield Check(value, value.rereads, cache(partial(_planned, as_written(problem, value), cycles)))
 
 
 def _launch(problem: Problem, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:

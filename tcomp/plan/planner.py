@@ -51,7 +51,7 @@ def _fitting_plans(problem: Problem) -> list[Candidate]:
     """Intermediates that fit one at a time may not fit together, so a plan that fails is followed by a leaner one."""
     tried = []
     for share in _INTERMEDIATE_SHARES:
-        simplified, rewrites = choose_rewrites(replace(problem, intermediate_share=share))
+        simplified, rewrites = choose_rewrites(replace(problem, intermediate_share=share * problem.intermediate_share))
         ordered, splits = choose_splits(simplified)
         if (rewrites, splits) not in tried:
             tried.append((rewrites, splits))

@@ -1,4 +1,4 @@
-"""An export follows the run-time lengths, and computes a value again as written if it is not finite."""
+"""An export follows the run-time lengths, and computes a value again as written if it is not finite or cancels."""
 
 from dataclasses import replace
 from unittest.mock import Mock
@@ -11,7 +11,7 @@ from small_tensors import assert_equal, integers, scattered
 import tcomp
 from tcomp import Layout, Plan, SparseTensor, Step
 from tcomp.api import pipeline
-from tcomp.errors import MemoryLimitError
+from tcomp.errors import AccuracyWarning, MemoryLimitError
 from tcomp.grammar.parser import parse
 from tcomp.graph.build import build_graph
 
@@ -108,3 +108,19 @@ def test_a_fallback_that_cannot_fit_is_an_error_only_when_it_is_needed(checked, 
         loaded({"x": spoiled(np.ones(3))})
     with pytest.raises(RuntimeError, match=message):
         CProgram(tmp_path, {"x": spoiled(np.ones(3))}).run()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_lost_digits_are_recovered_or_reported_according_to_the_lengths_of_the_run(dtype, tmp_path):
+    source = "s = sum(i, sum(j, (y(i) - y(j)) ** 2))"
+    tcomp.compile(source, {"y": tcomp.Declared((20_000,), dtype)}).export(tmp_path)
+    offset = 1e6 if dtype == "float32" else 1.7e9
+    few, many = ((offset + np.arange(n) % 2).astype(dtype) for n in (100, 1_000_000))
+    loaded = tcomp.load_program(tmp_path, {"y": few})
+    assert loaded()["s"] == CProgram(tmp_path, {"y": few}).run(FAST_MATH)["s"] == 100**2 / 2
+    centred = {"y": many - many[0]}
+    assert loaded(centred)["s"] == CProgram(tmp_path, centred).run()["s"] == np.array(1e12 / 2, dtype)
+    with pytest.warns(AccuracyWarning, match="s was multiplied out"):
+        loaded({"y": many})
+    with pytest.raises(RuntimeError, match="s was multiplied out"):
+        CProgram(tmp_path, {"y": many}).run()

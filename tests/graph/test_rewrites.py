@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import random_rewrites
-from small_tensors import assert_equal
+from small_tensors import assert_equal, integers, scattered
 
 import tcomp
 from tcomp import Declared, SparseTensor
@@ -15,12 +15,16 @@ from tcomp.graph.rewrites.rules import RULES
 
 N = 50_000
 LARGE = {name: Declared((N, N), nnz=20 * N) for name in "AB"} | {name: Declared((N,)) for name in "xz"}
-LARGE |= {"U": Declared((N, 8)), "X": Declared((N, 100)), "m": Declared((100,))}
+LARGE |= {"U": Declared((N, 8)), "X": Declared((N, 100)), "m": Declared((100,)), "P": Declared((100, 100))}
 RESIDUAL = "s = sum(i, sum(j, (A(i,j) - sum(r, U(i,r) * U(j,r))) ** 2))"
 
 
 def planned(source, **options):
     return tcomp.compile(source, LARGE, outputs=[source.split(";")[-1].split("=")[0].split("(")[0].strip()], **options)
+
+
+def cycles(program):
+    return sum(forecast.cost.time for forecast in program._compiled.scheduled.forecasts.values())
 
 
 def rules(program):
@@ -64,6 +68,7 @@ def test_integers_need_no_check_and_still_wrap():
         "v(j) = sum(i, (X(i,j) - m(j)) ** 2)",
         "C(j,k) = (X(i,j) - m(j)) * (X(i,k) - m(k))",
         "D(i,j) = X(i,j) - m(j); C(j,k) = D(i,j) * D(i,k)",
+        "d(i) = (X(i,j) - m(j)) * P(j,k) * (X(i,k) - m(k))",
         "s = A(i,j) * (x(i) - x(j)) ** 2",
         "d(i) = sum(k, sum(r, A(i,k) * (U(i,r) - U(k,r)) ** 2))",
     ],
@@ -72,13 +77,35 @@ def test_a_square_is_not_multiplied_out_for_a_constant_factor(source):
     assert "expand" not in rules(planned(source))
 
 
-def test_a_square_that_is_multiplied_out_is_named_and_never_negative():
-    program = planned(RESIDUAL)
-    assert "expands a square" in program.explain() and "nnz(A) |r|" in program.explain()
-    for seed in range(5):
-        U = np.random.default_rng(seed).random((9, 8))
-        exact = {"A": SparseTensor.from_dense(U @ U.T), "U": U}
-        assert 0 <= tcomp.evaluate(RESIDUAL, exact, plan=program.plan) < 1e-14 * (exact["A"].values ** 2).sum()
+def test_a_square_that_is_multiplied_out_is_named():
+    text = planned(RESIDUAL).explain()
+    assert "expands a square" in text and "nnz(A) |r|" in text and "has lost half its digits" in text
+
+
+@pytest.mark.parametrize("square", ["{0} ** 2.0", "abs({0}) ** 2", "abs({0}) ** 2.0", "abs({0}) * abs({0})"])
+def test_a_square_may_be_spelled_in_any_way(square):
+    source = f"s = sum(i, sum(j, {square.format('(A(i,j) - sum(r, U(i,r) * U(j,r)))')}))"
+    program = planned(source)
+    assert cycles(program) < 1.3 * cycles(planned(RESIDUAL))
+    A, U = scattered((6, 6), 9), integers(6, 8)
+    assert tcomp.evaluate(source, {"A": A, "U": U}, plan=program.plan) == ((A.todense() - U @ U.T) ** 2).sum()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_model_of_another_type_is_not_formed(dtype):
+    source = "P(i,j) = U(i,r) * U(j,r); Y(i,j) = A(i,j) * P(i,j)"
+    program = tcomp.compile(source, LARGE | {"U": Declared((N, 8), dtype)}, outputs=["Y"])
+    assert cycles(program) < 3 * cycles(planned(source))
+    A, U = scattered((6, 6), 9), (7 * integers(6, 8)).astype(dtype)  # As int8, P wraps.
+    assert_equal(tcomp.evaluate(source, {"A": A, "U": U}, plan=program.plan).todense(), A.todense() * (U @ U.T))
+
+
+def test_single_precision_is_inlined_into_a_residual_of_double_precision():
+    source = "P(i,j) = U(i,r) * U(j,r); s = sum(i, sum(j, (A(i,j) - P(i,j)) ** 2))"
+    program = tcomp.compile(source, LARGE | {"U": Declared((N, 8), "float32")}, outputs=["s"])
+    assert cycles(program) < 1.3 * cycles(planned(RESIDUAL))
+    A, U = scattered((6, 6), 9), integers(6, 8).astype("float32")
+    assert tcomp.evaluate(source, {"A": A, "U": U}, plan=program.plan) == ((A.todense() - U @ U.T) ** 2).sum()
 
 
 def test_multiplying_out_can_be_forbidden():
@@ -98,8 +125,7 @@ def test_multiplying_out_can_be_forbidden():
     ],
 )
 def test_equal_formulas_cost_about_the_same(family):
-    forecasts = (planned(source)._compiled.scheduled.forecasts.values() for source in family)
-    costs = [sum(forecast.cost.time for forecast in steps) for steps in forecasts]
+    costs = [cycles(planned(source)) for source in family]
     assert max(costs) < 1.3 * min(costs)
 
 

@@ -15,6 +15,14 @@ from tcomp.errors import OptionError, PlanError
 RATIO = "P(i,j) = U(i,r) * U(j,r); Y(i,j) = A(i,j) / P(i,j)"
 PAGERANK = "d(i) = A(i,j); Y(j) = (0.85 * A(i,j) / d(i) + 0.15 / 30) * x(i)"
 RESIDUAL = "Y = sum(i, sum(j, (A(i,j) - sum(r, U(i,r) * U(j,r))) ** 2))"
+CHI_SQUARED = "n = A(i,j); E(i,j) = sum(k, A(i,k)) * sum(k, A(k,j)) / n; "
+
+
+def chi_squared(A, U, x):
+    expected = np.outer(A.sum(1), A.sum(0)) / A.sum()
+    return ((A - expected) ** 2 / expected).sum()
+
+
 LINEAR = {  # For each program whose cost should grow as the entries of A do, its value on arrays.
     "Y(i) = A(i,j) * A(j,k) * A(k,l) * A(l,m) * x(m)": lambda A, U, x: A @ A @ A @ A @ x,
     "B(i,k) = A(i,j) * A(j,k); C(i,l) = B(i,k) * B(k,l); Y(i) = C(i,l) * x(l)": lambda A, U, x: A @ A @ A @ A @ x,
@@ -37,6 +45,12 @@ LINEAR = {  # For each program whose cost should grow as the entries of A do, it
         (A - A.mean(0)) @ x @ (A - A.mean(0))
     ),
     "Y(i) = x(j) * sum(r, U(i,r) * U(j,r)) / sqrt(x(i) * x(j))": lambda A, U, x: U @ U.T / np.sqrt(np.outer(x, x)) @ x,
+    CHI_SQUARED + "Y = sum(i, sum(j, (A(i,j) - E(i,j)) ** 2 / E(i,j)))": chi_squared,
+    CHI_SQUARED
+    + "R(i,j) = A(i,j) - E(i,j); S(i,j) = R(i,j) ** 2; W(i,j) = 1 / E(i,j); Y = S(i,j) * W(i,j)": chi_squared,
+    "B(i,j) = x(i) * x(j); C(i,j) = 2 * B(i,j); D(i,j) = C(i,j) - A(i,j); E(i,j) = D(i,j) ** 2; Y(i) = E(i,j)": (
+        lambda A, U, x: ((2 * np.outer(x, x) - A) ** 2).sum(1)
+    ),
     "unused(i,j) = x(i) * x(j); Y(i) = A(i,j) * x(j)": lambda A, U, x: A @ x,
 }
 

@@ -16,6 +16,8 @@ _FUNCTIONS = {
     "min": np.minimum,
     "stored": np.ones_like,
     "unless_empty": lambda value, count: value + np.zeros_like(count),
+    "magnitude": lambda z: abs(z.real) + 1j * abs(z.imag) if np.iscomplexobj(z) else abs(z),
+    "clamp": lambda total, noise: np.maximum(total, np.minimum(0, 2 * (total + noise))),
 }
 _EVERYWHERE = np.True_
 

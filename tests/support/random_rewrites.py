@@ -69,7 +69,9 @@ class Formula:
             parts[-1] = product([Number(-1), parts[-1]]) if random.random() < 0.3 else parts[-1]
             value = product(parts) if kind == "*" else Addition(tuple(parts))
         elif self.dtype != "float64" or (kind == "f" and random.random() < 0.5):
-            value = Apply((self.expression(depth - 1, "+"), Number(2)), "**")
+            base, is_real = self.expression(depth - 1, "+"), self.dtype == "float64"
+            base = Apply((base,), "abs") if self.dtype != "complex128" and random.random() < 0.2 else base
+            value = Apply((base, Number(2.0 if is_real and random.random() < 0.2 else 2)), "**")
         elif kind == "f":
             function, *others = random.choice([("abs",), ("max", Number(0)), ("min", Number(-1))])
             value = Apply((self.expression(depth - 1, "*"), *others), function)

@@ -5,16 +5,18 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tcomp.graph import cancellation
 from tcomp.graph.canonical import canonical
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.editing import all_indices, is_within_limits, renamed_apart
 from tcomp.graph.rewrites.separation import as_product
-from tcomp.graph.sharing import GraphBuilder, intermediate, keeps_absence
+from tcomp.graph.sharing import GraphBuilder, intermediate, keeps_absence, needs_absence
 from tcomp.ir.algebra import (
     Access,
     Addition,
@@ -25,8 +27,10 @@ from tcomp.ir.algebra import (
     Sum,
     accesses,
     factors_of,
+    flattened,
     free_indices,
     guards,
+    map_children,
     product,
     walk,
 )
@@ -52,35 +56,17 @@ class _Term(NamedTuple):
 
 def sites(graph: ContractionGraph, value: Contraction) -> list[object]:
     """Return each bracket, and the empty text that stands for all of them."""
-    found = _brackets(graph, value) if value.summed else []
+    found = _brackets(graph, _with_plain_squares(value)) if value.summed else []
     return [*found, *[""] * (len(set(found)) > 1)]
 
 
-def is_square(graph: ContractionGraph, value: Contraction, spelling: str) -> bool:
-    """Whether it multiplies a difference by one like it, as a variance does. The other may have been given a name."""
-
-    def differences(expression: Expression, follows_names: bool = True) -> list[int]:
-        """Return the order of each difference among the factors."""
-        match expression:
-            case Addition():
-                return [len(expression.free)] if expression.free else []
-            case Product(parts):
-                return [order for part in parts for order in differences(part, follows_names)]
-            case Apply((first, _), "/") | Sum(_, first):
-                return differences(first, follows_names)
-            case Apply((base, _), "**"):
-                return differences(base, follows_names) * _exponent(expression)
-            case Access(name) if follows_names and isinstance(source := graph.values[name], Contraction):
-                return (
-                    [len(expression.free)] if not source.summed and differences(Product(source.factors), False) else []
-                )
-        return []
-
-    found = (differences(node) for node in walk(Product(value.factors)))
-    return not spelling or any(len(set(orders)) < len(orders) for orders in found)
+def multiplies_brackets(graph: ContractionGraph, value: Contraction, _: str = "") -> bool:
+    """Whether the value multiplies one bracket by another, which may have been given a name, or by itself."""
+    return _degree(graph, Product(_with_plain_squares(value).factors)) > 1
 
 
 def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> ContractionGraph | None:
+    value = _with_plain_squares(value)
     chosen = [bracket for bracket in _brackets(graph, value) if spelling in ("", str(bracket))]
     if not chosen or not value.summed or guards(*value.factors) or counts_terms(value.name):
         return None
@@ -91,16 +77,61 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
         return None
     builder, like_terms = GraphBuilder.up_to(graph, value), defaultdict[object, list[Expression]](list)
     for term in terms:
-        if (summed := _summed(builder, value, term)) is None:
+        if (summed := _summed(builder, value, term, graph.with_poles)) is None:
             return None
         like_terms[tuple(sorted(str(part) for part in factors_of(summed) if not isinstance(part, Number)))].append(
             summed
         )
     parts = tuple(_collected(like, value.type.dtype) for like in like_terms.values())
-    total = Addition(parts) if len(parts) > 1 else parts[0]
-    if value.type.dtype.startswith("float") and _is_sum_of_squares(value):  # Rounding must not make it negative.
-        total = Apply((total, Number(0)), "max")
-    return with_check(graph, builder.finished(graph, replace(value, factors=factors_of(total))), value.name)
+    may_cancel = len(parts) > 1 and "int" not in value.type.dtype and multiplies_brackets(graph, value)
+    changed = replace(value, factors=factors_of(_total(value, parts, may_cancel)))
+    if may_cancel:
+        builder.add(margin := cancellation.margin(value, parts))
+        changed = replace(changed, margin=margin.name)
+    return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not may_cancel)
+
+
+def _total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
+    total, is_real = Addition(terms) if len(terms) > 1 else terms[0], value.type.dtype.startswith("float")
+    if is_real and _is_sum_of_squares(value):
+        return cancellation.never_negative(total)
+    return cancellation.without_negative_noise(terms, value.type.dtype) if is_real and may_cancel else total
+
+
+def _with_plain_squares(value: Contraction) -> Contraction:
+    """Drop each `abs` that an even power or an equal factor makes needless. No complex statement has one."""
+
+    def bare(expression: Expression) -> Expression:
+        return expression.parts[0] if isinstance(expression, Apply) and expression.function == "abs" else expression
+
+    def plain(expression: Expression) -> Expression:
+        match expression := map_children(expression, plain):
+            case Apply((base, exponent)) if _exponent(expression) in (2, 4):
+                return replace(expression, parts=(bare(base), exponent))
+            case Product(parts) if sum(bare(part) is not part for part in parts) > 1:
+                unpaired = _unpaired(parts)
+                return product(part if part in unpaired else bare(part) for part in parts)
+        return expression
+
+    factors = flattened(plain(Product(value.factors)))
+    return value if factors == value.factors else replace(value, factors=factors)
+
+
+def _degree(graph: ContractionGraph, expression: Expression, follows_names: bool = True) -> int:
+    """Return the most brackets that are multiplied together in it. A sum that is raised to a power counts as one."""
+    match expression:
+        case Product(parts):
+            return sum(_degree(graph, part, follows_names) for part in parts)
+        case Apply((first, _), "/") | Sum(_, first):
+            return _degree(graph, first, follows_names)
+        case Addition(parts) if _is_bracket(graph, expression):
+            return max(1, *(_degree(graph, part, follows_names) for part in parts))
+        case Apply((base, _)) if _is_bracket(graph, expression):
+            has_sum = any(isinstance(factor, Sum) for factor in factors_of(base))
+            return max(has_sum, _degree(graph, base, follows_names)) * _exponent(expression)
+        case Access(name) if follows_names and isinstance(source := graph.values[name], Contraction):
+            return 0 if source.summed else _degree(graph, Product(source.factors), follows_names=False)
+    return 0
 
 
 def _brackets(graph: ContractionGraph, value: Contraction) -> list[Expression]:
@@ -146,8 +177,8 @@ def _has_structure(graph: ContractionGraph, expression: Expression) -> bool:
 def _exponent(power: Apply) -> int:
     """Return the exponent of a power that can be multiplied out, and otherwise 0."""
     match power:
-        case Apply((_, Number(int(exponent))), "**") if 1 < exponent <= _HIGHEST_POWER:
-            return exponent
+        case Apply((_, Number(exponent)), "**") if exponent in range(2, _HIGHEST_POWER + 1):
+            return int(exponent.real)
     return 0
 
 
@@ -160,7 +191,7 @@ def _terms(graph: ContractionGraph, expression: Expression, taken: set[str]) -> 
                 _Term(factors, (*summed, _Summed.of(index, body))) for factors, summed in _terms(graph, body, taken)
             ]
         case Apply((numerator, divisor), "/") if numerator != Number(1):
-            reciprocal = as_product(graph, replace(expression, parts=(Number(1), divisor)))
+            reciprocal = as_product(replace(expression, parts=(Number(1), divisor)))
             return _products([_terms(graph, numerator, taken), [_Term(factors_of(reciprocal))]])
         case Addition(parts) if _is_bracket(graph, expression):
             return [term for part in parts for term in _terms(graph, part, taken)]
@@ -179,12 +210,15 @@ def _products(choices: list[list[_Term]]) -> list[_Term]:
     ]
 
 
-def _summed(builder: GraphBuilder, owner: Contraction, term: _Term) -> Expression | None:
+def _summed(builder: GraphBuilder, owner: Contraction, term: _Term, with_poles: set[str]) -> Expression | None:
     """Make a value of the factors that the term's sums or its sparsity concern, and return it times the others."""
     graph, summed = builder.graph, {index.name for index in term.summed}
     inside = [factor for factor in term.factors if summed & set(factor.free) or graph.sparse_accesses(factor)]
-    outside = [factor for factor in term.factors if factor not in inside]
     present = free_indices(inside)
+    inside += [
+        factor for factor in term.factors if factor not in inside and needs_absence(graph, factor, inside, with_poles)
+    ]
+    outside = [factor for factor in term.factors if factor not in inside]
     outside += [_length(builder, index) for index in term.summed if index.name not in present]
     if summed.isdisjoint(present):
         return product([*outside, *inside])
@@ -239,6 +273,10 @@ def _is_sum_of_squares(value: Contraction) -> bool:
             return _exponent(factor) in (2, 4)
         return isinstance(factor, Number) and factor.value.real >= 0
 
-    others = [factor for factor in value.factors if not is_nonnegative(factor)]
-    copies = Counter((canonical([factor], factor.free), frozenset(factor.free)) for factor in others)
-    return all(count % 2 == 0 for count in copies.values())
+    return not _unpaired([factor for factor in value.factors if not is_nonnegative(factor)])
+
+
+def _unpaired(factors: Sequence[Expression]) -> list[Expression]:
+    """Return the factors that occur an odd number of times, whatever the names of their summed indices."""
+    forms = [canonical([factor], factor.free) for factor in factors]
+    return [factor for factor, form in zip(factors, forms, strict=True) if forms.count(form) % 2]

@@ -7,8 +7,8 @@ from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.editing import contraction_users
 from tcomp.graph.sharing import tolerates_zeros
-from tcomp.ir.algebra import Apply, Expression, Product, accesses, children, walk
-from tcomp.ir.values import Contraction, counts_terms
+from tcomp.ir.algebra import Apply, Expression, Product, accesses, children, guards, has_pole, walk
+from tcomp.ir.values import Contraction, counts_terms, is_margin
 
 
 def sites(graph: ContractionGraph, value: Contraction) -> list[str]:
@@ -27,14 +27,16 @@ def fill(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGrap
         if not tolerates_zeros(user) and presence(graph, whole) != presence(filled, whole):
             return None
     for user in reversed(users):  # One user's check may serve an earlier user too.
-        if _tells_absent_from_zero(Product(user.factors), value.name):
-            filled = with_check(graph, filled, user.name)
+        if _tells_absent_from_zero(Product(user.factors), value.name) and not is_margin(user.name):
+            # Where a stored 0 meets a pole, the check fails on finite data, and so it should have little to redo.
+            meets_pole = has_pole(Product(user.factors), graph.with_poles)
+            filled = with_check(graph, filled, user.name, may_defer=not meets_pole)
     return filled
 
 
 def _asks_if_stored(expression: Expression, name: str) -> bool:
-    internal = (node for node in walk(expression) if isinstance(node, Apply) and node.definition.is_internal)
-    return any(access.tensor == name for access in accesses(*internal))
+    asking = (node for node in walk(expression) if isinstance(node, Apply) and node.function == "stored")
+    return any(access.tensor == name for access in accesses(*asking, *guards(expression)))
 
 
 def _tells_absent_from_zero(expression: Expression, name: str) -> bool:

@@ -15,6 +15,7 @@ from tcomp.graph.rewrites.editing import (
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.algebra import Access, Expression, Product, Sum, accesses, flattened, map_children, product, walk
 from tcomp.ir.plan import Split
+from tcomp.ir.precision import doubled
 from tcomp.ir.values import Contraction
 
 
@@ -26,7 +27,7 @@ def inline(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGr
     users = contraction_users(graph, value)
     if not value.indices or not users or not equals_its_expression(graph, value):
         return None
-    if any(user.type.dtype != value.type.dtype or is_kept_apart(graph, value, user) for user in users):
+    if any(not _holds(user.type.dtype, value.type.dtype) or is_kept_apart(graph, value, user) for user in users):
         return None
     nested = (factor for user in users for factor in user.factors if not isinstance(factor, Access))
     if graph.sparse_accesses(*value.factors) and any(access.tensor == value.name for access in accesses(*nested)):
@@ -57,6 +58,11 @@ def is_squared(graph: ContractionGraph, value: Contraction, _: str) -> bool:
         for first, second in permutations(sums(user), 2)
         if first.tensor == value.name
     )
+
+
+def _holds(outer: str, inner: str) -> bool:
+    """Whether arithmetic of the inner type may be done in the outer one, which at most makes it more precise."""
+    return outer in (inner, doubled(inner))
 
 
 def _linked(value: Contraction, index: str) -> tuple[int, ...]:

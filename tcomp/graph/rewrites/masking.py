@@ -1,4 +1,7 @@
-"""Masking: a sparse value is computed only where a sparse factor lets its one use matter."""
+"""Masking: a value is computed only where a sparse factor lets its one use matter.
+
+An array is masked only if its type differs from its user's. Otherwise inlining it does as much, and stores nothing.
+"""
 
 from dataclasses import replace
 
@@ -11,10 +14,12 @@ from tcomp.ir.values import Contraction
 
 def masks(graph: ContractionGraph, value: Contraction) -> list[Access]:
     """Return, under the value's own index names, the sparse operands without which its only user is absent."""
-    users = contraction_users(graph, value) if value.type.sparse else []
+    users = contraction_users(graph, value)
     if len(users) != 1 or users[0].operands.count(value.name) != 1 or not equals_its_expression(graph, value):
         return []
     (user,) = users
+    if not value.type.sparse and value.type.dtype == user.type.dtype:
+        return []
     (use,) = (access for access in user.accesses if access.tensor == value.name)
     if use.free != use.indices or is_kept_apart(graph, value, user):
         return []

@@ -7,7 +7,7 @@ from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites import expansion, factoring, filling, hoisting, inlining, masking, separation
 from tcomp.ir.plan import Rewrite
-from tcomp.ir.values import Contraction
+from tcomp.ir.values import Contraction, is_margin
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ RULES = {
     "inline": Rule(inlining.sites, inlining.inline, "{value} is inlined into {users}", cancels=inlining.is_squared),
     "mask": Rule(masking.masks, masking.mask, "{value} is computed only at the entries of {term}"),
     "hoist": Rule(hoisting.invariants, hoisting.hoist, "{term} is hoisted out of {value}"),
-    "expand": Rule(expansion.sites, expansion.expand, "{term} is multiplied out in {value}", True, expansion.is_square),
+    "expand": Rule(
+        expansion.sites, expansion.expand, "{term} is multiplied out in {value}", True, expansion.multiplies_brackets
+    ),
     "factor": Rule(factoring.sites, factoring.factor, "the common factor {term} is pulled out in {value}", True),
     "separate": Rule(separation.sites, separation.separate, "the divisors and roots in {value} become factors", True),
     "fill": Rule(filling.sites, filling.fill, "{value} is stored as an array", True),
@@ -32,7 +34,7 @@ RULES = {
 
 def proposals(graph: ContractionGraph, value: Contraction) -> Iterator[Rewrite]:
     """Yield the rewrites of one value that could save work. Some of them may prove not to be valid."""
-    for name, rule in RULES.items():
+    for name, rule in () if is_margin(value.name) else RULES.items():
         for term in dict.fromkeys(map(str, rule.sites(graph, value))):
             yield Rewrite(name, value.name, term)  # type: ignore[arg-type]
 

@@ -16,40 +16,40 @@ _ONE = Number(1)
 
 
 def sites(graph: ContractionGraph, value: Contraction) -> list[str]:
-    return [""] if _separated(graph, value) else []
+    return [""] if _separated(value) else []
 
 
 def separate(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGraph | None:
-    changed = _separated(graph, value)
+    changed = _separated(value)
     return with_check(graph, graph.with_values([changed]), value.name) if changed else None
 
 
-def _separated(graph: ContractionGraph, value: Contraction) -> Contraction | None:
+def _separated(value: Contraction) -> Contraction | None:
     if not value.type.dtype.startswith("float") or guards(*value.factors):
         return None
-    changed = replace(value, factors=flattened(as_product(graph, Product(value.factors))))
+    changed = replace(value, factors=flattened(as_product(Product(value.factors))))
     return changed if changed != value and changed.summed and is_within_limits(changed) else None
 
 
-def as_product(graph: ContractionGraph, expression: Expression) -> Expression:
+def as_product(expression: Expression) -> Expression:
     """Rewrite the quotients and multiplicative functions among an expression's factors as products."""
     match expression:
         case Product(parts):
-            return product(as_product(graph, part) for part in parts)
+            return product(as_product(part) for part in parts)
         case Sum(index, body):
-            return Sum(index, as_product(graph, body))
+            return Sum(index, as_product(body))
         case Apply((numerator, divisor), "/"):
-            above = [] if numerator == _ONE else [as_product(graph, numerator)]
-            return product([*above, *(replace(expression, parts=(_ONE, part)) for part in _parted(graph, divisor))])
+            above = [] if numerator == _ONE else [as_product(numerator)]
+            return product([*above, *(replace(expression, parts=(_ONE, part)) for part in _parted(divisor))])
         case Apply((argument, *others)) if expression.definition.is_multiplicative:
-            return product(replace(expression, parts=(part, *others)) for part in _parted(graph, argument))
+            return product(replace(expression, parts=(part, *others)) for part in _parted(argument))
     return expression
 
 
-def _parted(graph: ContractionGraph, expression: Expression) -> list[Expression]:
-    """Return factors of a dense expression that each have other indices, or else the expression itself."""
-    whole = as_product(graph, expression)
-    if graph.sparse_accesses(expression) or not isinstance(whole, Product):
+def _parted(expression: Expression) -> list[Expression]:
+    """Return factors of an expression that each have other indices, or else the expression itself."""
+    whole = as_product(expression)
+    if not isinstance(whole, Product):
         return [expression]
     groups: dict[frozenset[str], list[Expression]] = {}
     for factor in whole.parts:

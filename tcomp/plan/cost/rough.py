@@ -32,6 +32,12 @@ def stored_bytes(problem: Problem, value: Contraction) -> float:
     return stored_entries(problem, value) * value.type.block_bytes
 
 
+def held_bytes(problem: Problem, name: str) -> float:
+    """Return the bytes of the numbers in a value of the graph, whether it is given or computed."""
+    entries = problem.profiles[name].statistics.count if name in problem.profiles else 1
+    return entries * problem.graph.values[name].type.block_bytes
+
+
 def is_nearly_full(problem: Problem, value: Contraction) -> bool:
     """Whether so many of its cells are present that an array is sure to be the quicker way to store it."""
     return stored_entries(problem, value) >= _NEARLY_FULL * math.prod(

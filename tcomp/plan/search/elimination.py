@@ -6,20 +6,20 @@ one. It sees only rough sizes, so it can afford to look many steps ahead.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.sharing import keeps_absence, tolerates_zeros, with_part
-from tcomp.ir.algebra import Access, Expression, Product, free_indices
+from tcomp.graph.sharing import keeps_absence, needs_absence, tolerates_zeros, with_part
+from tcomp.ir.algebra import Access, Expression, Product, free_indices, has_pole
 from tcomp.ir.caching import cached_property
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
 from tcomp.ir.values import Contraction, Input, Value
 from tcomp.plan.cost.cardinality import estimated_profile
-from tcomp.plan.cost.rough import Rough, is_nearly_full, rough_cost, stored_bytes
+from tcomp.plan.cost.rough import Rough, held_bytes, is_nearly_full, rough_cost, stored_bytes
 from tcomp.plan.problem import Problem
 from tcomp.plan.search.devices import device_of
 
@@ -82,19 +82,20 @@ class Order:
         return holders
 
     def moves(self, choices: Iterable[Places]) -> Iterator[Move]:
-        factors, results = self.rest.factors, set(self.rest.indices)
+        factors, results, graph = self.rest.factors, set(self.rest.indices), self.network.problem.graph
         for chosen in choices:
             inside, places = [factors[place] for place in chosen], set(chosen)
             kept = {i for i in free_indices(inside) if i in results or not places.issuperset(self.holders[i])}
-            if len(self.network.problem.graph.sparse_accesses(*inside)) < 2:
+            if len(graph.sparse_accesses(*inside)) < 2:
                 # A part's axes follow its factors. With the long ones first, its rows can be read as vectors.
                 longest = {
                     p: max(map(self.network.lengths.__getitem__, kept & {*factors[p].free}), default=0) for p in chosen
                 }
                 chosen = tuple(sorted(chosen, key=lambda place: -longest[place]))
-            yield from (
-                Move(self, chosen, part) for part in self.network.parts(tuple(factors[p] for p in chosen), kept)
-            )
+            others = (factor for place, factor in enumerate(factors) if place not in places)
+            may_fill = not any(needs_absence(graph, other, inside, self.network.with_poles) for other in others)
+            parts = self.network.parts(tuple(factors[p] for p in chosen), kept, may_fill)
+            yield from (Move(self, chosen, part) for part in parts)
 
     def eliminations(self) -> Iterable[Places]:
         """Return the factors that have a summed index, with and without others that would add no index to them."""
@@ -125,25 +126,30 @@ class Network:
         self._values: dict[str, Value] = {name: Input(name, problem.graph.values[name].type) for name in whole.operands}
         self._profiles = {name: problem.profiles[name] for name in self._values if name in problem.profiles}
         self.problem = replace(problem, graph=ContractionGraph(self._values, {}), profiles=self._profiles)
-        self._parts: dict[tuple[tuple[int, ...], tuple[str, ...]], tuple[tuple[Expression, ...], list[Part]]] = {}
+        self._parts: dict[Hashable, tuple[tuple[Expression, ...], list[Part]]] = {}
         self._may_fill = tolerates_zeros(whole) and problem.preferences.assumes_finite and problem.is_rewritable
+        self.with_poles = problem.graph.with_poles.intersection(whole.operands)
         self.fused = Order(self, whole)
 
-    def parts(self, factors: tuple[Expression, ...], kept: set[str]) -> list[Part]:
+    def parts(self, factors: tuple[Expression, ...], kept: set[str], may_fill: bool) -> list[Part]:
         """Return the ways to store a product of some factors: as its operands' sparsity implies, and as an array."""
         indices = tuple(index for index in free_indices(factors) if index in kept)
-        key = tuple(map(id, factors)), indices  # The entry keeps the factors alive, so their ids stay their own.
+        # The entry keeps the factors alive, so their ids stay their own.
+        key = tuple(map(id, factors)), indices, may_fill
         if key not in self._parts:
-            self._parts[key] = factors, list(self._new_parts(factors, indices)) if len(indices) <= MAX_ORDER else []
+            found = self._new_parts(factors, indices, may_fill) if len(indices) <= MAX_ORDER else ()
+            self._parts[key] = factors, list(found)
         return self._parts[key][1]
 
-    def _new_parts(self, factors: tuple[Expression, ...], indices: tuple[str, ...]) -> Iterator[Part]:
+    def _new_parts(self, factors: tuple[Expression, ...], indices: tuple[str, ...], may_fill: bool) -> Iterator[Part]:
         problem, graph = self.problem, self.problem.graph
         type = graph.result_type(factors, indices, self.whole.type.dtype, graph.sparse_in(Product(factors)))
         natural = Contraction("", type, indices, factors)
         is_exact = keeps_absence(graph, natural) and (not type.sparse or device_of(problem).has_sparse_results)
         array = replace(natural, type=replace(type, sparse=()))
-        fills = self._may_fill and not keeps_absence(graph, array) and array.type.block_bytes <= problem.room
+        fills = (
+            may_fill and self._may_fill and not keeps_absence(graph, array) and array.type.block_bytes <= problem.room
+        )
         if fills:
             yield self._added(array, True, array.type.block_bytes)
         is_outdone = fills and is_nearly_full(problem, natural)
@@ -152,13 +158,11 @@ class Network:
 
     def _added(self, value: Contraction, dense: bool, size: float) -> Part:
         value = self._values[f"#{len(self._values)}"] = replace(value, name=f"#{len(self._values)}")
+        if not value.summed and has_pole(Product(value.factors), self.with_poles):
+            self.with_poles.add(value.name)
         if value.type.sparse:
             self._profiles[value.name] = estimated_profile(self.problem, value)
-        replaced = sum(
-            self._values[name].type.block_bytes
-            * (self._profiles[name].statistics.count if name in self._profiles else 1)
-            for name in value.operands
-        )
+        replaced = sum(held_bytes(self.problem, name) for name in value.operands)
         return Part(value, dense, rough_cost(self.problem, value), size, size - replaced)
 
     def cheapest_orders(self) -> list[Order]:

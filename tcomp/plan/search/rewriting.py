@@ -1,12 +1,14 @@
 """Chooses the rewrites of the graph that lower its rough cost.
 
 The search is greedy, with a lookahead: a rule that opens a bracket may gain nothing by itself, so it is judged together
-with the rewrites that it makes possible.
+with the rewrites that it makes possible. A formula may hide its brackets behind any number of names, so inlining all
+the outsized values behind it counts as a single move.
 """
 
 from collections.abc import Collection, Hashable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
+
+import networkx as nx
 
 from tcomp.errors import PlanError
 from tcomp.graph.rewrites.rules import RULES, cancels, expands, proposals, rewritten
@@ -14,7 +16,7 @@ from tcomp.ir.algebra import Access, Pointwise, Product, walk
 from tcomp.ir.plan import Rewrite
 from tcomp.ir.values import Contraction
 from tcomp.plan.cost.cardinality import with_rewritten
-from tcomp.plan.cost.rough import Rough, is_nearly_full, stored_bytes
+from tcomp.plan.cost.rough import Rough, held_bytes, is_nearly_full, stored_bytes
 from tcomp.plan.problem import Problem
 from tcomp.plan.search.elimination import Network
 
@@ -22,6 +24,7 @@ _LEAST_GAIN = 1.15  # A smaller factor is within the error of the estimates.
 _LEAST_SAVING = 300_000  # cycles; a program that is quick anyway is left as written
 _CHANGE_OF_ORDER = 4  # A square is multiplied out only if that divides the number of terms by this.
 _OUT_OF_MEMORY = 1e6  # The factor on the time of a value that does not fit. It is finite so that costs still compare.
+_OUTSIZED = 4  # A value is outsized if it is this much larger than all the operands that its user comes from.
 _LOOKAHEAD, _PER_REWRITE = 2, 1.02
 
 
@@ -30,17 +33,36 @@ class Rewritten(NamedTuple):
     rewrites: tuple[Rewrite, ...] = ()
 
 
+class _State(NamedTuple):
+    problem: Problem
+    rewrites: tuple[Rewrite, ...] = ()
+    terms: frozenset[str] = frozenset()  # The values that multiplying out has made.
+
+    def after(self, rewrite: Rewrite) -> "_State":
+        graph = rewritten(self.problem.graph, rewrite)
+        made = graph.values.keys() - self.problem.graph.values.keys() if rewrite.rule == "expand" else ()
+        terms = self.terms.union(made).intersection(graph.values)
+        return _State(with_rewritten(self.problem, graph), (*self.rewrites, rewrite), terms)
+
+
+class _Move(NamedTuple):
+    after: _State
+    opens: bool  # Whether it may be worth making only for the sake of those that can follow it.
+    cancels: bool
+
+
 def choose_rewrites(problem: Problem) -> Rewritten:
     names = problem.graph.values if problem.is_rewritable else ()
-    return _Search().improved(Rewritten(problem), names, _LOOKAHEAD)
+    found = _Search().improved(_State(problem), names, _LOOKAHEAD)
+    return Rewritten(found.problem, found.rewrites)
 
 
 class _Search:
     def __init__(self) -> None:
         self._costs: dict[Hashable, Rough] = {}
 
-    def improved(self, state: Rewritten, names: Collection[str], lookahead: int) -> Rewritten:
-        """Apply each value's best rewrite until none gains. The last go first, since they decide what is needed."""
+    def improved(self, state: _State, names: Collection[str], lookahead: int) -> _State:
+        """Apply each value's best move until none gains. The last go first, since they decide what is needed."""
         pending = [name for name in state.problem.graph.values if name in names]
         while pending:
             value = state.problem.graph.values.get(pending.pop())
@@ -50,28 +72,25 @@ class _Search:
                 state, pending = after, [name for name in after.problem.graph.values if name in again]
         return state
 
-    def _savings(self, state: Rewritten, value: Contraction, lookahead: int) -> Iterator[tuple[float, Rewritten]]:
-        """Yield the rewrites of a value that are worth making, each with the cycles saved."""
+    def _savings(self, state: _State, value: Contraction, lookahead: int) -> Iterator[tuple[float, _State]]:
+        """Yield the moves at a value that are worth making, each with the cycles saved."""
         problem = state.problem
-        for rewrite in filter(lambda rewrite: _is_allowed(problem, rewrite), proposals(problem.graph, value)):
-            with suppress(PlanError):
-                after = Rewritten(
-                    with_rewritten(problem, rewritten(problem.graph, rewrite)), (*state.rewrites, rewrite)
-                )
-                nearby = _nearby(after.problem, problem)
-                touched = nearby | _nearby(problem, after.problem)
-                at_stake = (step for step in problem.graph.contractions if step.name in touched)
-                if sum(self._cost(problem, step).cycles for step in at_stake) < _LEAST_SAVING:
-                    continue
-                if lookahead and _opens_something(problem, value, rewrite):
-                    after = self.improved(after, nearby, lookahead - 1)
-                old, new = self._changed_cost(problem, after.problem), self._changed_cost(after.problem, problem)
-                # Each further rewrite has to earn its place, so that of two ways to one graph the shorter wins.
-                new_cycles = new.cycles * _PER_REWRITE ** (len(after.rewrites) - len(state.rewrites))
-                gains = old.cycles > max(new.cycles * _LEAST_GAIN, new.cycles + _LEAST_SAVING)
-                gains |= rewrite.rule == "fill" and is_nearly_full(problem, value)
-                if gains and (old.terms > _CHANGE_OF_ORDER * new.terms or not cancels(problem.graph, rewrite)):
-                    yield old.cycles - new_cycles, after
+        for after, opens, loses_digits in _moves(state, value, lookahead == _LOOKAHEAD):
+            fills = after.rewrites[-1].rule == "fill"
+            nearby = _nearby(after.problem, problem)
+            touched = nearby | _nearby(problem, after.problem)
+            at_stake = (step for step in problem.graph.contractions if step.name in touched)
+            if sum(self._cost(problem, step).cycles for step in at_stake) < _LEAST_SAVING:
+                continue
+            if lookahead and opens:
+                after = self.improved(after, nearby, lookahead - 1)
+            old, new = self._changed_cost(problem, after.problem), self._changed_cost(after.problem, problem)
+            # Each further rewrite has to earn its place, so that of two ways to one graph the shorter wins.
+            new_cycles = new.cycles * _PER_REWRITE ** (len(after.rewrites) - len(state.rewrites))
+            gains = old.cycles > max(new.cycles * _LEAST_GAIN, new.cycles + _LEAST_SAVING)
+            gains |= fills and is_nearly_full(problem, value)
+            if gains and (old.terms > _CHANGE_OF_ORDER * new.terms or not loses_digits):
+                yield old.cycles - new_cycles, after
 
     def _changed_cost(self, problem: Problem, other: Problem) -> Rough:
         return Rough().plus(*(self._cost(problem, value) for value in _changed(problem, other)))
@@ -86,6 +105,38 @@ class _Search:
         return self._costs[key]
 
 
+def _moves(state: _State, value: Contraction, unfolds: bool) -> Iterator[_Move]:
+    problem = state.problem
+    for rewrite in proposals(problem.graph, value):
+        if after := _tried(state, rewrite):
+            yield _Move(after, _opens_something(problem, value, rewrite), cancels(problem.graph, rewrite))
+    if unfolds and value.summed and (unfolded := _unfolded(state, value.name)):
+        yield unfolded
+
+
+def _unfolded(state: _State, name: str) -> _Move | None:
+    """Inline each outsized value that the named one reads, and each that it then reads, for as long as there is one."""
+    graph, move = state.problem.graph, None
+    behind = nx.ancestors(graph.dag, name)
+    given = sum(held_bytes(state.problem, source) for source in behind if not graph.dag.in_degree(source))
+    for source in reversed([value.name for value in graph.contractions if value.name in behind]):
+        problem, rewrite = state.problem, Rewrite("inline", source)
+        is_read = problem.graph.dag.has_edge(source, name)
+        if is_read and held_bytes(problem, source) > _OUTSIZED * given and (after := _tried(state, rewrite)):
+            state, move = after, _Move(after, True, cancels(problem.graph, rewrite) or bool(move and move.cancels))
+    return move
+
+
+def _tried(state: _State, rewrite: Rewrite) -> _State | None:
+    # A check sees the terms of one expansion cancel, but not how they magnify the errors of a second one inside them.
+    if not _is_allowed(state.problem, rewrite) or (rewrite.rule == "expand" and rewrite.value in state.terms):
+        return None
+    try:
+        return state.after(rewrite)
+    except PlanError:
+        return None
+
+
 def _is_allowed(problem: Problem, rewrite: Rewrite) -> bool:
     preferences = problem.preferences
     if RULES[rewrite.rule].assumes_finite and not preferences.assumes_finite:
@@ -96,7 +147,6 @@ def _is_allowed(problem: Problem, rewrite: Rewrite) -> bool:
 
 
 def _opens_something(problem: Problem, value: Contraction, rewrite: Rewrite) -> bool:
-    """Whether the rewrite may be worth making only for the sake of those that can follow it."""
     if rewrite.rule == "hoist":  # What is left may be a product for BLAS, once every function has gone.
         return bool(value.summed) and not problem.graph.sparse_accesses(*value.accesses)
     if rewrite.rule != "inline":
