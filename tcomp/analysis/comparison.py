@@ -11,7 +11,7 @@ from tcomp.analysis.components import as_model
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.findings import Findings
 from tcomp.analysis.residuals import error_norm, slice_errors
-from tcomp.analysis.suggestion import objections, suggest
+from tcomp.analysis.suggestion import judged, suggest
 from tcomp.analysis.summary import RankSummary, summarise
 from tcomp.api.options import Options
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
@@ -56,7 +56,7 @@ def compare(
     rows: list[RankSummary] = []
     for rank in sorted({model.rank for model in given}):
         row = summarise(data, held, (model for model in given if model.rank == rank))
-        rows.append(replace(row, objections=tuple(objections(row, rows, data))))
+        rows.append(judged(row, rows, data))
     if flawed := [row for row in rows if row.degeneracy]:
         first, *others = flawed
         also = f"; so is the best at rank {', '.join(str(row.rank) for row in others)}" if others else ""

@@ -76,6 +76,12 @@ def factor_match(model: Any, other: Any) -> float:
     return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
 
 
+def cancels(model: CPModel) -> bool:
+    """Return whether components cancel each other, as they do in a run that diverges."""
+    live = Components.of(model, model.shape)
+    return cancellation(live.weights, live.cosines(live)) is not None
+
+
 def degeneracy(model: CPModel) -> str | None:
     """Describe the fault if some components are zero, repeat each other or cancel each other; else return None."""
     live = Components.of(model, model.shape)

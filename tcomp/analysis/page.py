@@ -16,7 +16,15 @@ from matplotlib.figure import Figure
 from tcomp.analysis import plots
 from tcomp.analysis.findings import Findings
 from tcomp.analysis.profiles import legible
-from tcomp.analysis.suggestion import BETTER_PREDICTION, CONSISTENT, STABLE, SUBSTANTIAL, format_consistency, verdict
+from tcomp.analysis.suggestion import (
+    BETTER_PREDICTION,
+    CONSISTENT,
+    STABLE,
+    SUBSTANTIAL,
+    format_consistency,
+    is_undecided,
+    verdict,
+)
 from tcomp.analysis.summary import RankSummary, is_identifiable
 from tcomp.io.notices import counted
 
@@ -32,6 +40,8 @@ def page(findings: Findings, title: str) -> str:
         sections = "\n".join(_sections(findings))
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     texts = {"title": legible(title, 200), "about": _about(findings), "reason": findings.reason}
+    is_provisional = any(row.rank == findings.suggested and is_undecided(row) for row in findings.rows)
+    texts["standing"] = "Provisional" if is_provisional else "Suggested"
     return template.substitute(
         {name: _text(text) for name, text in texts.items()}, rank=findings.suggested, sections=sections
     )
@@ -93,7 +103,7 @@ def _rule(findings: Findings) -> str:
         rule += f" {SUBSTANTIAL:.0%} of the sum of squares."
     rule += " Dashed lines mark these bounds."
     if any(row.stability is None for row in rows):
-        rule += " Stability is not checked where no other start comes near the best."
+        rule += " Stability needs two different starts that converged to nearly the best fit."
     if squares and any(row.core_consistency is None for row in rows):
         rule += " Core consistency is not checked where the core is too large, or the known cells do not settle it."
     return rule
@@ -148,7 +158,7 @@ def _table(findings: Findings) -> str:
         "Rank": [str(row.rank) for row in rows],
         findings.measure: [f"{row.loss:,.7g}" if row.fit is None else f"{row.fit:.4f}" for row in rows],
         "Core consistency": cells([row.core_consistency for row in rows], format_consistency),
-        "Stability": cells([row.stability for row in rows], "{:.2f}".format),
+        "Stability": ["not reported" if row.stability is None else f"{row.stability:.2f}" for row in rows],
         "Held-out error": cells([row.held_out_error for row in rows], "{:.4g}".format),
         "Converged": list(map(converged, rows)),
         "Verdict": list(map(verdict, rows)),
@@ -156,6 +166,7 @@ def _table(findings: Findings) -> str:
     columns = {name: texts for name, texts in columns.items() if any(texts)}
     lines = ["<tr>" + "".join(f"<th>{_text(name)}</th>" for name in columns) + "</tr>"]
     for row, texts in zip(rows, zip(*columns.values(), strict=True), strict=True):
-        kind = "suggested" if row.rank == findings.suggested else "fails" if row.objections else "passes"
+        kind = "fails" if row.objections else "passes" if row.converged else "undecided"
+        kind = "suggested" if row.rank == findings.suggested else kind
         lines.append(f'<tr class="{kind}">' + "".join(f"<td>{_text(text)}</td>" for text in texts) + "</tr>")
     return f'<div class="card table"><table>{"".join(lines)}</table></div>\n'

@@ -65,7 +65,7 @@ def rank_panels(findings: Findings) -> list[Panel]:
             "Stability",
             "A dot for each start's match with the best.",
             [row.stability for row in rows],
-            dots=[row.matches for row in rows],
+            dots=[() if row.stability is None else row.matches for row in rows],
             bound=STABLE,
             top=1,
         ),

@@ -10,6 +10,7 @@ from tcomp.analysis.components import degeneracy, factor_match
 from tcomp.analysis.consistency import consistency
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.residuals import error_norm
+from tcomp.analysis.starts import different_starts, has_converged
 from tcomp.errors import LimitError
 from tcomp.models.cp import CPModel, loss_key
 
@@ -33,6 +34,10 @@ class RankSummary:
     held_out_error: float | None
     degeneracy: str | None
     objections: tuple[str, ...] = ()
+    # Pickles of earlier releases lack the fields below, and read these defaults.
+    converged: bool = True  # whether the best start did, or another that fits as well
+    doubts: tuple[str, ...] = ()  # what would be objections if it had
+    why_no_stability: str | None = None
 
 
 def is_identifiable(shape: Sequence[int]) -> bool:
@@ -42,7 +47,8 @@ def is_identifiable(shape: Sequence[int]) -> bool:
 
 def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) -> RankSummary:
     best, *others = sorted(models, key=loss_key)
-    matches = tuple(factor_match(best, other) for other in others)
+    stability, why_no_stability = _stability(data, [best, *others])
+    as_good = [other for other in others if data.misfit(other) < data.misfit(best) + _FIT_TOLERANCE]
     core = math.nan
     if best.fit is not None and is_identifiable(data.shape):
         with contextlib.suppress(LimitError):  # the report leaves a gap, and explains it
@@ -54,10 +60,12 @@ def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) 
         fit=best.fit,
         unexplained=data.misfit(best) ** 2,
         core_consistency=None if math.isnan(core) else core,
-        stability=_stability(data, best, others, matches),
-        matches=matches,
+        stability=stability,
+        matches=tuple(factor_match(best, other) for other in others),
         held_out_error=None if held is None else _held_out_error(held, best),
         degeneracy=degeneracy(best),
+        converged=any(map(has_converged, [best, *as_good])),
+        why_no_stability=why_no_stability,
     )
 
 
@@ -67,12 +75,24 @@ def _held_out_error(held: Evidence, model: CPModel) -> float:
     return error_norm(held, model) * held.scale / math.sqrt(held.cells)
 
 
-def _stability(data: Evidence, best: CPModel, others: Sequence[CPModel], matches: Sequence[float]) -> float | None:
-    """Return the median factor match between the best model and those of the better half that fit nearly as well."""
+def _stability(data: Evidence, models: Sequence[CPModel]) -> tuple[float, None] | tuple[None, str]:
+    """Return the stability of these models, which come best first, or else the reason that there is none."""
+    starts = different_starts(data, models)
+    if len(starts) < 2:
+        return None, "there is only one start" if len(models) == 1 else "the starts all began alike"
+    converged = list(filter(has_converged, starts))
+    if len(converged) < 2:
+        return None, "fewer than two different starts converged" if converged else "no start converged"
+    if not (matches := _matches_that_count(data, converged[0], converged[1:])):
+        return None, "no other converged start fits nearly as well as the best"
+    return statistics.median(matches), None
+
+
+def _matches_that_count(data: Evidence, best: CPModel, others: Sequence[CPModel]) -> list[float]:
+    """Return the factor matches between the best model and those of the better half that fit nearly as well."""
     better_half = others[: (len(others) + 1) // 2]
     bound = _SIMILAR_ERROR * data.misfit(best) + _FIT_TOLERANCE
     if data.deviance and data.deviance.least_noise:  # sparse counts are mostly noise, so a 1% margin is too wide
         needless = ABOVE_NOISE * data.deviance.least_noise * sum(data.known_slices)  # what a needless component gains
         bound = min(bound, math.sqrt(data.misfit(best) ** 2 + needless))
-    close = sum(data.misfit(other) < bound for other in better_half)
-    return statistics.median(matches[:close]) if close else None
+    return [factor_match(best, other) for other in better_half if data.misfit(other) < bound]

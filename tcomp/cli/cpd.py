@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import tcomp
 from tcomp.cli import cpd_results, inputs, losses, planning, processes, report
 from tcomp.cli.printing import print_json
-from tcomp.errors import OperandTypeError, OptionError
+from tcomp.errors import ConvergenceWarning, OperandTypeError, OptionError
 
 if TYPE_CHECKING:
     from tcomp.models.collection import CPModels
@@ -108,9 +108,11 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
     tensor = held.pop if arguments.mpi else held[0]
-    models = _fit(tensor, len(shape), ranks, arguments, options | {"mask": mask, "comm": comm})
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice is for Python
+        models = _fit(tensor, len(shape), ranks, arguments, options | {"mask": mask, "comm": comm})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
+    cpd_results.note_endings(models, group, seeks_convergence=arguments.tol != 0)
     result = cpd_results.results(arguments.file, nnz, models, seconds, group)
     written = result["written"] = []
     try:

@@ -21,21 +21,41 @@ _LABELS_SHOWN = 4
 _FAINT = 0.1  # a label is not shown below this share of its column's largest entry
 
 
+def note_endings(models: CPModels, group: ProcessGroup, seeks_convergence: bool) -> None:
+    """Say in one note which ranks' best models are unfinished or degenerate, and which flags may help."""
+    from tcomp.analysis.components import cancels, degeneracy
+    from tcomp.decompose.endings import describe_endings
+
+    spent, faults, alone = [], {}, len(models) == 1
+    for best in map(models.best, models.ranks):
+        small = _with_same_grams(best, group)
+        if fault := degeneracy(small):
+            faults[best.rank] = fault
+        if seeks_convergence and not best.converged and not cancels(small):
+            spent.append(best)
+    advice = []
+    if spent:
+        advice.append("raise -i, or save it with -o and go on with --init FILE" if alone else "raise -i")
+    if faults:
+        advice.append("try a lower rank, --nonneg, or a small ridge such as --reg 0.001")
+    if advice and group.leads:
+        warnings.warn(f"{describe_endings(spent, faults, alone)}; {', and '.join(advice)}", stacklevel=1)
+
+
 def results(
     file: Path, nnz: int | None, models: CPModels, seconds: dict[str, float], group: ProcessGroup
 ) -> dict[str, Any]:
-    """Gather the run's results for printing. The top-level keys that describe a model refer to the best one."""
-    from tcomp.analysis.components import degeneracy
+    """Gather the run's results for printing. The top-level keys that describe a model are for that of least loss."""
+    from tcomp.analysis.components import cancels
 
     best, alone = models.best(), len(models) == 1
     result: dict[str, Any] = {"file": str(file), "shape": best.shape, "nnz": nnz, "processes": group.size}
     result |= {"seconds": seconds | {"iteration": _seconds_per_iteration(best) if alone else None}}
     result |= _record(best) | {"loss_name": best.loss_name, "loss_is_exact": best.loss_is_exact}
+    result |= {"diverging": not best.converged and cancels(_with_same_grams(best, group))}
     result |= {"weights": best.weights.tolist(), "components": _leading_components(best, group)}
     if not alone:
         result |= {"run_seed": models.seed, "models": [_record(model) for model in models]}
-    if len(models.ranks) == 1 and (fault := degeneracy(_with_same_grams(best, group))) and group.leads:
-        warnings.warn(f"{fault}; try a lower rank, --nonneg or --reg", stacklevel=1)
     return result
 
 
@@ -83,18 +103,17 @@ def _leading_components(model: CPModel, group: ProcessGroup) -> list[list[dict[s
 def print_summary(result: dict[str, Any], writing: bool) -> None:
     seconds, models = result["seconds"], result.get("models", [])
     stored = "dense" if result["nnz"] is None else f"{result['nnz']:,} nonzeros"
-    ending = "converged" if result["converged"] else "not converged; -i sets the limit"
+    has_one_rank = all(model["rank"] == result["rank"] for model in models)
     pace = f" ({1000 * seconds['iteration']:,.1f} ms an iteration)" if seconds["iteration"] else ""
-    start = "from --init" if result["seed"] is None else f"seed {result['seed']}"
     rows = [("tensor", f"{result['file']}: {format_shape(result['shape'])}, {stored}")]
     if result["processes"] > 1:
         rows += [("processes", str(result["processes"]))]
     if models:
         rows += [("models", f"{len(models)}, from seed {result['run_seed']}")]
     rows += [
-        ("best model" if models else "model", f"rank {result['rank']}, {start}"),
+        _identity(result, has_one_rank),
         _quality(result),
-        ("iterations", f"{result['iterations']} ({ending})"),
+        ("iterations", f"{result['iterations']} ({_ending(result)})"),
         ("time", f"reading {seconds['read']:.2f} s, decomposing {seconds['decompose']:.2f} s{pace}"),
         ("written", ", ".join(result["written"]) or ("nothing" if writing else "nothing; -o FILE saves the model")),
     ]
@@ -102,9 +121,25 @@ def print_summary(result: dict[str, Any], writing: bool) -> None:
     if models:
         _print_ranks(models)
     if suggestion := result.get("suggestion"):
-        print(f"\nsuggested rank {suggestion['rank']}: {suggestion['reason']}")
-    if all(model["rank"] == result["rank"] for model in models):
+        reason = suggestion["reason"].removeprefix(f"Rank {suggestion['rank']} is ")
+        print(f"\nsuggested rank {suggestion['rank']}: {reason}")
+    if has_one_rank:
         _print_components(result)
+
+
+def _identity(result: dict[str, Any], has_one_rank: bool) -> tuple[str, str]:
+    """Of several ranks, the highest nearly always has the least loss, which does not make it the best."""
+    start = "from --init" if result["seed"] is None else f"seed {result['seed']}"
+    which = f"rank {result['rank']}, {start}"
+    if has_one_rank:
+        return "best model" if "models" in result else "model", which
+    return "least loss", which if "suggestion" in result else f"{which} (to choose a rank, use --report)"
+
+
+def _ending(result: dict[str, Any]) -> str:
+    if result["diverging"]:
+        return "diverging: components cancel each other"
+    return "converged" if result["converged"] else "not converged; -i sets the limit"
 
 
 def _score(model: dict[str, Any]) -> str:

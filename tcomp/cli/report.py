@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ def write(arguments: argparse.Namespace, X: Any, models: Iterable[tcomp.CPModel]
     """Write the report if one was asked for, and return what it suggests."""
     if not (path := _report_path(arguments)):
         return None
-    comparison = tcomp.compare(X, models, mask=mask, **inputs.given(arguments, "absent", "threads", "memory_limit"))
+    options = inputs.given(arguments, "absent", "threads", "memory_limit")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the best model at rank .* is degenerate")  # the command has said so
+        comparison = tcomp.compare(X, models, mask=mask, **options)
     comparison.report(path, title=arguments.file.name)
     return {"rank": comparison.rank, "reason": comparison.reason}
 

@@ -1,11 +1,12 @@
 """Warnings about runs whose models should not be taken at face value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tcomp.decompose.method import Run
 from tcomp.errors import ConvergenceWarning
 from tcomp.io.notices import notify
 from tcomp.models.collection import CPModels
+from tcomp.models.cp import CPModel
 
 _FOR_DIVERGENCE = "try a lower rank, nonneg=True, or a small ridge such as reg=0.001"
 
@@ -13,20 +14,28 @@ _FOR_DIVERGENCE = "try a lower rank, nonneg=True, or a small ridge such as reg=0
 def warn_of_endings(runs: Sequence[Run], models: CPModels) -> None:
     """Warn at most once. Of several starts only the best counts, since the others are there to be outdone."""
     chosen = {id(models.best(rank)) for rank in models.ranks}
-    best = [run for run, model in zip(runs, models, strict=True) if id(model) in chosen and run.tol]
-    spent, diverged = [run for run in best if run.is_spent], [run for run in best if run.fault]
+    best = [(run, model) for run, model in zip(runs, models, strict=True) if id(model) in chosen and run.tol]
+    spent = [model for run, model in best if run.is_spent]
+    faults = {run.rank: run.fault for run, _ in best if run.fault}
+    if spent or faults:
+        advice = _FOR_DIVERGENCE if faults else "raise max_iters, or go on with init=model"
+        notify(f"{describe_endings(spent, faults, len(runs) == 1)}; {advice}", ConvergenceWarning)
+
+
+def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alone: bool) -> str:
+    """Say which models ran out of iterations, and at which ranks there are faults. The caller adds its own advice."""
+
+    def subject(*ranks: int) -> str:
+        if is_alone:
+            return "the model"
+        return f"the best model{'s' * (len(ranks) > 1)} of rank {', '.join(map(str, ranks))}"
+
     parts = []
     if spent:
-        count = max(len(run.history) for run in spent)
-        parts.append(f"{_subject(spent, runs)} had not converged after {count:,} iterations")
-    if diverged:
-        where = "" if len(runs) == 1 else f"in {_subject(diverged[:1], runs)}, "
-        parts.append(f"{where}{diverged[0].fault}")
-    if parts:
-        advice = _FOR_DIVERGENCE if diverged else "raise max_iters, or go on with init=model"
-        notify(f"{', and '.join(parts)}; {advice}", ConvergenceWarning)
-
-
-def _subject(some: Sequence[Run], runs: Sequence[Run]) -> str:
-    ranks = ", ".join(str(run.rank) for run in some)
-    return "the model" if len(runs) == 1 else f"the best model{'s' * (len(some) > 1)} of rank {ranks}"
+        count = max(model.iterations for model in spent)
+        parts.append(f"{subject(*(model.rank for model in spent))} had not converged after {count:,} iterations")
+    if faults:
+        first, *others = faults
+        also = f", with a like fault at rank {', '.join(map(str, others))}" if others else ""
+        parts.append(faults[first] if is_alone else f"in {subject(first)}, {faults[first]}{also}")
+    return ", and ".join(parts)

@@ -85,7 +85,7 @@ def test_plots_draw_the_figures_of_the_comparison(comparison):
     rows = comparison.ranks.values()
     fit, _, stability = comparison.plot().axes
     np.testing.assert_array_equal(fit.lines[2].get_xydata(), [(row.rank, row.fit) for row in rows])
-    np.testing.assert_array_equal(stability.lines[2].get_ydata(), [row.stability for row in rows])
+    np.testing.assert_array_equal(stability.lines[2].get_ydata(), np.array([row.stability for row in rows], float))
     starts = comparison.plot("convergence").axes[0]
     np.testing.assert_array_equal(starts.lines[0].get_ydata(), [step.fit for step in comparison.model.history])
     days = comparison.plot("components").axes[-1]

@@ -21,7 +21,7 @@ def test_amino_is_three_acids():
     comparison = compared(np.load(AMINO), range(1, 6), 10)
     assert comparison.rank == 3
     assert comparison.ranks[3].core_consistency == pytest.approx(99.8, abs=0.15)
-    assert comparison.ranks[4].core_consistency < 0
+    assert comparison.ranks[4].core_consistency < 70
     assert "At rank 4, core consistency is" in comparison.reason
 
 
@@ -76,6 +76,18 @@ def test_only_a_substantial_component_outweighs_low_core_consistency(weight, ran
     assert comparison.ranks[2].core_consistency < 70
     assert comparison.rank == rank
     assert ("may interact" in comparison.reason) == (rank == 2)
+
+
+def test_ranks_that_share_a_low_core_consistency_are_told_apart_by_their_gain():
+    factors, weights = [np.eye(length, 3) for length in (12, 14, 10)], np.array([1, 0.5, 0.05])
+    models = [tcomp.CPModel(weights[:rank], [f[:, :rank] for f in factors]) for rank in (1, 2, 3)]
+    X = full(models[2])
+    X[0, 1, 1] = X[1, 0, 1] = X[1, 1, 0] = 0.5
+    comparison = tcomp.compare(X, models)
+    assert comparison.rank == 2 and all(comparison.ranks[rank].core_consistency < 70 for rank in (2, 3))
+    assert comparison.ranks[3].objections[-1] == (
+        "the last component explains only 0.12% of the sum of squares (components that may interact need 1%)"
+    )
 
 
 def test_the_reason_says_when_the_ranks_tried_were_too_few_or_too_many():

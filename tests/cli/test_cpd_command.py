@@ -118,6 +118,39 @@ def test_a_degenerate_model_gets_a_note(cpd):
     assert "repeat each other" in cpd("ones.npy -r 2 --seed 0 -q").err
 
 
+@pytest.mark.filterwarnings("always")
+@pytest.mark.parametrize("flags", ["-r 2", "-r 1:2 --starts 2", "-r 1:2 --starts 2 --report r.html"])
+def test_a_diverging_run_gets_one_note_that_names_flags(cpd, flags):
+    if "--report" in flags:
+        pytest.importorskip("matplotlib")
+    np.save("w.npy", np.array([[[0, 1], [1, 0]], [[1, 0], [0, 0]]], float))
+    out, err = cpd(f"w.npy {flags} -i 200 --seed 0 -q")
+    (note,) = err.splitlines()
+    assert "cancel each other" in note and "--nonneg" in note and "--reg" in note and "=" not in note
+    assert "(diverging" in out and "-i sets" not in out
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_run_that_is_cut_short_gets_one_note_that_names_flags(cpd):
+    out, err = cpd("t.npy -r 2 -i 3 --seed 0 -q")
+    (note,) = err.splitlines()
+    assert "had not converged after 3 iterations; raise -i" in note and "--init FILE" in note
+    assert "not converged; -i sets the limit" in out
+    assert not cpd("t.npy -r 2 -i 3 --tol 0 --seed 0 -q").err
+
+
+def test_only_a_model_among_those_of_its_rank_is_called_best(cpd):
+    assert "best model" in cpd("t.npy -r 2 --starts 2 -i 2 --seed 0 -q").out
+    out = cpd("t.npy -r 1:2 --starts 2 -i 2 --seed 0 -q").out
+    assert "best model" not in out and "least loss" in out and "use --report" in out
+
+
+def test_the_suggestion_names_its_rank_once(cpd):
+    pytest.importorskip("matplotlib")
+    out = cpd("t.npy -r 1 --starts 2 --init svd --seed 0 -q --report r.html").out
+    assert "suggested rank 1: the highest that passes" in out and "Stability is not reported" in out
+
+
 def test_checkpoint_and_resume(cpd):
     command = "t.npy -r 2:3 --starts 2 -i 5 --json -q --checkpoint run"
     first, note = cpd(f"{command} --resume")
