@@ -12,7 +12,7 @@ days, hours, origins, carriers, destinations = flights.labels
 print(f"{flights.values.sum():,.0f} flights by day, hour, origin, carrier and destination: {flights}")
 
 started = time.perf_counter()
-model = tcomp.cp_als(flights, rank=32, seed=0, progress=True)
+model = tcomp.cp_als(flights, rank=32, nonneg=True, seed=0, progress=True)
 seconds = time.perf_counter() - started
 pace = np.median(np.diff([iteration.time for iteration in model.history]))
 print(f"Rank {model.rank} reached fit {model.fit:.4f} in {model.iterations} iterations of {1000 * pace:.1f} ms each.")
@@ -21,8 +21,8 @@ print(f"With planning, code generation and packing, that took {seconds:.2f} s.\n
 
 def strongest(labels, column, count):
     """The labels of a column's largest entries, less those far below the largest."""
-    top = np.argsort(-np.abs(column))[:count]
-    return " ".join(labels[top[np.abs(column[top]) > np.abs(column).max() / 2]])
+    top = np.argsort(-column)[:count]
+    return " ".join(labels[top[column[top] > column.max() / 2]])
 
 
 print(f"{'weight':>6}  {'from':5} {'by':6} {'at':18} {'to':12} busiest month")
