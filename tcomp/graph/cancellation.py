@@ -14,14 +14,15 @@ from tcomp.ir.precision import tolerances
 from tcomp.ir.values import MARGIN, Contraction, TensorType
 
 
-def margin(owner: Contraction, terms: Sequence[Expression]) -> Contraction:
+def margin(owner: Contraction, terms: Sequence[Expression], sizes: Sequence[Expression]) -> Contraction:
     """Return a scalar that is negative if adding up the terms loses more than half the digits.
 
+    Their error follows the magnitudes of `sizes`: the terms themselves, and whatever may have cancelled inside them.
     A complex margin stands for the sum of its two parts.
     """
     dtype = owner.type.dtype
-    least = _share(-tolerances(dtype).half_the_digits, terms)
-    excess = Addition((Apply((Addition(tuple(terms)),), "magnitude"), least))
+    least = _share(-tolerances(dtype).half_the_digits, sizes)
+    excess = Addition((Apply((_added(terms),), "magnitude"), least))
     return Contraction(owner.name + MARGIN, TensorType((), dtype), (), (excess,))
 
 
@@ -33,6 +34,10 @@ def never_negative(total: Expression) -> Expression:
 def without_negative_noise(terms: Sequence[Expression], dtype: str) -> Expression:
     """Add up terms, with 0 for a total that may be negative only by rounding, as a weighted sum of squares may."""
     return Apply((Addition(tuple(terms)), _share(tolerances(dtype).noise, terms)), "clamp")
+
+
+def _added(terms: Sequence[Expression]) -> Expression:
+    return Addition(tuple(terms)) if len(terms) > 1 else terms[0]
 
 
 def _share(fraction: float, terms: Sequence[Expression]) -> Expression:

@@ -15,7 +15,9 @@ from tcomp.runtime import executable
 
 pytestmark = pytest.mark.filterwarnings("error")
 N = 50_000
-LARGE = {"A": Declared((N, N), nnz=20 * N), "U": Declared((N, 4))} | {name: Declared((N,)) for name in "dwxyz"}
+LARGE = {"A": Declared((N, N), nnz=20 * N), "U": Declared((N, 4)), "V": Declared((N, 4))} | {
+    name: Declared((N,)) for name in "dwxyz"
+}
 SPREAD = "Y = sum(i, sum(j, (y(i) - y(j)) ** 2))"
 WEIGHTED = "w(i) * (A(i,j) - sum(r, U(i,r) * U(j,r))) ** 2"
 
@@ -57,6 +59,19 @@ def test_half_the_digits_survive_any_offset(source, offset, recomputed):
     wanted = ((y[:, None] - y) ** (4 if "** 4" in source else 2)).sum()
     assert as_if_large(source, y=y, z=y + 0) == pytest.approx(wanted, rel=1e-7)
     assert offset or not recomputed
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Y = sum(i, sum(j, sum(r, U(i,r) * V(j,r)) ** 2))",
+        "P(i,j) = U(i,r) * V(j,r); Y = sum(i, sum(j, P(i,j) ** 2))",
+        "P(i,j) = U(i,r) * V(j,r); Y = sum(i, sum(j, (A(i,j) - P(i,j)) ** 2))",
+    ],
+)
+def test_components_that_cancel_inside_a_squared_sum_are_noticed(source):
+    y, ones, empty = 1.7e9 + np.arange(100) % 2, np.ones(100), SparseTensor.from_dense(np.zeros((100, 100)))
+    assert as_if_large(source, A=empty, U=np.c_[y, ones], V=np.c_[ones, -y]) == 100**2 / 2
 
 
 def test_a_sparse_result_is_checked_too():

@@ -5,7 +5,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from tcomp.ir.algebra import (
     guards,
     map_children,
     product,
+    rename,
     walk,
 )
 from tcomp.ir.limits import MAX_ORDER
@@ -43,10 +44,11 @@ _MOST_TERMS, _HIGHEST_POWER = 32, 4
 class _Summed(NamedTuple):
     name: str
     holder: Access  # It has the index, and so gives its length.
+    origin: str  # In a copy of a power's base, the index that it is a copy of. Otherwise its own name.
 
     @classmethod
     def of(cls, index: str, expression: Expression) -> "_Summed":
-        return cls(index, next(access for access in accesses(expression) if index in access.indices))
+        return cls(index, next(access for access in accesses(expression) if index in access.indices), index)
 
 
 class _Term(NamedTuple):
@@ -83,12 +85,28 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
             summed
         )
     parts = tuple(_collected(like, value.type.dtype) for like in like_terms.values())
-    may_cancel = len(parts) > 1 and "int" not in value.type.dtype and multiplies_brackets(graph, value)
-    changed = replace(value, factors=factors_of(_total(value, parts, may_cancel)))
+    may_cancel = "int" not in value.type.dtype and multiplies_brackets(graph, value)
+    changed = replace(value, factors=factors_of(_total(value, parts, may_cancel and len(parts) > 1)))
     if may_cancel:
-        builder.add(margin := cancellation.margin(value, parts))
-        changed = replace(changed, margin=margin.name)
-    return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not may_cancel)
+        diagonals = (_summed(builder, value, term, graph.with_poles) for term in filter(None, map(_diagonal, terms)))
+        if len(sizes := (*parts, *filter(None, diagonals))) > 1:
+            builder.add(margin := cancellation.margin(value, parts, sizes))
+            changed = replace(changed, margin=margin.name)
+    return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not changed.margin)
+
+
+def _diagonal(term: _Term) -> _Term | None:
+    """If a term multiplies a sum by a copy of itself, return its part in which both sums are at the same place.
+
+    `sum(r, a(r)) ** 2` is a single term, but its error follows `sum(r, a(r) ** 2)`, in which nothing cancels.
+    """
+    same = {index.name: index.origin for index in term.summed}
+    originals = tuple(index for index in term.summed if index.name == index.origin)
+    if len(originals) == len(term.summed) or not {index.name for index in originals}.issuperset(same.values()):
+        return None
+    copies = Counter(rename(factor, same) for factor in term.factors)
+    powers = (Apply((factor, Number(count)), "**") if count > 1 else factor for factor, count in copies.items())
+    return _Term(tuple(powers), originals)
 
 
 def _total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
@@ -196,10 +214,19 @@ def _terms(graph: ContractionGraph, expression: Expression, taken: set[str]) -> 
         case Addition(parts) if _is_bracket(graph, expression):
             return [term for part in parts for term in _terms(graph, part, taken)]
         case Apply((base, _)) if _is_bracket(graph, expression):
-            same = {index: index for index in base.free}
-            copies = [base, *(renamed_apart(base, same, taken) for _ in range(_exponent(expression) - 1))]
-            return _products([_terms(graph, copy, taken) for copy in copies])
+            first = _terms(graph, base, taken)
+            copies = (_copied(graph, base, first, taken) for _ in range(_exponent(expression) - 1))
+            return _products([first, *copies])
     return [_Term((expression,))]
+
+
+def _copied(graph: ContractionGraph, base: Expression, terms: list[_Term], taken: set[str]) -> list[_Term]:
+    """Return the `terms` of a power's base again, with new names for their summed indices."""
+    copy = renamed_apart(base, {index: index for index in base.free}, taken)
+    return [
+        _Term(factors, tuple(new._replace(origin=old.origin) for new, old in zip(summed, term.summed, strict=True)))
+        for (factors, summed), term in zip(_terms(graph, copy, taken), terms, strict=True)
+    ]
 
 
 def _products(choices: list[list[_Term]]) -> list[_Term]:

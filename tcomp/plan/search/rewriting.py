@@ -14,7 +14,7 @@ from tcomp.errors import PlanError
 from tcomp.graph.rewrites.rules import RULES, cancels, expands, proposals, rewritten
 from tcomp.ir.algebra import Access, Pointwise, Product, walk
 from tcomp.ir.plan import Rewrite
-from tcomp.ir.values import Contraction
+from tcomp.ir.values import Contraction, sources
 from tcomp.plan.cost.cardinality import with_rewritten
 from tcomp.plan.cost.rough import Rough, held_bytes, is_nearly_full, stored_bytes
 from tcomp.plan.problem import Problem
@@ -127,9 +127,20 @@ def _unfolded(state: _State, name: str) -> _Move | None:
     return move
 
 
+def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
+    """Whether it multiplies out inside a term of an earlier expansion, where no margin can see what is lost.
+
+    Inlining first and expanding once leads to the same steps, unless a sparse sum would have to stand in a bracket.
+    """
+    graph = state.problem.graph
+    if rewrite.rule != "inline":
+        return rewrite.rule == "expand" and rewrite.value in state.terms
+    is_dense = not any(graph.values[name].type.sparse for name in sources(graph.values[rewrite.value]))
+    return is_dense and not state.terms.isdisjoint(graph.dag.successors(rewrite.value)) and cancels(graph, rewrite)
+
+
 def _tried(state: _State, rewrite: Rewrite) -> _State | None:
-    # A check sees the terms of one expansion cancel, but not how they magnify the errors of a second one inside them.
-    if not _is_allowed(state.problem, rewrite) or (rewrite.rule == "expand" and rewrite.value in state.terms):
+    if not _is_allowed(state.problem, rewrite) or _hides_cancellation(state, rewrite):
         return None
     try:
         return state.after(rewrite)
