@@ -1,29 +1,26 @@
 """Contractions whose operands are all dense. They run a pair of operands at a time, through NumPy and BLAS."""
 
-import heapq
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcomp.ir.algebra import Number, accesses, distinct
 from tcomp.ir.instructions import DenseProduct
+from tcomp.ir.pairwise import Indices, pairs
 from tcomp.ir.values import Contraction
-from tcomp.runtime import pairs
 from tcomp.runtime.blas import blas_threads
 from tcomp.runtime.frame import Frame
 from tcomp.runtime.launch import as_dtype
-from tcomp.runtime.pairs import Indices
+from tcomp.runtime.pairs import Product, prepared
 from tcomp.tensor.arrays import Array, compact_empty
 
 
 class _Recipe(NamedTuple):
     shape: tuple[int, ...]
-    steps: list[tuple[pairs.Product, tuple[int, ...]]]  # Each takes the arrays at these places, and appends its result.
+    steps: list[tuple[Product, tuple[int, ...]]]  # Each takes the arrays at these places, and appends its result.
     scales: list[int]  # The places of the scalars that multiply the last step's result.
 
 
@@ -72,7 +69,7 @@ class DenseProducer:
 
         def step(places: tuple[int, ...], kept: Indices) -> int:
             operands = tuple([indices[place] for place in places])
-            steps.append((pairs.product(operands, kept, lengths, self._value.type.dtype), places))
+            steps.append((prepared(operands, kept, lengths, self._value.type.dtype), places))
             indices.append(kept)
             return len(indices) - 1
 
@@ -84,10 +81,8 @@ class DenseProducer:
         # A scalar multiplies the smallest operand, unless the result is no larger.
         if scalars and sizes[least := min(sizes, key=sizes.__getitem__)] < math.prod(shape):
             live[live.index(least)] = step((least, scalars.pop()), distinct(indices[least]))
-        if len(live) > 2:
-            for pair, kept in _greedy_pairs({place: indices[place] for place in live}, len(indices), wanted, lengths):
-                live = [*(place for place in live if place not in pair), step(pair, kept)]
-        step(tuple(live), wanted)
+        for pair in pairs([indices[place] for place in live], wanted, lengths):
+            live.append(step(tuple([live[place] for place in pair.places]), pair.kept))
         return _Recipe(shape, steps, scalars)
 
 
@@ -101,36 +96,6 @@ def _follow(recipe: _Recipe, arrays: list[Any], out: Array) -> None:
             arrays[place] = None
     for place in recipe.scales:
         np.multiply(out, arrays[place], out)
-
-
-def _greedy_pairs(
-    live: dict[int, Indices], place: int, wanted: Indices, lengths: Mapping[str, int]
-) -> Iterator[tuple[tuple[int, int], Indices]]:
-    """Yield pairs of operands, and the indices of their products, until two are left. Products count from `place`.
-
-    The pair that shrinks most goes first, but an outer product only puts off the work, and goes last.
-    """
-    holders = Counter([*wanted, *(index for own in live.values() for index in set(own))])
-
-    def size(own: Indices) -> int:
-        return math.prod([lengths[index] for index in own])
-
-    def ranked(pair: tuple[int, int]) -> tuple[bool, int, tuple[int, int], Indices]:
-        first, second = live[pair[0]], live[pair[1]]
-        kept = distinct(index for index in first + second if holders[index] > (index in first) + (index in second))
-        return set(first).isdisjoint(second), size(kept) - size(first) - size(second), pair, kept
-
-    queue = sorted(map(ranked, combinations(live, 2)))
-    while len(live) > 2:
-        *_, pair, kept = heapq.heappop(queue)
-        if live.keys() >= set(pair):
-            yield pair, kept
-            holders.subtract([*set(live.pop(pair[0])), *set(live.pop(pair[1]))])
-            holders.update(kept)
-            others, live[place] = list(live), kept
-            for other in others:
-                heapq.heappush(queue, ranked((other, place)))
-            place += 1
 
 
 def constant_factor(value: Contraction) -> Array | None:

@@ -60,6 +60,7 @@ class Executable:
         computed = [each.value for each in listing.instructions if isinstance(each, Launch | DenseProduct)]
         intermediates = [] if self.takes_gpu_arrays else [value for value in computed if value.name not in seen]
         self._sparse_intermediates = [value.name for value in intermediates if value.type.sparse]
+        self._packing = {launch.value.name: launch.packing for launch in listing.launches}
         self._slots = _shared_slots(self._steps, {value.name for value in intermediates if not value.type.sparse})
 
     def _prepared(self, instruction: Instruction) -> Launching | CallResult:
@@ -146,8 +147,11 @@ class Executable:
         return Storage.of(result._storage.entries(), kept=False) if isinstance(datum, Storage) else datum
 
     def _memory_left(self, values: Mapping[str, Datum]) -> int:
-        made = (datum for name, datum in values.items() if isinstance(datum, Storage) and name not in self._inputs)
-        return self.listing.memory - sum(storage.entries().nbytes for storage in made)
+        return self.listing.memory - sum(
+            datum.entries().nbytes + int(datum.count * self._packing.get(name, 0))
+            for name, datum in values.items()
+            if isinstance(datum, Storage) and name not in self._inputs
+        )
 
     def _can_write(self, target: Array, dtype: str, live: Mapping[str, Datum]) -> bool:
         """Whether a kernel may write straight into an array of `out`."""

@@ -81,18 +81,13 @@ class Launcher(Extents):
         self._sparse = [operand for operand in (*kernel.operands, *kernel.saves) if operand.format]
         places = {(found.role, found.owner): place for place, found in enumerate(self.parameters)}
         self._result_place = places.get(("result", ""), -1)
-        self._arrays = [  # Each has its source, its axes unless they are in order, and its place among the arguments.
-            (
-                each.source,
-                each.axes if list(each.axes) != sorted(each.axes) else None,
-                places.get(("values", each.name), -1),
-            )
-            for each in kernel.operands
-            if not each.format
-        ]
+        # For each array, with its axes unless they are in order, its places among the arguments. They share any copy.
+        self._arrays: dict[tuple[str, tuple[int, ...] | None], list[int]] = {}
+        for each in (each for each in kernel.operands if not each.format):
+            axes = each.axes if list(each.axes) != sorted(each.axes) else None
+            self._arrays.setdefault((each.source, axes), []).append(places.get(("values", each.name), -1))
         self._memos = [operand for operand in self._sparse if operand.memo]
         self._realign = launch.realign if kernel.lanes else 0
-        self._coordinate_bytes = sum(np.dtype(width).itemsize for width in kernel.result.widths)
         self._is_final = kernel.result.canonical and kernel.result.dtype == kernel.dtype  # its entries, as written
         self._merges = launch.tasks > 1 and kernel.tasks.conflict in ("boundary", "private")
 
@@ -108,9 +103,10 @@ class Launcher(Extents):
             serials.append(packed.serial)
         if serials != arguments.serials or self._memos:
             self._point_at_copies(arguments, held, serials, frame)
-        for source, axes, place in self._arrays:
+        for (source, axes), places in self._arrays.items():
             held.append(array := self._dense(values[source], source, axes))
-            arguments.words[place] = address(array)
+            for place in places:
+                arguments.words[place] = address(array)
         try:
             if self.kernel.result.sparse:
                 return self._sparse_result(arguments, frame, memory)
@@ -227,9 +223,9 @@ class Launcher(Extents):
         return counts
 
     def _size(self, arguments: Arguments, count: int, memory: int, bound: str = "") -> int:
-        """Return the bytes of a sparse result, or raise if they do not fit."""
+        """Return the bytes that a sparse result needs to be stored, sorted and packed, or raise if they do not fit."""
         block = math.prod(arguments.block_shape)
-        if (size := count * (self._coordinate_bytes + block * np.dtype(self.kernel.result.dtype).itemsize)) > memory:
+        if (size := int(count * self.launch.peak_entry_bytes(block))) > memory:
             raise MemoryLimitError(
                 f"the sparse result {self.value.name} has {bound}{count * block} entries and needs "
                 f"{bound}{format_bytes(size)}, but memory_limit leaves {format_bytes(memory)}"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from string import ascii_letters
 from typing import Any
 
@@ -10,25 +9,24 @@ import numpy as np
 
 from tcomp.errors import LimitError
 from tcomp.ir.algebra import distinct
+from tcomp.ir.pairwise import Indices, Stack, cheapest_stack, reduced, routine, volume
 from tcomp.ir.precision import doubled, safe_pair_terms
 from tcomp.tensor.arrays import Array
 
-Indices = tuple[str, ...]
 # A product takes the arrays, and then an array to write into or None. It never returns a view of an operand.
 Product = Callable[..., Any]
 _WORTH_A_CALL = 1 << 17  # the elements that a block's largest operand needs for a BLAS call to pay
 _SMALL_RESULT = 1 << 10  # elements; `dot` starts sooner than `matmul`, but clears its result first
 
 
-def product(operands: tuple[Indices, ...], kept: Indices, lengths: Mapping[str, int], dtype: str) -> Product:
+def prepared(operands: tuple[Indices, ...], kept: Indices, lengths: Mapping[str, int], dtype: str) -> Product:
     """Prepare the product of arrays of one type, summed over the indices that are not `kept`."""
     indices = distinct(index for own in operands for index in own)
     if len(indices) > len(ascii_letters):
         raise LimitError(
             f"a product of two dense tensors has {len(indices)} indices, and the limit is {len(ascii_letters)}"
         )
-    sizes = [math.prod([lengths[index] for index in own]) for own in (*operands, kept)]
-    plain = _plain(operands, kept, sizes[0] >= sizes[-2], sizes[-1] < _SMALL_RESULT)
+    plain = _plain(operands, kept, lengths)
     if dtype == doubled(dtype):
         return plain
     summed = [index for index in indices if index not in kept]
@@ -38,7 +36,7 @@ def product(operands: tuple[Indices, ...], kept: Indices, lengths: Mapping[str, 
         return plain
     cut = max(summed, key=lengths.__getitem__)
     step, length = safe * lengths[cut] // terms, lengths[cut]
-    least = _WORTH_A_CALL * length // max(1, *(size for size, own in zip(sizes, operands, strict=False) if cut in own))
+    least = _WORTH_A_CALL * length // max(1, *(volume(own, lengths) for own in operands if cut in own))
     # Blocks that are short enough for single precision may be too small for BLAS. Then larger ones run in double.
     step, working = (step, dtype) if step > least else (least + 1, doubled(dtype))
     spans = [slice(start, start + step) for start in range(0, length, step)]
@@ -63,40 +61,26 @@ def _in_blocks(plain: Product, blocks: list[list[tuple[slice, ...]]], working: s
     return blocked
 
 
-@lru_cache(maxsize=4096)
-def _plain(operands: tuple[Indices, ...], kept: Indices, first_is_larger: bool, is_small: bool) -> Product:
+def _plain(operands: tuple[Indices, ...], kept: Indices, lengths: Mapping[str, int]) -> Product:
     if len(operands) == 1:
         return _loop(operands, kept)
     first, second = operands
-    # An index that only one operand has is summed first, and a repeated one is a diagonal.
-    needed = tuple(
-        distinct(index for index in own if index in other + kept) for own, other in (operands, (second, first))
-    )
-    if needed != operands:
+    if (needed := reduced(first, second, kept)) != operands:
         left, right = (
             _loop((own,), rest) if own != rest else _same for own, rest in zip(operands, needed, strict=True)
         )
-        rest = _plain(needed, kept, first_is_larger, is_small)
+        rest = _plain(needed, kept, lengths)
         return lambda a, b, out: rest(left(a, None), right(b, None), out)
-    summed = tuple(index for index in (first if first_is_larger else second) if index not in kept)
-    if not summed:
-        return _multiplication(first, second, kept)
-    batch = tuple(index for index in kept if index in first and index in second)
-    rows = tuple(index for index in first if index not in second)
-    columns = tuple(index for index in second if index not in first)
-    if not (rows and columns):
-        # No element is read twice, so a loop beats BLAS on a copy, and many calls of BLAS for a few terms each.
-        fit = (
-            own in (batch + free + summed, batch + summed + free) for own, free in ((first, rows), (second, columns))
-        )
-        if not all(fit) or (batch and not (rows or columns)):
-            return _loop(operands, kept)
-    if rows and columns and min(map(kept.index, columns)) < min(map(kept.index, rows)):
-        swapped = _plain((second, first), kept, not first_is_larger, is_small)
+    if (name := routine(operands, kept)) != "matmul":
+        return _loop(operands, kept) if name == "einsum" else _multiplication(first, second, kept)
+    rows, columns = ([index for index in kept if index not in other] for other in (second, first))
+    if rows and columns and kept.index(columns[-1]) < kept.index(rows[-1]):
+        swapped = _plain((second, first), kept, lengths)
         return lambda a, b, out: swapped(b, a, out)
-    if len(summed) == 1 and not batch and len(rows) <= 1 and len(columns) <= 1:
-        return _matrix_product(first[0] in rows or not rows, second[0] in summed, is_small)
-    general = _batched_product(first, second, kept, (batch, rows, summed, columns))
+    if len(first) - len(rows) == 1 and len(rows) <= 1 and len(columns) <= 1:
+        is_small = volume(kept, lengths) < _SMALL_RESULT
+        return _matrix_product(first[0] in rows or not rows, second[0] not in columns, is_small)
+    general = _stacked_product(first, second, kept, cheapest_stack(first, second, kept, lengths))
     if rows and columns:
         return general
     loop = _loop(operands, kept)
@@ -147,23 +131,35 @@ def _matrix_product(first_in_order: bool, second_in_order: bool, is_small: bool)
     return multiply
 
 
-def _batched_product(first: Indices, second: Indices, kept: Indices, groups: tuple[Indices, ...]) -> Product:
-    """Merge each group of indices into one axis of a stack of matrices. That copies an operand only if it must."""
-    batch, rows, summed, columns = groups
-    first_axes = [first.index(index) for index in batch + rows + summed]
-    second_axes = [second.index(index) for index in batch + summed + columns]
-    axes = [(batch + rows + columns).index(index) for index in kept]
-    in_order, start, stop = axes == sorted(axes), len(batch), len(batch + rows)
+def _stacked_product(first: Indices, second: Indices, kept: Indices, stack: Stack) -> Product:
+    outer, rows, summed, columns = stack.outer, stack.rows, stack.summed, stack.columns
+    left, right = _as_matrices(first, outer, rows, summed), _as_matrices(second, outer, summed, columns)
+    target, is_permuted = _as_matrices(kept, outer, rows, columns), stack.copied[-1]
+    sources = [
+        (0, first.index(index)) if index in first else (1, second.index(index)) for index in outer + rows + columns
+    ]
+    axes = list(map((outer + rows + columns).index, kept))
 
     def multiply(a: Array, b: Array, out: Array | None) -> Array:
-        a, b = a.transpose(first_axes), b.transpose(second_axes)
-        stack, down, across = a.shape[:start], a.shape[start:stop], b.shape[start + len(summed) :]
-        height, terms, width = math.prod(down), math.prod(a.shape[stop:]), math.prod(across)
-        a, b = a.reshape(*stack, height, terms), b.reshape(*stack, terms, width)
-        if out is not None and in_order:
-            np.matmul(a, b, out.reshape(*stack, height, width))
+        if out is not None and not is_permuted:
+            np.matmul(left(a), right(b), target(out))
             return out
-        result: Array = np.matmul(a, b).reshape(stack + down + across).transpose(axes)
+        shape = [(a, b)[side].shape[axis] for side, axis in sources]
+        result: Array = np.matmul(left(a), right(b)).reshape(shape).transpose(axes)
         return result if out is None else _written(result, out)
 
     return multiply
+
+
+def _as_matrices(own: Indices, outer: Indices, down: Indices, across: Indices) -> Callable[[Array], Array]:
+    """Merge each group of indices into one axis of a stack of matrices. That copies the array only if it must."""
+    axes = [own.index(index) for index in outer + down + across if index in own]
+    groups = [[own.index(index) for index in group if index in own] for group in (*zip(outer), down, across)]
+
+    def merged(array: Array) -> Array:
+        shape = array.shape
+        matrices = array.transpose(axes).reshape([math.prod([shape[axis] for axis in group]) for group in groups])
+        # With no unit stride in its matrices, NumPy would multiply them in a slow loop of its own.
+        return matrices if array.itemsize in matrices.strides[-2:] else np.ascontiguousarray(matrices)
+
+    return merged

@@ -11,7 +11,7 @@ import numpy as np
 
 from tcomp.api.operands import Source, as_datum, bind, widening_types
 from tcomp.api.options import Options, Resolved, resolve, resolve_call
-from tcomp.api.program import Program, checked_operands, run
+from tcomp.api.program import Program, checked_operands, run_planned
 from tcomp.api.reuse import compiled_for
 from tcomp.errors import OperandTypeError, OptionError, ParseError, ShapeError
 from tcomp.grammar.parser import parse
@@ -160,7 +160,8 @@ def _last_value(source: Source, operands: Mapping[str, object], out: Array | Non
     bound = bind(source, operands, options)
     if out is not None:
         bound.out_types = widening_types({name: out}, {})
-    return run(compiled_for(source, bound, options), bound, None if out is None else {name: out}, [])[name]
+    compiled = compiled_for(source, bound, options)
+    return run_planned(source, options, compiled, bound, None if out is None else {name: out}, [])[0][name]
 
 
 def _from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:

@@ -50,6 +50,7 @@ class Resolved(NamedTuple):
     gpu: Gpu | None = None
     expand: bool = True
     counts_packing: bool = False  # Whether packing's temporary arrays count against `memory`; decompositions set it.
+    overflows: int = 0  # How many plans have run out of memory in this call.
 
     @property
     def machine(self) -> Machine:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from tcomp.api.backends import backend_of
 from tcomp.api.operands import Bound, Source
 from tcomp.api.options import Resolved
+from tcomp.errors import MemoryLimitError
 from tcomp.graph.build import build_graph
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.caching import cached_property
+from tcomp.ir.levels import Format
 from tcomp.ir.machine import Machine
 from tcomp.ir.nest import Kernel
 from tcomp.ir.plan import Plan
@@ -38,6 +41,7 @@ class Compiled:
     scheduled: ScheduledProgram
     machine: Machine
     selector: str
+    overflows: int = 0  # how many plans came before it, and ran out of memory
     rivals: list[tuple[Plan, float]] = field(default_factory=list)  # other plans, with cost relative to this one
     frames: list[Frame] = field(default_factory=list)
 
@@ -49,6 +53,14 @@ class Compiled:
     def result_types(self) -> dict[str, TensorType]:
         graph = self.scheduled.graph
         return {name: graph.values[value].type for name, value in graph.outputs.items()}
+
+    @property
+    def formats(self) -> set[Format]:
+        return {operand.format for kernel in self.kernels for operand in kernel.operands if operand.format}
+
+    @property
+    def has_sparse_results(self) -> bool:
+        return any(value.type.sparse for value in self.scheduled.graph.contractions)
 
     @cached_property
     def executable(self) -> Executable:
@@ -84,6 +96,7 @@ def problem_of(
         outputs=source.outputs,
         expand=options.expand,
         bounds=bounds,
+        overflows=options.overflows,
     )
     problem = with_graph(Problem(graph, profiles, options.machine, preferences), graph)
     if options.select != "learned" or options.plan is not None:
@@ -96,7 +109,8 @@ def problem_of(
 def ranked_plans(problem: Problem, bound: Bound) -> Ranking:
     costs = {candidate.plan: candidate.cost.time for candidate in find_plans(problem)}
     if problem.preferences.select == "measure":
-        costs = _measure([scheduled(problem, [(plan, cost)], "measure") for plan, cost in costs.items()], bound)
+        rivals = [scheduled(problem, [(plan, cost)], "measure") for plan, cost in costs.items()]
+        costs = _measure(rivals, bound) or costs  # If none fits, the first call finds that too, and plans again.
     return list(costs.items())
 
 
@@ -104,7 +118,7 @@ def scheduled(problem: Problem, ranking: Ranking, selector: str) -> Compiled:
     (best, least), *others = ranking
     program = schedule_program(problem, best)
     rivals = [(plan, cost / least if least else 1.0) for plan, cost in others]
-    return Compiled(program.plan, program, problem.machine, selector, rivals)
+    return Compiled(program.plan, program, problem.machine, selector, problem.preferences.overflows, rivals)
 
 
 def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:
@@ -112,16 +126,16 @@ def _measure(rivals: list[Compiled], bound: Bound) -> dict[Plan, float]:
     earlier = {datum: datum.formats for datum in bound.data.values() if isinstance(datum, Storage)}
 
     def keep_copies_for(compiled: Compiled) -> None:
-        needed = {operand.format for kernel in compiled.kernels for operand in kernel.operands}
         for storage, formats in earlier.items():
-            storage.keep_only(needed | formats)
+            storage.keep_only(compiled.formats | formats)
 
     times = {}
     for compiled in rivals:
         keep_copies_for(compiled)
-        times[compiled] = _time(compiled, bound)
+        with suppress(MemoryLimitError):
+            times[compiled] = _time(compiled, bound)
     ranked = sorted(times, key=times.__getitem__)
-    keep_copies_for(ranked[0])
+    keep_copies_for((ranked or rivals)[0])
     return {compiled.plan: times[compiled] for compiled in ranked}
 
 

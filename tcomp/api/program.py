@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
 
 from tcomp.api.backends import CUDA, backend_of
 from tcomp.api.declared import Declared, stand_in
 from tcomp.api.operands import Bound, Source, bind, checked_out, widening_types
 from tcomp.api.options import Resolved
 from tcomp.api.pipeline import Compiled
-from tcomp.api.reuse import compiled_for
-from tcomp.errors import OperandError, OperandTypeError, OptionError, UnsupportedError
+from tcomp.api.reuse import compiled_for, prefer
+from tcomp.errors import MemoryLimitError, OperandError, OperandTypeError, OptionError, UnsupportedError
 from tcomp.io.streams import StrPath
 from tcomp.ir.plan import Plan
 from tcomp.ir.printing import format_kernel
@@ -23,6 +26,7 @@ from tcomp.plan.explanation import explain
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.storage import Storage
 
 _LARGEST_CACHED_FRAME = 32 << 20  # bytes; larger buffers live only as long as a Program does
 
@@ -54,6 +58,43 @@ def run(
     return results
 
 
+def run_planned(
+    source: Source,
+    options: Resolved,
+    compiled: Compiled,
+    bound: Bound,
+    out: Mapping[str, object] | None,
+    large_frames: list[Frame],
+) -> tuple[dict[str, Any], Compiled | None]:
+    """Run, and start again with a leaner plan if a sparse result does not fit. Return it too, if it is to be kept."""
+    current = compiled
+    while True:
+        try:
+            results = run(current, bound, out, large_frames)
+            return results, current if current is not compiled and prefer(source, bound, options, current) else None
+        except MemoryLimitError:
+            if (leaner := _leaner(source, options, current, bound, out or {})) is None:
+                raise
+        current, large_frames = leaner, []
+
+
+def _leaner(
+    source: Source, options: Resolved, failed: Compiled, bound: Bound, out: Mapping[str, Any]
+) -> Compiled | None:
+    """Return the next plan, unless the failed run may have done what cannot be undone."""
+    sparse = [datum for datum in bound.data.values() if isinstance(datum, Storage)]
+    arrays = [datum for datum in bound.data.values() if isinstance(datum, np.ndarray)]
+    arrays += (array for storage in sparse for array in storage.borrowed)
+    overwrites = any(np.may_share_memory(target, array) for target in out.values() for array in arrays)
+    if failed.has_sparse_results and options.plan is None and not source.functions and not overwrites:
+        with suppress(MemoryLimitError):
+            leaner = compiled_for(source, bound, options._replace(overflows=failed.overflows + 1), exact=True)
+            for storage in sparse:
+                storage.keep_only(storage.formats - (failed.formats - leaner.formats))
+            return leaner
+    return None
+
+
 def _take(frames: list[Frame]) -> Frame | None:
     try:
         return frames.pop()
@@ -74,8 +115,13 @@ class BoundProgram(ABC, Generic[_Code]):
         self._source, self._operands, self._options = source, dict(operands), options
         self._declared = [name for name in source.inputs if isinstance(operands.get(name), Declared)]
         bound = self._bind(operands)
-        self._signature, self._compiled = bound.signature, self._compile(bound, exact=True)
-        self._frames: list[Frame] = []
+        self._signature = bound.signature
+        # Frames serve only one code, so the two are replaced together.
+        self._own: tuple[_Code, list[Frame]] = self._compile(bound, exact=True), []
+
+    @property
+    def _compiled(self) -> _Code:
+        return self._own[0]
 
     def __call__(
         self, operands: Mapping[str, object] | None = None, *, out: Mapping[str, object] | None = None
@@ -100,8 +146,13 @@ class BoundProgram(ABC, Generic[_Code]):
         bound = self._bind(merged)
         bound.out_types = widening_types(out, self._compiled.result_types) if out else {}
         if bound.signature == self._signature:
-            return run(self._compiled, bound, out, self._frames)
-        return run(self._compile(bound, exact=False), bound, out, [])
+            return self._run(*self._own, bound, out)
+        return self._run(self._compile(bound, exact=False), [], bound, out)
+
+    def _run(
+        self, compiled: _Code, frames: list[Frame], bound: Bound, out: Mapping[str, object] | None
+    ) -> dict[str, Any]:
+        return run(compiled, bound, out, frames)
 
     def __repr__(self) -> str:
         return f"<tcomp.{type(self).__name__} assigning {', '.join(self._compiled.result_types)}>"
@@ -131,6 +182,14 @@ class Program(BoundProgram[Compiled]):
 
     def _compile(self, bound: Bound, exact: bool) -> Compiled:
         return compiled_for(self._source, bound, self._options, exact)
+
+    def _run(
+        self, compiled: Compiled, frames: list[Frame], bound: Bound, out: Mapping[str, object] | None
+    ) -> dict[str, Any]:
+        results, leaner = run_planned(self._source, self._options, compiled, bound, out, frames)
+        if leaner and bound.signature == self._signature:
+            self._own = leaner, []
+        return results
 
     def _repeater(self, out: Mapping[str, Array]) -> Callable[[], object]:
         """Return a quicker way to call this again and again with `out`, for operands that change only in place."""

@@ -51,6 +51,14 @@ def compiled_for(source: Source, bound: Bound, options: Resolved, exact: bool = 
     return _keep(_by_signature, key, compiled) if is_settled else compiled
 
 
+def prefer(source: Source, bound: Bound, options: Resolved, leaner: Compiled) -> bool:
+    """Let later calls skip the plans that overflowed, if the signature settles that they would again."""
+    is_settled = all(datum.kept for datum in bound.data.values() if isinstance(datum, Storage))
+    if is_settled:
+        _keep(_by_signature, (source, bound.signature, options, False), leaner)
+    return is_settled
+
+
 def forget() -> None:
     """Drop the programs that are held in memory."""
     _by_signature.clear()
@@ -110,7 +118,7 @@ def _found(source: Source, view: View, options: Resolved) -> _Found:
 
 def _compiled(source: Source, view: View, options: Resolved, answers: dict[Question, Any]) -> Compiled:
     graph = graph_for(source, view.bound, options, view.types)
-    problem = problem_of(source, view.bound, options, graph, view.profiles(graph, answers), view.bounds)
+    problem = problem_of(source, view.bound, options, graph, view.profiles(answers), view.bounds)
     if options.plan is not None:
         return scheduled(problem, [(options.plan, 1.0)], "plan")
     key = stored_plans.key_of(source, view, options)
@@ -129,5 +137,4 @@ def _compiled(source: Source, view: View, options: Resolved, answers: dict[Quest
 def _is_short_of_memory(compiled: Compiled) -> bool:
     """Whether rounding could decide if a run fits. Sparse results get what a `memory_limit` leaves, to the byte."""
     limit, program = compiled.machine.memory, compiled.scheduled
-    has_sparse_results = any(value.type.sparse for value in program.graph.contractions)
-    return program.memory > limit / 2 or (has_sparse_results and limit < host.memory())
+    return program.memory > limit / 2 or (compiled.has_sparse_results and limit < host.memory())

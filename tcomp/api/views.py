@@ -9,12 +9,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from tcomp.api.operands import Bound
-from tcomp.graph.dag import ContractionGraph
-from tcomp.ir.algebra import accesses
 from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Slices
-from tcomp.ir.operations import SUM
-from tcomp.ir.values import Contraction, Input, TensorType, sources
+from tcomp.ir.values import TensorType
 from tcomp.plan.schedule.lanes import LONGEST_PINNED
 from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.rounding import Rounded, Sketched, rounded_up
@@ -120,28 +117,13 @@ class View:
                 return False
         return True
 
-    def profiles(self, graph: ContractionGraph, answers: dict[Question, Any]) -> dict[str, Profile]:
+    def profiles(self, answers: dict[Question, Any]) -> dict[str, Profile]:
         """Return the sparse operands' profiles. What they tell the planner beyond the key joins `answers`."""
         profiles = {}
         for name, storage in self.sparse.items():
             profile = storage.profile_as(self.types[name], _Recorded(name, self._statistics(name), answers))
-            is_unchecked = self.detail is Detail.CLASS and storage.is_any_order and _is_only_streamed(graph, name)
-            profiles[name] = replace(profile, is_sorted=not is_unchecked)
+            profiles[name] = replace(profile, is_sorted=not (self.detail is Detail.CLASS and storage.is_any_order))
         return profiles
-
-
-def _is_only_streamed(graph: ContractionGraph, name: str) -> bool:
-    """Whether the operand is the only sparse value, and a plain factor of sums, which take its entries in any order."""
-    for value in graph.values.values():
-        if value.type.sparse and not (isinstance(value, Input) and value.name == name):
-            return False
-        if name in sources(value):
-            if not isinstance(value, Contraction) or value.reduction != SUM:
-                return False
-            use, *others = (access for access in accesses(*value.factors) if access.tensor == name)
-            if others or use not in value.factors or use.free != use.indices:
-                return False
-    return True
 
 
 @dataclass(frozen=True)

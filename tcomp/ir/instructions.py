@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tcomp.ir.nest import Kernel
 from tcomp.ir.precision import tolerances
 from tcomp.ir.values import Axis, CallResult, Contraction, Length
+
+_SORTING_BYTES = 17  # For each entry: its place in the order, a flag, and the start of its run of repeats.
 
 
 @dataclass(frozen=True)
@@ -19,10 +23,21 @@ class Launch:
     threads: int
     realign: int  # a misaligned array of up to this many bytes is worth copying to the start of a cache line
     rest: tuple[Launch, ...] = ()  # if a sparse operand is stored in parts, the launches for the parts after the first
+    packing: float = 0.0  # the bytes that later steps need to pack a sparse result, for each of its entries
 
     @property
     def parts(self) -> tuple[Launch, ...]:
         return self, *self.rest
+
+    def entry_bytes(self, block: int) -> int:
+        """Return the size of one entry of a sparse result, with `block` values under it."""
+        result = self.kernel.result
+        return sum(np.dtype(width).itemsize for width in result.widths) + block * np.dtype(result.dtype).itemsize
+
+    def peak_entry_bytes(self, block: int) -> float:
+        """Return the most that such an entry takes at any time, while it is sorted or packed."""
+        size = self.entry_bytes(block)
+        return size + max(self.packing, 0 if self.kernel.result.canonical else _SORTING_BYTES + 2 * size)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from tcomp.ir.algebra import distinct
 from tcomp.ir.instructions import Check, DenseProduct, Launch
 from tcomp.ir.machine import Machine
+from tcomp.ir.pairwise import routine
 from tcomp.ir.plan import Plan, Step
 from tcomp.ir.units import format_bytes, format_shape
+from tcomp.ir.values import Contraction
 from tcomp.plan.cost.complexity import in_words
+from tcomp.plan.cost.pricing import pairs_of
 from tcomp.plan.listing import ScheduledProgram
 
 _SELECTORS = {
@@ -29,11 +35,13 @@ def explain(
     """`rivals` are the runner-up plans, each with its cost as a multiple of the chosen plan's."""
     chooser = _SELECTORS.get(selector, selector)
     forecasts = scheduled.forecasts.values()
+    sparse = scheduled.sparse_memory
+    estimated = f", of which {format_bytes(sparse)} is an estimate for sparse results" if sparse else ""
     lines = [
         f"Chosen by {chooser}, for {machine}.",
         f"Predicted: {sum(forecast.cost.time for forecast in forecasts) / 1e6:.3g} million cycles a run, "
         f"{format_bytes(sum(forecast.traffic for forecast in forecasts))} of traffic beyond L2, "
-        f"{format_bytes(scheduled.memory)} of memory.",
+        f"{format_bytes(scheduled.memory)} of memory{estimated}.",
         f"The cost is of the order of {in_words(forecast.complexity for forecast in forecasts)}.",
         *_warnings(scheduled),
     ]
@@ -49,7 +57,8 @@ def explain(
         if isinstance(instruction, Launch):
             lines += _launch(instruction, plan.steps[instruction.value.name], scheduled)
         elif isinstance(instruction, DenseProduct):
-            lines += [f"  {instruction.value}", f"      dense product, by BLAS: {_order(scheduled, instruction)}"]
+            means = "CuPy's einsum" if machine.gpu else _routines(instruction.value, scheduled)
+            lines += [f"  {instruction.value}", f"      dense product, by {means}: {_order(scheduled, instruction)}"]
         elif isinstance(instruction, Check):
             cancelled = " or has lost half its digits" if instruction.value.margin else ""
             lines.append(f"      if {instruction.value.name} is not finite{cancelled}, it is computed again as written")
@@ -75,6 +84,12 @@ def _launch(launch: Launch, step: Step, scheduled: ScheduledProgram) -> Iterator
     yield f"      {'; '.join(notes)}"
     cycles, traffic = f"{forecast.cost.time / 1e6:.3g} million cycles", format_bytes(forecast.traffic)
     yield f"      {cycles}, {traffic} of traffic: {_order(scheduled, launch)}"
+
+
+def _routines(value: Contraction, scheduled: ScheduledProgram) -> str:
+    names = (routine(pair.operands, pair.kept) for pair in pairs_of(value, scheduled.graph.lengths(value.factors)))
+    has_blas = np.dtype(value.type.dtype).char in "fdFD"
+    return " and ".join(distinct("BLAS" if name == "matmul" and has_blas else f"NumPy's {name}" for name in names))
 
 
 def _order(scheduled: ScheduledProgram, step: Launch | DenseProduct) -> str:

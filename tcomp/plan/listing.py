@@ -1,6 +1,6 @@
-"""Turns a plan, found or written by hand, into a listing of instructions with a cost forecast for each."""
+"""Turns a plan, found or written by hand, into the listing that runs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -9,26 +9,23 @@ from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.rules import described, expands, rewritten
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.instructions import Check, DenseProduct, Fallback, Instruction, Launch, Listing
-from tcomp.ir.limits import MAX_TASKS_PER_THREAD
-from tcomp.ir.plan import Layout, Plan, Step
-from tcomp.ir.values import CallResult, Contraction, Input, Length, counts_terms, is_margin
+from tcomp.ir.plan import Layout, Plan
+from tcomp.ir.values import Contraction, Input, counts_terms, is_margin
 from tcomp.plan.cost.cardinality import with_graph, with_rewritten
-from tcomp.plan.cost.complexity import of_dense_product
 from tcomp.plan.cost.effort import effort_of, total_cycles
 from tcomp.plan.cost.launches import Forecast
 from tcomp.plan.cost.pricing import dense_product_cost
 from tcomp.plan.cost.rough import held_bytes
-from tcomp.plan.planner import check_results_fit, find_plans, too_large
+from tcomp.plan.planner import find_plans
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.task_counts import fit_tasks, task_bytes
-from tcomp.plan.search.dense_kernels import blas_type
+from tcomp.plan.search.axis_orders import with_axes_ordered
 from tcomp.plan.search.devices import device_of
-from tcomp.plan.search.gpu import stored_cost
 from tcomp.plan.search.loop_orders import priced_steps
+from tcomp.plan.steps import schedule_steps
 from tcomp.tensor.statistics import Estimated
 
 _ROOM_FOR_A_FALLBACK = 1 << 28  # bytes
-_WORTH_BLAS_THREADS = 270_000  # cycles of work
 _WAKES_BLAS_THREADS = 50_000  # cycles; OpenBLAS shares out a dot product from 10,000 terms
 
 
@@ -39,7 +36,8 @@ class ScheduledProgram:
     listing: Listing
     forecasts: dict[str, Forecast]
     copies: dict[tuple[str, Layout], float]  # The bytes of each stored copy, by operand and layout.
-    memory: float
+    memory: float  # The predicted peak of all that `memory_limit` covers.
+    sparse_memory: float  # The part of that which is an estimate of sparse results.
     rewrites: list[str]
 
 
@@ -70,31 +68,9 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     plan = replace(plan, steps={**plan.steps, **{value.name: priced_steps(problem, value)[0].step for value in added}})
     if not set(needed) <= set(plan.steps) <= {contraction.name for contraction in graph.contractions}:
         raise PlanError(f"the plan has steps for {list(plan.steps)}, but this program needs them for {needed}")
-    instructions: dict[str, Instruction] = {}
-    forecasts: dict[str, Forecast] = {}
-    copies: dict[tuple[str, Layout], float] = {}
-    memos: dict[Hashable, dict[Hashable, str]] = {}
-    memory: float = check_results_fit(problem)
-    for name, value in graph.values.items():
-        if isinstance(value, CallResult | Length):
-            instructions[name] = value
-        elif isinstance(value, Contraction) and name not in plan.steps:
-            cost = dense_product_cost(problem, value)
-            is_large = cost.time > _WORTH_BLAS_THREADS
-            instructions[name] = DenseProduct(value, blas_type(problem, value), threads if is_large else None)
-            forecasts[name] = Forecast(cost, 0.0, of_dense_product(graph.lengths(value.factors)))
-        elif isinstance(value, Contraction):
-            step = plan.steps[name]
-            instructions[name], forecasts[name] = _launch(
-                problem, value, step, memos.setdefault((step.balance, step.tasks_per_thread), {})
-            )
-            memory += 0 if value.type.sparse else forecasts[name].cost.memory
-            for access, layout in zip(graph.sparse_accesses(*value.factors), step.layouts, strict=True):
-                copies[access.tensor, layout] = stored_cost(problem, access.tensor, layout).memory
-    # A computed operand's size is only an estimate, so its copies do not count against the memory limit.
-    memory += sum(size for (source, _), size in copies.items() if not isinstance(graph.values[source], Contraction))
-    if memory > problem.machine.memory * (1 + 1e-9):
-        raise too_large(problem, "the plan's copies and buffers", memory)
+    if not problem.machine.gpu:
+        problem = replace(problem, graph=(graph := with_axes_ordered(graph, plan.steps)))
+    instructions, forecasts, copies, memory, sparse_memory = schedule_steps(problem, plan.steps)
     launches = [instruction for instruction in instructions.values() if isinstance(instruction, Launch)]
     for launch in fit_tasks(launches, threads, (problem.machine.memory - memory) / 2):  # Sparse results get half.
         instructions[launch.value.name] = launch
@@ -102,7 +78,7 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
     instructions |= _products_on_one_thread(problem, instructions, forecasts)
     checked = tuple(_with_checks(problem, instructions, total_cycles(forecasts)))
     listing = Listing(checked, graph.outputs, int(problem.machine.memory - memory))
-    return ScheduledProgram(plan, graph, listing, forecasts, copies, memory, rewrites)
+    return ScheduledProgram(plan, graph, listing, forecasts, copies, memory + sparse_memory, sparse_memory, rewrites)
 
 
 def _products_on_one_thread(
@@ -132,7 +108,9 @@ def as_written(problem: Problem, value: Contraction) -> Problem:
         for name, profile in problem.profiles.items()
         if isinstance(graph.values.get(name), Input)
     }
-    preferences = replace(problem.preferences, select="model", advice=None, outputs=None, assumes_finite=False)
+    preferences = replace(
+        problem.preferences, select="model", advice=None, outputs=None, assumes_finite=False, overflows=0
+    )
     # The plan has reserved no memory for this, so it should not buy speed with values far larger than its operands.
     room = max(_ROOM_FOR_A_FALLBACK, *(held_bytes(problem, name) for name in (value.name, *value.rereads)))
     share = min(1.0, room / max(problem.machine.memory, 1))
@@ -150,15 +128,3 @@ def _with_checks(problem: Problem, instructions: dict[str, Instruction], cycles:
         yield instruction
         if value := checked.get(name):
             yield Check(value, value.rereads, cache(partial(_planned, as_written(problem, value), cycles)))
-
-
-def _launch(problem: Problem, value: Contraction, step: Step, memos: dict[Hashable, str]) -> tuple[Launch, Forecast]:
-    if not 1 <= step.tasks_per_thread <= MAX_TASKS_PER_THREAD:
-        raise PlanError(f"the step for {value.name} must have 1 to {MAX_TASKS_PER_THREAD} tasks per thread")
-    device = device_of(problem)
-    schedule = device.schedule(problem, value, step.layouts, step.loops, step.lane)
-    memos.update(
-        {schedule.partials[level].key: f"{value.name}:{level}" for level in step.saves if level in schedule.partials}
-    )
-    kernel = schedule.kernel(step, memos)
-    return device.launch(device.pricing(schedule, step.workspace), step, kernel)

@@ -33,6 +33,7 @@ class Preferences:
     expand: bool = True  # Whether brackets may be multiplied out.
     assumes_finite: bool = True  # Whether a rewrite may count on finite numbers, if its result is then checked.
     bounds: frozenset[int] = frozenset()  # Lengths that stand for any shorter one too, and so cannot be pinned.
+    overflows: int = 0  # How many plans have run out of memory on these operands, and so are to be passed over.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Problem:
     machine: Machine
     preferences: Preferences = Preferences()
     intermediate_share: float = 1.0  # The most of the memory that a value may take if the planner introduces it.
+    is_thrifty: bool = False  # Whether each search takes its smallest answer, and not its fastest.
 
     @property
     def room(self) -> float:

@@ -24,8 +24,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Allocate an array that starts on a cache line, so that a vector load never straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     # NumPy asks for huge pages from 4 MiB up. Rows picked at random then miss the TLB far less.
-    alignment, slack = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size >= _HUGE_PAGE // 2 else (CACHE_LINE, CACHE_LINE)
-    raw = np.empty(size + slack, np.uint8)
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else CACHE_LINE
+    raw = np.empty(size + -size % alignment + alignment, np.uint8)
     return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
 
 

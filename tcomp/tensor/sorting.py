@@ -20,6 +20,8 @@ def extract(column: Array, digit: Digit) -> Array:
 
 def sort_order(columns: Mapping[int, Array], digits: Sequence[Digit], count: int) -> Array | None:
     """Return the stable permutation that sorts by `digits`, most significant first. None means already sorted."""
+    if not digits:
+        return None
     words: list[list[Digit]] = [[]]
     for digit in digits:
         if sum(other.bits for other in words[-1]) + digit.bits > _WORD:

@@ -21,6 +21,7 @@ from tcomp.tensor.packing import classify_slices
 Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
 
 _SAMPLE, _LARGE_SAMPLE = 1 << 14, 1 << 18
+_WORTH_LARGE_SAMPLE = 8 * _LARGE_SAMPLE  # entries
 _KEPT_HASHES = 1024  # gives fibre counts a standard error of about 3%
 
 
@@ -188,7 +189,7 @@ class Measured:
 
     def _sample(self, size: int) -> Mapping[int, Array]:
         if size not in self._samples:
-            if size < _LARGE_SAMPLE < self.count:  # one pass over the entries serves both sizes
+            if size < _LARGE_SAMPLE and self.count >= _WORTH_LARGE_SAMPLE:  # one pass serves both sizes
                 self._samples[size] = sampled(self._sample(_LARGE_SAMPLE), size / self.count)
             else:
                 parts = self._group.allgather(sampled(self._entries().columns, size / max(self.count, 1)))
@@ -205,7 +206,7 @@ class Measured:
             once, twice = int((sizes == 1).sum()), int((sizes == 2).sum())
             if once < len(sizes) / 4:
                 return len(sizes) + once * (once - 1) / (2 * twice + 2)  # Chao's estimate of the few that were missed
-            if once > size / 3 or self.count < 8 * _LARGE_SAMPLE:  # a larger sample would fail too, or save little
+            if once > size / 3 or self.count < _WORTH_LARGE_SAMPLE:  # a larger sample would fail too, or save little
                 break
         rate = min(_KEPT_HASHES / len(sizes), 1.0)
         threshold = min(int(rate * 2**32), 2**32 - 1)

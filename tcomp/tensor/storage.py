@@ -40,9 +40,10 @@ class Profile:
     slices: Slices | None = None  # the only class of slices that it holds
     is_sorted: bool = True  # If not, a fibre of the native layout may hold its coordinates in any order, and twice.
 
-    def format(self, layout: Layout) -> Format:
+    def format(self, layout: Layout, in_any_order: bool = False) -> Format:
+        """A kernel that takes the entries `in_any_order` spares the native layout from being checked and sorted."""
         format = format_of(layout, self.type, self.pointer_width, self.value_type)
-        if not self.is_sorted and layout == self.native:
+        if in_any_order and not self.is_sorted and layout == self.native:
             return replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], searchable=False)))
         return replace(format, slices=self.slices) if self.slices else format
 

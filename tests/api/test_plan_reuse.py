@@ -127,11 +127,23 @@ def test_csr_is_read_in_place_in_any_order(monkeypatch, index_type):
     assert peak < A.indices.nbytes / 4
 
 
+@pytest.mark.parametrize("shape", [(30, 20), (3_000, 200), (200, 3_000)])
+def test_a_matrix_that_is_used_twice_is_not_sorted(monkeypatch, shape):
+    monkeypatch.delattr(storage, "pack")
+    A, X = untidy(*shape, 20 * shape[0]), integers(shape[1], 16)
+    np.testing.assert_array_equal(tcomp.einsum("ik,ij,jr->kr", A, A, X), A.T @ (A @ X))
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
         ("y(j) = A(i,j) * x(i)", lambda A, x: x @ A),
         ("y(i) = A(i,i) * x(i)", lambda A, x: A.diagonal() * x),
+        ("y(k) = A(i,k) * A(i,j) * x(j)", lambda A, x: A @ x @ A),
+        ("y(i) = A(i,j) * A(j,k) * x(k)", lambda A, x: A @ A @ x),
+        ("y(j,k) = A(i,j) * A(i,k)", lambda A, x: A.T @ A),
+        ("y(i) = A(i,j) * A(j,i)", lambda A, x: (A * A.T).sum(1)),
+        ("y(i) = A(i,j) * sum(k, abs(A(i,k))) * x(j)", lambda A, x: A @ x * abs(A).sum(1)),
         ("y(i) = A(i,j) * A(i,j)", lambda A, x: (A * A).sum(1)),
         ("y(i) = abs(A(i,j)) * x(j)", lambda A, x: abs(A) @ x),
         ("B(i,j) = A(i,j) * x(j)", lambda A, x: A * x),

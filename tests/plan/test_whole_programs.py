@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from small_tensors import assert_equal, integers, scattered
+from small_tensors import assert_equal, integers, peak_bytes, scattered
 
 import tcomp
 from tcomp import Declared, Layout, Plan, Step
@@ -197,3 +197,58 @@ def test_a_stored_plan_of_version_3_runs():
     source = "y(j) = (A(i,j) / x(i) + 2) * x(i); z(i) = A(i,j) * x(j) + A(i,j) * y(j); w(i) = A(i,j) * A(j,k) * z(k)"
     found = tcomp.evaluate(source, {"A": tcomp.SparseTensor.from_dense(A), "x": x}, plan=plan)
     np.testing.assert_allclose(found, A @ A @ A @ (x + x @ (A / x[:, None] + 2)))
+
+
+def test_the_order_of_the_cost_is_not_that_of_a_vectorised_pass():
+    program = tcomp.compile("h(i) = A(i,j) * x(j); Y(i) = h(i) / sqrt(sum(k, h(k) ** 2))", declared(100_000))
+    assert "of the order of nnz(A) + |" in program.explain()
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("Y(i,k) = X(i,j) * X(j,k)", "by BLAS: O(|i| |j| |k|)"),
+        ("Y(i,k) = N(i,j) * N(j,k)", "by NumPy's matmul: O(|i| |j| |k|)"),
+        ("Y(i,j) = X(i,j) * x(i)", "by NumPy's multiply: O(|i| |j|)"),
+        ("Y(i,j) = 2 * X(i,j)", "by NumPy's multiply: O(|i| |j|)"),
+        ("Y(i) = X(i,j) * X(j,i)", "by NumPy's einsum: O(|i| |j|)"),
+        ("Y(i) = X(i,j) * X(j,k) * x(k)", "by BLAS: O(|j| |k| + |i| |j|)"),
+    ],
+)
+def test_a_dense_product_is_explained_as_it_runs(source, said):
+    operands = {"X": np.ones((9, 9)), "N": np.ones((9, 9), int), "x": np.ones(9)}
+    assert said in tcomp.compile(source, operands, plan=Plan()).explain()
+
+
+def test_a_statement_uses_the_copy_that_a_merge_needs():
+    operands = {"A": Declared((250_000,) * 2, float, nnz=1_250_000), "x": Declared((250_000,), float)}
+    program = tcomp.compile("Y(i) = x(i) - sum(j, A(i,j) * x(j)) / A(i,i)", operands, runs=10_000)
+    assert len(program._compiled.scheduled.copies) == 1
+
+
+def test_a_chain_of_mode_products_is_not_one_nest():
+    operands = {"G": Declared((40,) * 4, float), "C": Declared((40, 40), float)}
+    program = tcomp.compile("Y(p,q,r,s) = C(a,p) * C(b,q) * C(c,r) * C(d,s) * G(a,b,c,d)", operands)
+    assert [len(value.factors) for value in program._compiled.scheduled.graph.contractions] == [2] * 4
+
+
+def test_a_term_that_is_stored_is_not_computed_again():
+    operands = {"X": Declared((30_000, 40), float), "m": Declared((40,), float), "P": Declared((40, 40), float)}
+    program = tcomp.compile("Y(i) = (X(i,j) - m(j)) * P(j,k) * (X(i,k) - m(k))", operands, expand=False)
+    assert program.dump("graph").count("X(") == 1
+
+
+def test_products_hand_on_arrays_that_need_no_permuting():
+    arrays = [integers(8, 8, 8, 8) for _ in range(3)] + [integers(*[8] * 6)]
+    source = "Y(a,p,q,d,m,n) = W(p,q,b,c) * V(c,d,k,l) * U(a,b,i,j) * S(i,j,k,l,m,n)"
+    program = tcomp.compile(source, dict(zip("WVUS", arrays, strict=True)))
+    out = program()
+    assert_equal(out["Y"], np.einsum("pqbc,cdkl,abij,ijklmn->apqdmn", *arrays, optimize=True))
+    assert peak_bytes(lambda: program(out=out)) < out["Y"].nbytes / 8
+
+
+def test_an_array_that_is_read_twice_is_copied_once():
+    X = np.asfortranarray(integers(3000, 32))
+    program = tcomp.compile("Y = A(i,j) * sum(f, abs(X(i,f) - X(j,f)))", {"A": scattered((3000, 3000), 50), "X": X})
+    program()
+    assert peak_bytes(program) < 1.5 * X.nbytes

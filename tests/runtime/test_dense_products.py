@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from small_tensors import assert_equal, peak_bytes
+from small_tensors import assert_equal, integers, peak_bytes
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tcomp
@@ -54,6 +54,31 @@ def test_a_large_operand_is_not_copied(subscripts, order):
     matrix, (inputs, output) = np.ones((2000, 100), order=order), subscripts.split("->")
     arrays = [{"": np.asarray(2.0), "i": matrix[:, 0], "j": matrix[0]}.get(own, matrix) for own in inputs.split(",")]
     assert peak_bytes(lambda: produced(inputs.split(","), output, arrays)) < matrix.nbytes / 8
+
+
+@pytest.mark.parametrize("subscripts", ["ijk,jp->ipk", "jp,ijk->ipk", "ijk,jp->pik", "ijk,kp->ipj", "ijk,ip->jpk"])
+def test_a_sum_over_any_axis_copies_nothing(subscripts):
+    inputs, output = subscripts.split("->")
+    arrays = [integers(*[64] * len(own)) for own in inputs.split(",")]
+    out = np.empty((64,) * 3)
+    assert peak_bytes(lambda: produced(inputs.split(","), output, arrays, out=out)) < out.nbytes / 8
+    assert_equal(out, np.einsum(subscripts, *arrays))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_stacks_equal_einsum(seed):
+    """Operands of this size are worth broadcasting, which those of the test above are not."""
+    random = np.random.default_rng(seed)
+    for _ in range(40):
+        lengths = dict(zip("abcdef", random.choice([1, 5, 12, 12], 6), strict=True))
+        groups = (
+            random.permutation(list(lengths)),
+            random.permutation(["01", "02", "12", "02", "12", random.choice(["01", "012"])]),
+        )
+        arrays = ["".join(index for index, holders in zip(*groups, strict=True) if side in holders) for side in "012"]
+        *inputs, output = (own if random.random() < 0.7 else own[::-1] for own in arrays)
+        operands = [in_any_layout(random, [lengths[index] for index in own], "float64") for own in inputs]
+        assert_equal(produced(inputs, output, operands), np.einsum(f"{','.join(inputs)}->{output}", *operands))
 
 
 def test_a_chain_may_have_more_indices_than_numpy_has_letters():

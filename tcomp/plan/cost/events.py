@@ -61,6 +61,7 @@ class Work:
 
     events: defaultdict[str, Events] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
     visits: dict[str, float] = field(default_factory=dict)
+    points: dict[tuple[str, ...], float] = field(default_factory=dict)  # of each path of loops, counting every lane
     sizes: dict[str, list[float]] = field(default_factory=dict)  # of each sparse operand's levels
     parents: dict[str, str] = field(default_factory=dict)
     drivers: dict[str, list[Operand]] = field(default_factory=dict)  # whose entries each loop visits; none if dense
@@ -120,6 +121,7 @@ class _Counter:
                 if index not in at.bound:
                     self.work.parents.setdefault(index, at.loop)
                 self.work.visits[index] = inside.visits
+                self.work.points[inside.bound] = inside.visits * self.elements(inside.bound, inside)
                 self.nest(body, inside)
             case Where(temporary, block, producer, consumer, _):
                 if block:

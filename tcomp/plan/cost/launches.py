@@ -23,6 +23,7 @@ class Forecast:
     cost: Cost
     traffic: float  # bytes from beyond L2
     complexity: Complexity
+    entries: float = 0.0  # those that it writes to a sparse result, repeats included
 
 
 def launch_on_teams(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple[Launch, Forecast]:
@@ -57,7 +58,8 @@ def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple
     )
     launch = Launch(value, kernel, schedule.lengths, tasks, used, int(cost.time / 2))
     traffic = lines * CACHE_LINE + pricing.memo_traffic(step.saves, step.reads)
-    return launch, Forecast(cost, traffic, of_kernel(pricing, step.reads))
+    entries = pricing.written_entries if value.type.sparse else 0.0
+    return launch, Forecast(cost, traffic, of_kernel(pricing, step.reads), entries)
 
 
 def _is_too_brief_to_divide(pricing: StepPricing, step: Step) -> bool:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from tcomp.ir.algebra import accesses
 from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Kind
 from tcomp.ir.nest import RESULT
+from tcomp.ir.pairwise import Pair, pairs, volume
 from tcomp.ir.plan import Conflict, Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.cost.caches import level_sizes
@@ -101,13 +101,17 @@ class StepPricing:
             shared += self._stream_cycles(self.type.block_bytes)
         return Cost(serial + shared / threads, memory)
 
-    def _sparse_cost(self, serial: float) -> Cost:
-        result, lengths = self.kernel.result, self.schedule.lengths
+    @cached_property
+    def written_entries(self) -> float:
+        """The entries that the kernel writes to a sparse result. Unless it writes them in order, some are repeats."""
+        result = self.kernel.result
         entries = Cardinality(self.problem, self.schedule.contraction).entries(result.sparse)
-        if result.scattered and not result.canonical:
-            entries *= self.threads
-        elif not result.canonical:
-            entries = max(entries, self.work.appended)
+        if result.canonical:
+            return entries
+        return entries * self.threads if result.scattered else max(entries, self.work.appended)
+
+    def _sparse_cost(self, serial: float) -> Cost:
+        result, lengths, entries = self.kernel.result, self.schedule.lengths, self.written_entries
         size = self.type.block_bytes + sum(np.dtype(width).itemsize for width in result.widths)
         cells = math.prod(lengths[index] for index in result.scattered) if result.scattered else 0
         workspace = self.type.block_bytes * cells
@@ -179,51 +183,49 @@ def copy_bytes(profile: Profile, layout: Layout) -> float:
     return total
 
 
+def is_in_order(profile: Profile, layout: Layout) -> bool:
+    return layout.order == profile.native.order and not layout.tile and layout.kind != "hicoo"
+
+
 def copy_cost(problem: Problem, source: str, layout: Layout) -> Cost:
     """Return one run's share of the time to pack a copy, and the copy's size."""
     profile = problem.profiles[source]
     if layout == profile.native and layout.kind == "csr":
         return Cost()
-    in_order = layout.order == profile.native.order and not layout.tile and layout.kind != "hicoo"
+    in_order = is_in_order(profile, layout)
     each = CYCLES["pack"] + CYCLES["sort"] * ((not in_order) + 0.7 * layout.by_length + (layout.kind == "hicoo"))
     runs = problem.preferences.runs if profile.kept else 1
     size = copy_bytes(profile, layout)
     if problem.preferences.counts_packing:
-        size += _packing_bytes(profile, layout, in_order and not layout.by_length)
+        size += packing_bytes(profile, layout)
     return Cost((profile.statistics.count * each + PACKING_CALL) / runs, size)
 
 
-def _packing_bytes(profile: Profile, layout: Layout, in_order: bool) -> float:
+def rent(problem: Problem, size: float) -> Cost:
+    """Return the time that a further copy of an operand must save to earn its memory: that of reading it once."""
+    return Cost(size / CACHE_LINE * CYCLES["memory_stream"] / problem.machine.threads)
+
+
+def packing_bytes(profile: Profile, layout: Layout) -> float:
     """The temporary arrays of packing: each node's first entry, and for a sort its keys and the sorted entries."""
-    format = profile.format(layout)
+    format, in_order = profile.format(layout), is_in_order(profile, layout) and not layout.by_length
     nodes = level_sizes(profile.statistics, format)[format.runs[-2].start] if len(format.runs) > 1 else 0
     entry = sum(np.dtype(level.width).itemsize for level in format.levels) + np.dtype(profile.type.dtype).itemsize
     return 24 * nodes + profile.statistics.count * (1 if in_order else 16 + entry)
 
 
-def pairwise_products(contraction: Contraction, lengths: Mapping[str, int]) -> Iterator[tuple[set[str], ...]]:
-    """BLAS takes the cheapest pair of operands first. Yields the indices of each pair, and those of its product."""
-
-    def merit(pair: tuple[set[str], set[str]]) -> tuple[bool, int]:
-        # A pair with no common index is an outer product, which only puts off the work.
-        return not pair[0] & pair[1], math.prod(lengths[index] for index in pair[0] | pair[1])
-
-    parts = [set(factor.free) for factor in contraction.factors if factor.free]
-    parts += [set() for _ in range(2 - len(parts))]
-    while len(parts) > 1:
-        first, second = min(combinations(parts, 2), key=merit)
-        parts = [part for part in parts if part is not first and part is not second]
-        parts.append((first | second) & set(contraction.indices).union(*parts))
-        yield first, second, parts[-1]
+def pairs_of(contraction: Contraction, lengths: Mapping[str, int]) -> list[Pair]:
+    """Return the steps in which NumPy multiplies a dense product's arrays, leaving its scalars aside if it can."""
+    arrays = [access.indices for access in contraction.accesses if access.indices]
+    if len(arrays) < 2 and not contraction.summed:
+        arrays += [()] * min(len(contraction.factors) - len(arrays), 2 - len(arrays))
+    return list(pairs(arrays, contraction.indices, lengths))
 
 
 def dense_product_cost(problem: Problem, contraction: Contraction) -> Cost:
     graph = problem.graph
     lengths = graph.lengths(contraction.factors)
-    operations = sum(
-        math.prod(lengths[index] for index in first | second)
-        for first, second, _ in pairwise_products(contraction, lengths)
-    )
+    operations = sum(volume(pair.indices, lengths) for pair in pairs_of(contraction, lengths))
     touched = contraction.type.block_bytes + sum(
         graph.type_of(access).block_bytes for access in accesses(*contraction.factors)
     )

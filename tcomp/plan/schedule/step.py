@@ -26,6 +26,7 @@ from tcomp.ir.algebra import (
 from tcomp.ir.caching import cached_property
 from tcomp.ir.limits import MAX_LOOPS
 from tcomp.ir.nest import RESULT, Kernel, Lanes, Nest, Operand, Result, Tasks, digit_loop, index_of
+from tcomp.ir.operations import SUM
 from tcomp.ir.parameters import WORD_BITS
 from tcomp.ir.plan import GPU_LAYOUTS, Conflict, Layout, Step
 from tcomp.ir.precision import with_long_sums
@@ -108,13 +109,22 @@ class Schedule:
         axes = tuple(sorted(type.block, key=lambda axis: access.indices[axis] == self.lane))
         operand = Operand(name, access.tensor, tuple(access.indices[axis] for axis in axes), axes)
         if layout:
-            format = self.problem.profiles[access.tensor].format(layout)
+            format = self.problem.profiles[access.tensor].format(layout, self._is_streamed(access, layout))
             loops = tuple(digit_loop(access.indices[level.digit.axis], level.digit.shift) for level in format.levels)
             operand = replace(
                 operand, format=format if format.block == axes else replace(format, block=axes), loops=loops
             )
         self.operands[name], self.sources[name], self._uses[access, layout] = operand, access, operand
         return operand.access
+
+    def _is_streamed(self, access: Access, layout: Layout) -> bool:
+        """Whether its leaves may come in any order: it is a plain factor of a dense sum, and no merge reads them."""
+        value, graph = self.contraction, self.problem.graph
+        is_plain = access in value.factors and access.free == access.indices
+        if layout != self.problem.profiles[access.tensor].native or layout.kind != "csr" or not is_plain:
+            return False
+        stored = [index for other in graph.sparse_accesses(*value.factors) for index in graph.stored_indices(other)]
+        return stored.count(access.indices[layout.order[-1]]) == 1 and value.reduction == SUM and not value.type.sparse
 
     def _loop_order(self, loops: tuple[str, ...] | None) -> list[str]:
         stored = [loop for operand in self.sparse for loop in operand.loops]
@@ -131,7 +141,13 @@ class Schedule:
         return [*loops[:at], *digits, *loops[at:]]
 
     def _check_levels(self) -> None:
-        leaders = [operand for operand in self.sparse if not all(level.searchable for level in operand.levels)]
+        leaders = [
+            operand
+            for (access, layout), operand in self._uses.items()
+            if layout
+            and not all(level.searchable for level in operand.levels)
+            and not self._is_streamed(access, layout)
+        ]
         for operand in leaders:
             alone = len(leaders) == 1 and operand.access in necessary(Product(tuple(self.factors)))
             self._require(

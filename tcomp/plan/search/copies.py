@@ -14,7 +14,7 @@ import numpy as np
 
 from tcomp.ir.plan import Layout, Step
 from tcomp.ir.values import Contraction
-from tcomp.plan.cost.pricing import Cost, StepPricing, copy_cost
+from tcomp.plan.cost.pricing import Cost, StepPricing, copy_cost, rent
 from tcomp.plan.cost.stef import StefPricing, stef_orders
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.step import Schedule
@@ -39,8 +39,11 @@ class Arrangement:
 
 
 class CopySearch:
-    def __init__(self, problem: Problem, source: str, statements: Sequence[Contraction]) -> None:
-        self.problem, self.source, self.statements = problem, source, statements
+    def __init__(
+        self, problem: Problem, source: str, statements: Sequence[Contraction], offered: Sequence[Layout] = ()
+    ) -> None:
+        """The `offered` copies are made for other statements anyway, and so cost nothing."""
+        self.problem, self.source, self.statements, self.offered = problem, source, statements, offered
         self.profile, self.forced = problem.profiles[source], problem.forced_format(source)
         self.stef = problem.preferences.select == "stef"
         order = len(self.profile.type.sparse)
@@ -72,7 +75,7 @@ class CopySearch:
 
     def copy(self, layout: Layout) -> Cost:
         if layout not in self._copies:
-            self._copies[layout] = self._copy_cost(layout)
+            self._copies[layout] = Cost() if layout in self.offered else self._copy_cost(layout)
         return self._copies[layout]
 
     def _copy_cost(self, layout: Layout) -> Cost:
@@ -80,7 +83,7 @@ class CopySearch:
         return Cost(0.0, cost.memory) if self.stef else cost
 
     def arrangements(self, memory: float) -> list[Arrangement]:
-        """Return the best few arrangements within `memory`, fastest first, or the smallest one if none fits."""
+        """Return the best few arrangements within `memory`, the best first, or the smallest one if none fits."""
         count = len(self.statements)
         best: dict[int, list[Arrangement]] = {0: [Arrangement((), Cost())]}
         for stretch in self._stretches():
@@ -97,7 +100,23 @@ class CopySearch:
             best[count] = _pruned([*best[count], *self._compact()], memory)
         if self.losses and (advice := self.problem.preferences.advice):
             advice.followed.add(self.source)
-        return [found for found in best[count] if found.cost.memory <= memory] or best[count][-1:]
+        return self._earning([found for found in best[count] if found.cost.memory <= memory] or best[count][-1:])
+
+    def _earning(self, found: list[Arrangement]) -> list[Arrangement]:
+        """Put first an arrangement with fewer copies, if the fastest's further ones do not earn their memory."""
+        if self.stef or self.problem.machine.gpu or self.problem.preferences.copies:
+            return found
+
+        def made(arrangement: Arrangement) -> list[float]:
+            layouts = dict.fromkeys(use.layout for use in arrangement.copy_uses if use.layout not in self.offered)
+            return [self.copy(layout).memory for layout in layouts]
+
+        def time(other: Arrangement) -> float:
+            saved = min(sum(made(found[0])) - sum(made(other)), found[0].cost.memory - other.cost.memory)
+            return other.cost.time - rent(self.problem, saved).time
+
+        best = min([found[0], *(other for other in found if len(made(other)) < len(made(found[0])))], key=time)
+        return [best, *(other for other in found if other is not best)]
 
     def _stretches(self) -> Iterator[range]:
         count, copies = len(self.statements), self.problem.preferences.copies or ("one" if self.stef else None)
@@ -157,12 +176,16 @@ class CopySearch:
                 # A level order whose short fibres make it slow as CSF may be the fastest as COO.
                 for order in {plain.order[0]: plain.order for plain in reversed(ranked)}.values():
                     time(Layout(order, "coo"))
+        if is_open and self.problem.preferences.copies is None:
+            for layout in self.offered:
+                time(layout)
         return [use for layout in self._shortlist(found, time) for use in found[layout]]
 
     def _shortlist(self, layouts: Collection[Layout], time: Callable[[Layout], float]) -> list[Layout]:
-        """Return the fastest few layouts, and the smallest in case memory is tight."""
+        """Return the fastest few layouts, the smallest in case memory is tight, and those that cost nothing."""
         smallest = min(layouts, key=lambda layout: self.copy(layout).memory)
-        return list(dict.fromkeys([*sorted(layouts, key=time)[:_BEAM], smallest]))
+        offered = (layout for layout in layouts if layout in self.offered)
+        return list(dict.fromkeys([*sorted(layouts, key=time)[:_BEAM], smallest, *offered]))
 
     def _refine(self, plain: Layout, format: str | None, time: Callable[[Layout], float]) -> None:
         """Choose the tiling first, then price its flattened and sorted variants. All combinations take too long."""

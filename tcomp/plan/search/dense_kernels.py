@@ -6,14 +6,16 @@ They become register-tiled GEMMs that read the tensor in place.
 import math
 
 from tcomp.ir.algebra import Access, accesses
+from tcomp.ir.pairwise import cheapest_stack, is_gemm
 from tcomp.ir.plan import Step
 from tcomp.ir.precision import doubled, safe_pair_terms
 from tcomp.ir.values import Contraction
-from tcomp.plan.cost.pricing import pairwise_products
+from tcomp.plan.cost.pricing import dense_product_cost, pairs_of
 from tcomp.plan.problem import Problem
 from tcomp.plan.search.devices import device_of
 
 _WORTH_COMPILING = 10_000_000  # multiplications, over all the runs
+_MUCH = 1 / 4  # of the time of all the dense products
 _TILE_ROWS = 8
 _LONGEST_RUN = 4096  # The most terms in the innermost sum. With more, the rows that it reads leave the cache.
 
@@ -31,24 +33,47 @@ def core_of(problem: Problem, contraction: Contraction) -> Access | None:
     if len(tensors) != 1 or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
         return None
     holders = [access for access in used if len(access.indices) > 1 and set(contraction.summed) <= set(access.indices)]
-    return max(holders, key=lambda held: (lane not in held.indices, graph.type_of(held).block_bytes), default=None)
+    core = max(holders, key=lambda held: (lane not in held.indices, graph.type_of(held).block_bytes), default=None)
+    # Operands that bring the result different indices make a chain of products, which one nest would do badly.
+    brought = {frozenset(access.indices).difference(core.indices) for access in used} if core else set()
+    return core if len(brought - {frozenset()}) <= 1 else None
 
 
 def blas_type(problem: Problem, contraction: Contraction) -> str:
     """The type in which a product is added up: double precision if one of its sums is too long for single."""
     lengths, dtype = problem.graph.lengths(contraction.factors), contraction.type.dtype
-    for first, second, kept in pairwise_products(contraction, lengths):
-        terms = math.prod(lengths[index] for index in (first | second) - kept)
-        if terms > safe_pair_terms(first, second, kept, lengths):
+    for pair in pairs_of(contraction, lengths):
+        terms = math.prod(lengths[index] for index in pair.indices if index not in pair.kept)
+        if terms > safe_pair_terms(set(pair.operands[0]), set().union(*pair.operands[1:]), set(pair.kept), lengths):
             return doubled(dtype)
     return dtype
 
 
-def dense_step(problem: Problem, contraction: Contraction) -> Step | None:
-    """Return a step that computes the product in generated code, or None to leave it to BLAS."""
+def dense_steps(problem: Problem) -> dict[str, Step]:
+    """Return steps for the dense products that generated code should run. The others are left to BLAS."""
     if not device_of(problem).compiles_dense_products:
-        return None
-    return _tiled_step(problem, contraction) or _streaming_step(problem, contraction)
+        return {}
+    products = [value for value in problem.graph.contractions if problem.graph.is_dense_product(value)]
+    steps = {
+        value.name: step
+        for value in products
+        if (step := _tiled_step(problem, value) or _streaming_step(problem, value))
+    }
+    times = {value.name: dense_product_cost(problem, value).time for value in products}
+    # BLAS's threads and ours slow each other, so a program that needs BLAS anyway gives it all that it runs as well.
+    needs_blas = sum(times[name] for name in steps) < (1 - _MUCH) * sum(times.values())
+    return (
+        {} if needs_blas and all(_is_one_gemm(problem, value) for value in products if value.name in steps) else steps
+    )
+
+
+def _is_one_gemm(problem: Problem, value: Contraction) -> bool:
+    """Whether BLAS can run it in one call, with no permuted copy."""
+    operands = [access.indices for access in value.accesses]
+    if not is_gemm(operands, value.indices):
+        return False
+    stack = cheapest_stack(operands[0], operands[1], value.indices, problem.graph.lengths(value.factors))
+    return not stack.outer and not any(stack.copied)
 
 
 def _streaming_step(problem: Problem, contraction: Contraction) -> Step | None:

@@ -58,7 +58,7 @@ def dense_splits(problem: Problem) -> list[Split]:
             product = _Product(problem, contraction, core)
             if len(product.whole) == len(product.factors):  # no numbers, and no factor twice
                 families[product.core].append(product)
-    most = problem.machine.memory * _MEMORY_SHARE / 8
+    most = min(problem.room, problem.machine.memory * _MEMORY_SHARE) / 8
     splits = []
     for family in families.values():
         for start in range(0, len(family), _LONGEST_FAMILY):

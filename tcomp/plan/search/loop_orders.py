@@ -1,7 +1,8 @@
 """The search for one kernel's loop order, where operands are merged or the result is sparse."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from tcomp.ir.algebra import Access, distinct, free_indices
@@ -9,7 +10,7 @@ from tcomp.ir.plan import Layout, Step
 from tcomp.ir.values import Contraction
 from tcomp.plan.cost.cardinality import Cardinality
 from tcomp.plan.cost.events import CYCLES
-from tcomp.plan.cost.pricing import Cost, StepPricing, copy_cost
+from tcomp.plan.cost.pricing import Cost, StepPricing, copy_cost, rent
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.lanes import choose_lanes
 from tcomp.plan.schedule.step import LARGEST_WORKSPACE
@@ -19,28 +20,48 @@ from tcomp.tensor.storage import Profile
 
 Copy = tuple[str, Layout]
 _BEAM = 12
+_HOPELESS = 100  # A step with a sparse result is dropped if it is this much slower than another, however small it is.
 _SLICES_PER_ENTRY = {1: 16, 2: 2}  # The most for a dense root, by order. A vector is looked up many times over.
 
 
 class PricedStep(NamedTuple):
     step: Step
     cost: Cost
-    copies: frozenset[Copy]
+    copies: tuple[Copy, ...]
 
 
-def priced_steps(problem: Problem, contraction: Contraction, existing: Collection[Copy] = ()) -> list[PricedStep]:
-    """Return candidate steps, fastest first and those over the memory limit last. `existing` copies cost nothing."""
-    found = []
+def priced_steps(problem: Problem, contraction: Contraction) -> list[PricedStep]:
+    return ranked(problem, unpacked_steps(problem, contraction), ())
+
+
+def unpacked_steps(problem: Problem, contraction: Contraction) -> list[PricedStep]:
+    """Return candidate steps, with costs that leave out their copies."""
+    found: list[PricedStep] = []
     sparse = problem.graph.sparse_accesses(*contraction.factors)
     for loops in _loop_orders(problem, contraction):
         layouts = _layouts(problem, contraction, sparse, loops)
-        copies = frozenset((access.tensor, layout) for access, layout in zip(sparse, layouts, strict=True))
-        packing = [copy_cost(problem, *copy) for copy in copies if copy not in existing]
+        copies = tuple(dict.fromkeys(zip((access.tensor for access in sparse), layouts, strict=True)))
         for pricing in _pricings(problem, contraction, layouts, loops):
-            for conflict in pricing.conflicts:
-                found.append(PricedStep(pricing.step(conflict), pricing.cost(conflict).plus(*packing), copies))
-    limit = problem.machine.memory
-    return sorted(found, key=lambda priced: (max(priced.cost.memory, limit), priced.cost))
+            found += (PricedStep(pricing.step(policy), pricing.cost(policy), copies) for policy in pricing.conflicts)
+    # A result that does not fit should be refused soon, and not after a count that visits every cell.
+    longest = _HOPELESS * min(priced.cost.time for priced in found) if contraction.type.sparse else math.inf
+    return [priced for priced in found if priced.cost.time <= longest]
+
+
+def ranked(problem: Problem, steps: Iterable[PricedStep], existing: Collection[Copy]) -> list[PricedStep]:
+    """Add the cost of the copies that do not exist yet. The fastest go first, and those over the memory limit last."""
+    cost_of = cache(partial(copy_cost, problem))
+
+    def packed(priced: PricedStep) -> PricedStep:
+        cost, stored = priced.cost, {source for source, _ in existing}
+        for source, layout in (copy for copy in priced.copies if copy not in existing):
+            packing = cost_of(source, layout)
+            cost = cost.plus(packing, rent(problem, packing.memory if source in stored else 0))
+            stored.add(source)
+        return priced._replace(cost=cost)
+
+    limit = 0 if problem.is_thrifty else problem.machine.memory
+    return sorted(map(packed, steps), key=lambda priced: (max(priced.cost.memory, limit), priced.cost))
 
 
 def _pricings(

@@ -77,6 +77,10 @@ class _Search:
         problem = state.problem
         for after, opens, loses_digits in _moves(state, value, lookahead == _LOOKAHEAD):
             fills = after.rewrites[-1].rule == "fill"
+            # A term that has been stored already costs nothing more, so reading it needs no margin.
+            reuses = (
+                after.rewrites[-1].rule == "hoist" and after.problem.graph.values.keys() <= problem.graph.values.keys()
+            )
             nearby = _nearby(after.problem, problem)
             touched = nearby | _nearby(problem, after.problem)
             at_stake = (step for step in problem.graph.contractions if step.name in touched)
@@ -88,7 +92,7 @@ class _Search:
             # Each further rewrite has to earn its place, so that of two ways to one graph the shorter wins.
             new_cycles = new.cycles * _PER_REWRITE ** (len(after.rewrites) - len(state.rewrites))
             gains = old.cycles > max(new.cycles * _LEAST_GAIN, new.cycles + _LEAST_SAVING)
-            gains |= fills and is_nearly_full(problem, value)
+            gains |= (fills and is_nearly_full(problem, value)) or (reuses and new.cycles < old.cycles)
             if gains and (old.terms > _CHANGE_OF_ORDER * new.terms or not loses_digits):
                 yield old.cycles - new_cycles, after
 
