@@ -152,6 +152,8 @@ def _fit(tensor: Any, order: int, ranks: list[int], arguments: argparse.Namespac
     if len(ranks) == 1 and arguments.starts in (None, 1):
         model = (tcomp.gcp if "loss" in options else tcomp.cp_als)(tensor, ranks[0], **options)
         return CPModels([model], model.seed)
+    if "samples" in options and "loss" not in options:
+        raise OptionError("sampled ALS fits one model; give one rank and one start, or leave out --samples")
     many = tcomp.gcp_many if "loss" in options else tcomp.cp_many
     return many(tensor, ranks, _STARTS if arguments.starts is None else arguments.starts, **options)
 

@@ -27,17 +27,20 @@ def add_losses(parser: argparse.ArgumentParser) -> None:
     add("--loss", metavar="NAME|EXPRESSION", help="minimise this by gradients (default: least squares, by ALS)")
     add("--method", choices=("auto", "lbfgs", "adam"), help="auto, the default, takes lbfgs where it is affordable")
     add("--sampler", choices=("stratified", "semi-stratified", "full"), help="for Adam (default: stratified)")
-    add("--samples", type=_samples, metavar="N[,M]", help="entries and zeros in each Adam step (default: by size)")
+    samples = "entries and zeros in each Adam step (default: by size); without --loss, fibres for sampled ALS to draw"
+    add("--samples", type=_samples, metavar="N[,M]", help=samples)
     add("--rate", type=float, help="Adam's first step size (default: by the start's scale)")
     add("--epoch-steps", type=int, metavar="N", help="Adam steps in each iteration (default: 1000)")
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the keyword arguments for `tcomp.gcp`, refusing bad flags before the tensor is read."""
+    """Return the keyword arguments for `tcomp.gcp` or sampled ALS, refusing bad flags before the tensor is read."""
     chosen = inputs.given(arguments, "loss", "method", *_FOR_ADAM)
     if arguments.loss is None:
-        for name in chosen:
+        for name in (name for name in chosen if name != "samples"):
             raise OptionError(f"{inputs.flag(name)} needs --loss; without one, the method is ALS")
+        if isinstance(arguments.samples, tuple):
+            raise OptionError("without --loss, --samples takes one count: the fibres for each update")
         return chosen
     from tcomp.decompose.gcp.loss import Loss
 

@@ -63,6 +63,9 @@ class Job:
             block = Block(observe_on_gpu(X, absent, options.get("dtype")), group)
         else:
             block = own_block(X, mask, absent, options, group, on_host, boxes)
+        if given.get("samples") is not None and given.get("update_order", ()) is None:
+            # Choosing an order takes passes over the tensor, which sampled ALS is there to avoid.
+            given = {**given, "update_order": range(len(block.data.shape))}
         # The order is chosen under the whole tensor's indices, so that it does not depend on the processes.
         order = chosen_update_order(block.data.values, given["update_order"], group) if "update_order" in given else ()
         data, seed = renumbered(block), given.get("seed")

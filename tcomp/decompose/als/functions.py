@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 from tcomp.api.options import Options
 from tcomp.decompose.als.method import ALS
+from tcomp.decompose.als.sampled.method import SampledALS
 from tcomp.decompose.arguments import Callback, one_model, ranks_and_starts
 from tcomp.decompose.driver import decompose
 from tcomp.decompose.method import ON_A_CPU, Decomposition
@@ -25,6 +26,7 @@ def cp_als(
     max_iters: int | None = None,
     tol: float | None = None,
     accelerate: bool | None = None,
+    samples: int | None = None,
     update_order: Sequence[int] | None = None,
     nonneg: bool | Iterable[int] = False,
     reg: float = 0.0,
@@ -42,13 +44,17 @@ def cp_als(
     `init` is "random", "svd", factor matrices or a model; by default a random start is improved by a warm-up.
     The run stops when little is left to gain or, if `tol` is given, when the fit changes by less than that.
     `accelerate=False` gives plain ALS, which is also the default for a start from matrices or a model.
+    `samples` asks for sampled ALS, which draws that many fibres of a large sparse `X` for each update. Exact sweeps
+    finish the run: two, unless `max_iters` or `tol` is given.
     `nonneg` constrains all modes, or those listed. `reg * I` is added to the normal equations of unit columns.
     Cells are left out of the fit where a dense `X` holds NaN, where `mask` is false, and with `absent="missing"` where
     a sparse `X` stores nothing. A run that finds its own state in the folder `checkpoint` goes on from there.
     `callback` sees the model after each iteration, and stops the run by returning True.
     With an MPI communicator `comm`, each process gives any part of a sparse `X`, and gets its own rows of the model.
     """
-    return decompose(_LEAST_SQUARES, X, partial(one_model, rank), dict(locals()), options)[0]
+    given = dict(locals())
+    sampled = Decomposition(SampledALS.name, partial(SampledALS, samples), ("reg", "line_search"))
+    return decompose(_LEAST_SQUARES if samples is None else sampled, X, partial(one_model, rank), given, options)[0]
 
 
 def cp_many(
@@ -75,7 +81,7 @@ def cp_many(
 ) -> CPModels:
     """Fit `starts` models of each rank, many at a time. Returns a sequence of them, with a method `best(rank)`.
 
-    The other arguments are those of `cp_als`, and each model equals `cp_als(X, model.rank, seed=model.seed, ...)` up to
-    rounding. A `callback` that returns True stops only the model that it was shown.
+    The other arguments are those of `cp_als`, except `samples`. Each model equals `cp_als(X, model.rank,
+    seed=model.seed, ...)` up to rounding. A `callback` that returns True stops only the model that it was shown.
     """
     return decompose(_LEAST_SQUARES, X, partial(ranks_and_starts, ranks, starts), dict(locals()), options)

@@ -1,0 +1,1 @@
+"""ALS on fibres drawn by their leverage scores: CP-ARLS-LEV, of Larsen and Kolda."""
