@@ -77,7 +77,7 @@ def _held_out_error(held: Evidence, model: CPModel) -> float:
 
 def _stability(data: Evidence, models: Sequence[CPModel]) -> tuple[float, None] | tuple[None, str]:
     """Return the stability of these models, which come best first, or else the reason that there is none."""
-    starts = different_starts(data, models)
+    starts = different_starts(models)
     if len(starts) < 2:
         return None, "there is only one start" if len(models) == 1 else "the starts all began alike"
     converged = list(filter(has_converged, starts))

@@ -28,6 +28,7 @@ def cp_model(job: Job, run: Run, weights: Array, factors: Sequence[Array], norms
         seed=run.seed,
         history=tuple(run.history),
         labels=data.labels,
+        _init=job.init if isinstance(job.init, str) else None,
         _distribution=data.ownership.model_distribution,
         **fields,
     )

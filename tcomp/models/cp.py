@@ -46,6 +46,7 @@ class CPModel:
     history: tuple[Iteration, ...] = field(default=(), kw_only=True)
     update_order: tuple[int, ...] | None = field(default=None, kw_only=True)
     labels: Labels | None = field(default=None, kw_only=True)
+    _init: str | None = field(default=None, kw_only=True)  # "random" or "svd", if it is known to be either
     _distribution: RowDistribution | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:

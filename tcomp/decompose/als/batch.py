@@ -116,12 +116,8 @@ class Batch:
             reg, share = self._job.reg, self._job.observed_share
             table = [(step, reg + ridge * share, separates) for step, ridge, separates in (*moves, Move())]
             np.array(table).T.take(self.panels.owners, 1, state.moves)
-            separates = any(move.separates for move in moves) and not self._job.nonneg
-            state.separated = int(np.argmax(state.ownership.shape)) if separates else None
+            state.is_separating = any(move.separates for move in moves) and not self._job.nonneg
         self._changed, self._moves = False, moves
-        if state.separated == self._job.order[-1]:
-            self._last.separate()
-            state.refresh()
 
     def iterate(self, moves: Mapping[int, Move], iterations: Mapping[int, int]) -> dict[int, Errors]:
         """Advance each model by one iteration, which is numbered as in `iterations`."""

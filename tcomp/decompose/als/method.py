@@ -32,6 +32,7 @@ from tcomp.tensor.arrays import Array
 _USUAL_WIDTH = 32  # A typical panel width, for estimating how many sweeps will share the cost of packing.
 _SPARE_COLUMNS = 64  # A panel is never padded by more than this.
 _ROUNDINGS = 4
+_EXACT = 1e-7  # A fit this near to 1 cannot be told from it.
 _TOO_NOISY = 1e-5  # float32 is given up when rounding could move the fit by this much.
 _SWEEPS_TO_RECOVER = 20
 
@@ -110,7 +111,7 @@ class ALS:
         rounding = _ROUNDINGS * self._batch.precision * max(1.0, errors.weights / (norm * norm or 1))
         noise = math.sqrt(shortfall * shortfall + rounding) - shortfall
         if "tol" in job.automatic:
-            gain = trajectory.gain_left(run.tol, noise)
+            gain = 0.0 if shortfall + noise < _EXACT else trajectory.gain_left(run.tol, noise)
         else:
             gain = abs(fit - (run.history[-1].fit or 0.0)) if run.history and trajectory.is_warm else math.inf
         if self._in_float32:  # No run stops before it has had a sweep in float64.

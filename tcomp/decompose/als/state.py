@@ -77,7 +77,7 @@ class AlsFactors(Factors):
         self.solved = {mode: aligned_zeros(self.owned[mode].shape, data.dtype) for mode in extrapolated}
         # Each column has its model's settings for the current sweep. `Move` explains them.
         self.steps, self.ridges, self.separates = self.moves = np.zeros((3, count, width))
-        self.separated: int | None = None  # The mode in which some models' columns are now kept orthogonal.
+        self.is_separating = False  # Whether any model is.
         self.pairs = [
             aligned_zeros((count, length, width * (width + 1) // 2), data.dtype)
             for length in (() if data.mask is None else data.shape)

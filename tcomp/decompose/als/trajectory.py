@@ -1,14 +1,15 @@
 """What each sweep does for one model, beyond plain ALS, and how far the model still is from its optimum.
 
 **The warm-up.** From a random start, several components tend to chase the same large one, and the others are found
-late or never. So the first sweeps keep the columns of the longest mode orthogonal. Doing so in every mode, as Sharan
-and Valiant do, ends in worse optima on counts. The next sweeps have a ridge that fades, which keeps components from
-growing large and cancelling each other.
+late or never. So the first sweeps make each factor's columns orthogonal (Sharan and Valiant). The next ones have a
+ridge that fades, which keeps components from growing large and cancelling each other.
 
 **Extrapolation with restarts** (Ang, Cohen, Gillis and Hien). Each solved factor steps on by a multiple of its last
 change, and the other modes see that point. The multiple grows while the error falls. When the error rises it is cut,
-and one sweep is plain. The mode that is updated last stays as it was solved, so that the error which steers all this
-is that of a model worth returning.
+and one sweep is plain.
+
+The mode that is updated last is neither made orthogonal nor extrapolated. So the error that steers all this is that of
+a model worth returning, and it costs nothing to find.
 """
 
 import math

@@ -46,11 +46,11 @@ class FactorUpdate(ABC):
         for exchange in self._folded:
             exchange.fold()
         self._update_owned()
-        if self._state.separated == self._mode and not self._last:  # The error needs the last mode as it was solved.
-            self.separate()
+        if self._state.is_separating and not self._last:
+            self._separate()
         self._state.exchanges[self._mode].expand()
 
-    def separate(self) -> None:
+    def _separate(self) -> None:
         """Orthonormalise the owned rows of each model that asks for it, if its rank is within this mode's length."""
         state, mode, panels = self._state, self._mode, self._state.panels
         chosen = (state.separates > 0) & (panels.together.sum(axis=2) <= state.ownership.shape[mode])

@@ -80,13 +80,14 @@ def _model(archive: Archive, request: Request, distribution: RowDistribution | N
         history=tuple(Iteration(*step) for step in about["history"]),
         update_order=about["update_order"] and tuple(about["update_order"]),
         labels=labels.from_json(about["labels"], tuple(lengths)),
+        _init=about.get("init"),
         _distribution=None if group is ALONE else distribution or RowDistribution.evenly(group, tuple(lengths)),
     )
 
 
 def write_model(stream: Stream, model: CPModel) -> None:
     about = {name: getattr(model, name) for name in ("loss", "fit", "converged", "seed", "history", "update_order")}
-    about |= {"loss_name": model.loss_name, "loss_is_exact": model.loss_is_exact}
+    about |= {"loss_name": model.loss_name, "loss_is_exact": model.loss_is_exact, "init": model._init}
     about |= {"order": len(model.factors), "labels": labels.to_json(model.labels)}
     factors = {f"factor{mode}": Stacked(one.shape, one.dtype, [one]) for mode, one in enumerate(model.factors)}
     text = json.dumps(about, default=lambda scalar: scalar.item())
