@@ -22,4 +22,6 @@ def _start(model: CPModel) -> object:
     """Starts from singular vectors differ only by the error of a randomised SVD, whatever their seeds."""
     if model._init == "svd":
         return "svd"
-    return model.seed if model.history and model.seed is not None else model
+    if not model.history:
+        return model
+    return model.history[0].loss if model.seed is None else model.seed  # A given start shows in its first iteration.

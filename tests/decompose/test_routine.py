@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tcomp.decompose.als import solvers
+from tcomp.decompose.als.updates import solvers
 from tcomp.decompose.routine import Routine
 from tcomp.ir.loops import ZERO, load
 from tcomp.runtime import host

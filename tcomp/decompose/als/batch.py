@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tcomp.decompose.als.footprint import panel_bytes
-from tcomp.decompose.als.gpu import GpuUpdate
 from tcomp.decompose.als.layout import PanelLayout
 from tcomp.decompose.als.line_search import LineSearch
 from tcomp.decompose.als.panels import Panels, panels_needed
 from tcomp.decompose.als.state import AlsFactors, Columns, reciprocal
 from tcomp.decompose.als.trajectory import Move
-from tcomp.decompose.als.updates import FactorUpdate, InverseUpdate, RowUpdate
+from tcomp.decompose.als.updates.factor_update import FactorUpdate, InverseUpdate, RowUpdate
+from tcomp.decompose.als.updates.gpu import GpuUpdate
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job
 from tcomp.decompose.revival import revived_columns

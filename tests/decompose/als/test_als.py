@@ -9,7 +9,7 @@ from naive_als import ARRAY, SPARSE, assert_like_naive, assert_same_model, start
 
 import tcomp
 from tcomp.api.options import resolve
-from tcomp.decompose.als.dense_update import DenseUpdate, Extrapolation
+from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
 
 START = start_for(ARRAY.shape, 3)
 DATA = Path(__file__).parents[4] / "shared" / "data"

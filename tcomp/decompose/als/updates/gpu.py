@@ -6,7 +6,7 @@ The host forms the normal matrices and checks their inverses. Only such small ma
 import numpy as np
 
 from tcomp.decompose.als.state import AlsFactors, as_matrices, cross_products, gram, reciprocal
-from tcomp.decompose.als.updates import FactorUpdate
+from tcomp.decompose.als.updates.factor_update import FactorUpdate
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job
 from tcomp.runtime.cuda.arrays import to_device, to_host

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from tcomp.decompose.als import solvers
-from tcomp.decompose.als.dense_update import DenseUpdate, Extrapolation
 from tcomp.decompose.als.state import AlsFactors, column_products, gram, reciprocal
-from tcomp.decompose.als.tableau import scratch_shape
+from tcomp.decompose.als.updates import solvers
+from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
+from tcomp.decompose.als.updates.tableau import scratch_shape
 from tcomp.decompose.distributed.row_exchange import RowExchange
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
-from tcomp.decompose.als.tableau import LANES, Model, larger, tableau_routine
+from tcomp.decompose.als.updates.tableau import LANES, Model, larger, tableau_routine
 from tcomp.decompose.routine import Routine, read, real, whole
 from tcomp.ir.loops import FALSE, INDEX, ONE, TASK, TRUE, ZERO, Expr, convert, load, select
 
