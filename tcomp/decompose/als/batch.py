@@ -12,8 +12,7 @@ from tcomp.decompose.als.footprint import panel_bytes
 from tcomp.decompose.als.layout import PanelLayout
 from tcomp.decompose.als.line_search import LineSearch
 from tcomp.decompose.als.panels import Panels, panels_needed
-from tcomp.decompose.als.state import AlsFactors, Columns, reciprocal
-from tcomp.decompose.als.trajectory import Move
+from tcomp.decompose.als.state import AlsFactors, Columns, Move, reciprocal
 from tcomp.decompose.als.updates.factor_update import FactorUpdate, InverseUpdate, RowUpdate
 from tcomp.decompose.als.updates.gpu import GpuUpdate
 from tcomp.decompose.factors import Place
@@ -71,6 +70,13 @@ class Batch:
 
     def columns(self, number: int) -> Columns:
         return self._state.columns(self.panels.places[number])
+
+    def solved_weights(self, number: int) -> Array:
+        return self._state.solved_weights[:, *self.panels.places[number]]
+
+    def put(self, number: int, columns: Columns) -> None:
+        self._state.put_columns(self.panels.places[number], columns)
+        self._changed = True
 
     def compacted(self) -> Batch:
         """Return a batch of the same models in fewer panels if enough have finished. It reuses the same kernels."""

@@ -7,6 +7,7 @@ A model's limits depend on the tensor and on its own rank alone. So it is fitted
 from dataclasses import replace
 from typing import NamedTuple
 
+from tcomp.decompose.als.effort import is_costly, work_of
 from tcomp.decompose.als.footprint import least_memory
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError
@@ -15,8 +16,6 @@ _MOST_SWEEPS = 1000
 _WORK_OF_A_RUN = 1e10  # multiplications, after which a run ends if it has had the usual number of sweeps
 _GAIN_PER_WORK, _LEAST_GAIN, _MOST_GAIN = 1e-12, 1e-8, 2e-5
 _WARM_UP, _SHORT_WARM_UP = 14, 8  # sweeps
-# A sweep of this many multiplications is costly. Its warm-up is short, and float32 repays the compiling of its kernels.
-_COSTLY = 4e7
 
 
 class Limits(NamedTuple):
@@ -25,20 +24,14 @@ class Limits(NamedTuple):
     tol: float
 
 
-def _work(job: Job, rank: int) -> int:
-    """Count roughly the multiplications of one sweep."""
-    shape = job.data.ownership.shape
-    return (job.entries * len(shape) + sum(shape) * rank) * rank
-
-
 def limits_for(job: Job, rank: int) -> Limits:
     """A cheap run goes on for longer and to a finer tolerance, since that costs the user next to nothing."""
-    work, max_iters, tol = _work(job, rank), job.max_iters, job.tol
+    work, max_iters, tol = work_of(job, rank), job.max_iters, job.tol
     if "max_iters" in job.automatic and tol:
         max_iters = min(max(int(_WORK_OF_A_RUN / work), max_iters), _MOST_SWEEPS)
     if "tol" in job.automatic:
         tol = min(max(work * _GAIN_PER_WORK, _LEAST_GAIN), _MOST_GAIN)
-    warm_up = _SHORT_WARM_UP if work >= _COSTLY else _WARM_UP
+    warm_up = _SHORT_WARM_UP if is_costly(job, rank) else _WARM_UP
     warms_up = "init" in job.automatic and job.accelerate and rank > 1 and max_iters >= 2 * warm_up
     return Limits(warm_up * warms_up, max_iters, tol)
 
@@ -51,7 +44,7 @@ def starts_in_float32(job: Job) -> bool:
     data = job.data
     is_allowed = job.accelerate and data.dtype == "float64" and job.options.get("dtype") is None
     gains = data.is_sparse and len(job.wanted) == 1 and data.mask is None and not job.nonneg
-    return is_allowed and gains and _work(job, job.ranks[0]) >= _COSTLY and data.suits("float32")
+    return is_allowed and gains and is_costly(job, job.ranks[0]) and data.suits("float32")
 
 
 def with_acceleration(job: Job) -> Job:

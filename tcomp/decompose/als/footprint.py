@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tcomp.decompose.als.effort import makes_jumps
 from tcomp.decompose.job import Job
 
 
@@ -22,6 +23,8 @@ def panel_bytes(job: Job, width: int) -> int:
         size += longest
     if job.accelerate:  # The solved factors are kept beside the extrapolated ones.
         size += (sum(data.shape) - data.shape[job.order[-1]]) * width * np.dtype(data.dtype).itemsize
+    if any(makes_jumps(job, rank) for rank in set(job.ranks)):  # The model before a jump is kept.
+        size += factor_bytes(job, width)
     if job.line_search:  # The trial point has factors and products of its own.
         size += 2 * products + longest
     if job.checkpoint is not None:

@@ -15,6 +15,14 @@ from tcomp.runtime.cuda.arrays import to_host
 from tcomp.tensor.arrays import Array, aligned_zeros
 
 
+class Move(NamedTuple):
+    """The settings of one sweep for one model. The defaults are plain ALS."""
+
+    step: float = 0.0
+    ridge: float = 0.0  # relative to the diagonal of the normal matrix
+    separates: bool = False
+
+
 class Columns(NamedTuple):
     """All that ALS keeps of one model."""
 
@@ -74,8 +82,9 @@ class AlsFactors(Factors):
         self.exchanges = [self.exchange(matrix, [mode]) for mode, matrix in enumerate(self.matrices)]
         self.grams, self.norms = np.zeros((order, count, width, width)), np.zeros((order, count, width))
         self.weights = np.zeros((count, width))  # They belong to the normalised columns.
+        self.solved_weights = np.zeros_like(self.norms)  # What `weights` were just after each mode's update.
         self.solved = {mode: aligned_zeros(self.owned[mode].shape, data.dtype) for mode in extrapolated}
-        # Each column has its model's settings for the current sweep. `Move` explains them.
+        # Each column has its model's settings for the current sweep, as in `Move`.
         self.steps, self.ridges, self.separates = self.moves = np.zeros((3, count, width))
         self.is_separating = False  # Whether any model is.
         self.pairs = [

@@ -11,8 +11,8 @@ from interruptions import despite_interruptions
 from naive_als import ARRAY, SEEN, SPARSE, assert_like_naive, assert_same_model, start_for, true_fit
 
 import tcomp
-from tcomp.decompose.als import defaults
-from tcomp.decompose.als.trajectory import Trajectory
+from tcomp.decompose.als import effort
+from tcomp.decompose.als.steering.trajectory import Trajectory
 from tcomp.decompose.checkpoint import Checkpoint
 from tcomp.errors import ConvergenceWarning, OptionError
 
@@ -30,7 +30,7 @@ def planted(rank, cosine, seed=0, weights=1.0, shape=(12, 13, 14)):
 @pytest.fixture
 def costly(monkeypatch):
     """Treat every tensor as one that is large enough for float32."""
-    monkeypatch.setattr(defaults, "_COSTLY", 0)
+    monkeypatch.setattr(effort, "_COSTLY", 0)
 
 
 @pytest.mark.parametrize(("rank", "cosine", "least"), [(3, 0, 1), (5, 0, 0.1), (4, 0.5, 0.1), (3, 0.9, 1), (5, 0.9, 1)])
@@ -72,6 +72,20 @@ def test_every_fit_is_that_of_its_model(X, variant):
 def test_a_seed_repeats_a_model_of_many(variant):
     for model in tcomp.cp_many(ARRAY, [2, 3], 2, seed=0, max_iters=80, **variant):
         assert_same_model(model, tcomp.cp_als(ARRAY, model.rank, seed=model.seed, max_iters=80, **variant), 1e-7)
+
+
+def test_jumps_end_a_crawl(monkeypatch):
+    X = planted(4, 0.95)
+    jumping = tcomp.cp_als(X, 4, seed=0)
+    monkeypatch.setattr(effort, "_MOST_UNKNOWNS", 0)
+    assert jumping.converged and jumping.fit > 1 - 1e-6
+    assert 3 * jumping.iterations < tcomp.cp_als(X, 4, seed=0).iterations
+
+
+def test_a_checkpoint_resumes_between_jumps(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "due", True)
+    run = partial(tcomp.cp_many, planted(4, 0.95), 4, 1, seed=0)
+    assert_same_model(despite_interruptions(partial(run, checkpoint=tmp_path), every=6)[0], run()[0], 0)
 
 
 def test_plain_als_is_as_it_was():

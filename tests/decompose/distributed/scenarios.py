@@ -21,7 +21,7 @@ from random_jobs import assert_close, part_of
 
 import tcomp
 from tcomp.cli import main
-from tcomp.decompose.als import defaults
+from tcomp.decompose.als import effort
 from tcomp.decompose.als.forecast import forecast
 from tcomp.io.codecs import npz
 from tcomp.processes import mpi
@@ -120,7 +120,7 @@ def the_defaults_are_those_of_one_process(folder):
     for settings in ({}, {"nonneg": True}, {"absent": "missing", "reg": 0.01}):
         run = partial(tcomp.cp_als, rank=2, seed=0, max_iters=30, **settings)
         assert_close(run(PART, comm=WORLD).gather(), on_one(partial(run, TENSOR)))
-    with patch.object(defaults, "_COSTLY", 0):
+    with patch.object(effort, "_COSTLY", 0):
         mixed = tcomp.cp_als(PART, 2, seed=0, max_iters=30, comm=WORLD)
     assert_allclose(mixed.fit, on_one(lambda: tcomp.cp_als(TENSOR, 2, seed=0, max_iters=30).fit), atol=1e-3)
 

@@ -76,6 +76,7 @@ class FactorUpdate(ABC):
         if state.group.size > 1:
             state.grams[self._mode] = state.group.sum(state.grams[self._mode])
         np.multiply(state.take_norms(self._mode), self._expected, out=state.weights)
+        state.solved_weights[self._mode] = state.weights
         if (scales := state.keep_in_range(self._mode)) is not None:
             self.inner *= scales
 

@@ -14,26 +14,18 @@ a model worth returning, and it costs nothing to find.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from tcomp.decompose.als.state import Move
 from tcomp.tensor.arrays import Array
 
 _SEPARATING_SWEEPS = 3
 _LAST_RIDGE = 0.008  # The ridge fades geometrically from 1, which it would be in the first sweep, to this.
-_PLAIN_SWEEPS = 5  # Extrapolating sooner ends in a poor optimum more often.
+PLAIN_SWEEPS = 5  # Extrapolating sooner ends in a poor optimum more often.
 _FIRST_STEP, _GROWTH, _CAP_GROWTH, _CUT = 0.7, 1.05, 1.01, 1.5
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 3, 25  # sweeps
 _STRETCH, _CREEPING = 100, 1e-5  # sweeps, and their gain
-
-
-class Move(NamedTuple):
-    """The settings of one sweep for one model. The defaults are plain ALS."""
-
-    step: float = 0.0
-    ridge: float = 0.0  # relative to the diagonal of the normal matrix
-    separates: bool = False
 
 
 @dataclass
@@ -48,7 +40,7 @@ class Trajectory:
 
     def move(self, extrapolates: bool) -> Move:
         done, scores = len(self.scores), self.scores
-        step = self.step if extrapolates and done >= _PLAIN_SWEEPS and scores[-1] >= scores[-2] else 0.0
+        step = self.step if extrapolates and done >= PLAIN_SWEEPS and scores[-1] >= scores[-2] else 0.0
         if done >= self.warm_up:
             return Move(step)
         return (
@@ -64,9 +56,6 @@ class Trajectory:
             self.cap = min(1.0, self.cap * _CAP_GROWTH)
             self.step = min(self.cap, self.step * _GROWTH)
         self.scores.append(score)
-
-    def revived(self) -> "Trajectory":
-        return Trajectory(0, revivals=self.revivals + 1)
 
     @property
     def is_warm(self) -> bool:

@@ -1,0 +1,26 @@
+"""How costly a model's sweeps are, which decides the techniques that pay for it."""
+
+from tcomp.decompose.job import Job
+
+_COSTLY = 4e7  # multiplications in a sweep
+_LARGEST_JUMPING = 1 << 16  # entries of the factors
+_MOST_UNKNOWNS = 432  # in the equations of a jump, whose time grows with the cube of this
+
+
+def work_of(job: Job, rank: int) -> int:
+    """Count roughly the multiplications of one sweep."""
+    shape = job.data.ownership.shape
+    return (job.entries * len(shape) + sum(shape) * rank) * rank
+
+
+def is_costly(job: Job, rank: int) -> bool:
+    """A costly run has a short warm-up, and float32 repays the compiling of its kernels."""
+    return work_of(job, rank) >= _COSTLY
+
+
+def makes_jumps(job: Job, rank: int) -> bool:
+    """Whether Gauss-Newton jumps are tried. They are for small models with no constraint or penalty."""
+    data, order = job.data, len(job.order)
+    is_free = data.mask is None and not job.nonneg and not job.reg and data.dtype == "float64"
+    is_small = sum(data.ownership.shape) * rank <= _LARGEST_JUMPING and order * rank * rank <= _MOST_UNKNOWNS
+    return job.accelerate and is_free and is_small and rank > 1 and order > 2 and not is_costly(job, rank)

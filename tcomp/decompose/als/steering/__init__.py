@@ -1,0 +1,1 @@
+"""What is decided for each model between two sweeps."""
