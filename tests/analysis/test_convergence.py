@@ -116,4 +116,4 @@ def test_covid_serology_is_stable_at_rank_2_and_diverges_at_rank_3():
     data = np.load(COVID)
     comparison = tcomp.compare(data, tcomp.cp_many(data, [1, 2, 3], 4, seed=0))
     assert comparison.rank == 2 and comparison.ranks[2].stability > 0.99
-    assert "At rank 3, components 1 and 2 cancel each other" in comparison.reason
+    assert "components 1 and 2 cancel each other" in comparison.reason.partition("At rank 3")[2]

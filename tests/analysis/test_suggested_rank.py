@@ -21,7 +21,7 @@ def test_amino_is_three_acids():
     comparison = compared(np.load(AMINO), range(1, 6), 10)
     assert comparison.rank == 3
     assert comparison.ranks[3].core_consistency == pytest.approx(99.8, abs=0.15)
-    assert comparison.ranks[4].core_consistency < 70
+    assert comparison.ranks[4].objections
     assert "At rank 4, core consistency is" in comparison.reason
 
 

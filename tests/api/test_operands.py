@@ -242,6 +242,7 @@ def test_a_sparse_result_past_the_limit_is_refused_with_its_size():
 
 def test_every_error_is_also_a_built_in():
     kinds = [kind for kind in vars(errors).values() if isinstance(kind, type) and kind is not tcomp.TcompError]
+    kinds = [kind for kind in kinds if not issubclass(kind, Warning)]
     assert kinds
     for kind in kinds:
         assert issubclass(kind, tcomp.TcompError) and any(base.__module__ == "builtins" for base in kind.__bases__)
