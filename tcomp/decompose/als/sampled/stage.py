@@ -10,7 +10,7 @@ from tcomp.api.functions import evaluate
 from tcomp.api.options import Options
 from tcomp.decompose.als.sampled.fibres import FibreIndex
 from tcomp.decompose.als.sampled.leverage import NEGLIGIBLE, drawn_rows, leverage_chances
-from tcomp.decompose.als.trajectory import Move, Trajectory
+from tcomp.decompose.als.steering.trajectory import Move, Trajectory
 from tcomp.decompose.job import Job
 from tcomp.decompose.random_start import random_factors
 from tcomp.tensor.arrays import Array
