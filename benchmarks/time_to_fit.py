@@ -189,7 +189,7 @@ def main() -> None:
     parser.add_argument("--dense", type=Path, metavar="FOLDER", help="holds amino.npy and covid_serology.npy")
     parser.add_argument("--tables", nargs="+", choices=["reach", *reports], default=["reach", *reports])
     parser.add_argument("--tensors", nargs="+", metavar="NAME")
-    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--rank", type=int, default=32)
     parser.add_argument("--seeds", type=int, default=5, help="for each median")
     parser.add_argument("--trials", type=int, default=100, help="seeds for each share")
     for peer in _PEERS:
@@ -198,7 +198,8 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     if "reach" in arguments.tables:
-        print(f"Peers skipped, for want of a program: {[p for p in _PEERS if not getattr(arguments, p.lower())]}")
+        if skipped := [peer for peer in _PEERS if not getattr(arguments, peer.lower())]:
+            print(f"Skipped, for want of a program: {', '.join(skipped)}")
         runs = report_reach(arguments)
         if arguments.chart:
             draw(runs, arguments.chart)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tcomp.decompose.als.effort import extrapolated_modes
 from tcomp.decompose.als.footprint import panel_bytes
 from tcomp.decompose.als.layout import PanelLayout
 from tcomp.decompose.als.line_search import LineSearch
@@ -37,7 +38,7 @@ class Batch:
     def __init__(self, job: Job, layout: PanelLayout, memory: int, plan: Plan | None = None) -> None:
         self._job, self.layout, self._memory = job, layout, memory
         self.panels = Panels(layout.panels, layout.width)
-        self._state = state = AlsFactors(job.active, self.panels, job.machine, job.order[:-1] * job.accelerate)
+        self._state = state = AlsFactors(job.active, self.panels, job.machine, extrapolated_modes(job))
         updates = [_update_for(job, state, mode) for mode in range(len(job.order))]
         self._last, self._changed = updates[job.order[-1]], False
         self.precision = float(np.finfo(job.data.dtype).eps)
@@ -124,6 +125,8 @@ class Batch:
             np.array(table).T.take(self.panels.owners, 1, state.moves)
             state.is_separating = any(move.separates for move in moves) and not self._job.nonneg
         self._changed, self._moves = False, moves
+        if self._job.order[-1] in state.solved:
+            self._last.extrapolate()
 
     def iterate(self, moves: Mapping[int, Move], iterations: Mapping[int, int]) -> dict[int, Errors]:
         """Advance each model by one iteration, which is numbered as in `iterations`."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tcomp.decompose.als.effort import makes_jumps
+from tcomp.decompose.als.effort import extrapolated_modes, makes_jumps
 from tcomp.decompose.job import Job
 
 
@@ -21,8 +21,8 @@ def panel_bytes(job: Job, width: int) -> int:
     size = 2 * products + (3 * len(data.shape) + 7) * width * width * 8 + widened
     if job.nonneg:  # The old factor is kept in case the constraint zeroes a column.
         size += longest
-    if job.accelerate:  # The solved factors are kept beside the extrapolated ones.
-        size += (sum(data.shape) - data.shape[job.order[-1]]) * width * np.dtype(data.dtype).itemsize
+    # The solved factors are kept beside the extrapolated ones.
+    size += sum(data.shape[mode] for mode in extrapolated_modes(job)) * width * np.dtype(data.dtype).itemsize
     if any(makes_jumps(job, rank) for rank in set(job.ranks)):  # The model before a jump is kept.
         size += factor_bytes(job, width)
     if job.line_search:  # The trial point has factors and products of its own.

@@ -29,8 +29,9 @@ def planted(rank, cosine, seed=0, weights=1.0, shape=(12, 13, 14)):
 
 @pytest.fixture
 def costly(monkeypatch):
-    """Treat every tensor as one that is large enough for float32."""
-    monkeypatch.setattr(effort, "_COSTLY", 0)
+    """Treat every tensor as one that is large enough for float32, and for extrapolating its last mode."""
+    for limit in ("_COSTLY", "_ENTRIES_A_ROW", "_WORTH_A_PASS"):
+        monkeypatch.setattr(effort, limit, 0)
 
 
 @pytest.mark.parametrize(("rank", "cosine", "least"), [(3, 0, 1), (5, 0, 0.1), (4, 0.5, 0.1), (3, 0.9, 1), (5, 0.9, 1)])

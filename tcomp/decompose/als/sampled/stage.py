@@ -10,7 +10,8 @@ from tcomp.api.functions import evaluate
 from tcomp.api.options import Options
 from tcomp.decompose.als.sampled.fibres import FibreIndex
 from tcomp.decompose.als.sampled.leverage import NEGLIGIBLE, drawn_rows, leverage_chances
-from tcomp.decompose.als.steering.trajectory import Move, Trajectory
+from tcomp.decompose.als.state import Move
+from tcomp.decompose.als.steering.trajectory import Trajectory
 from tcomp.decompose.job import Job
 from tcomp.decompose.random_start import random_factors
 from tcomp.tensor.arrays import Array
@@ -30,7 +31,7 @@ def sampled_factors(job: Job, entries: Entries, rank: int, samples: int, seed: i
     for _ in range(_ITERATIONS):
         move = trajectory.move(extrapolates=False)
         for mode in job.order:
-            stage.update(mode, move)
+            stage.update(mode, move._replace(separates=False) if mode == job.order[-1] else move)
         trajectory.record(move, 0.0)  # Only extrapolation reads the score.
     return stage.factors
 
@@ -83,7 +84,7 @@ class _Stage:
         design *= roots
         # The drawn fibres are usually fewer than the factor's rows, so the inverse is applied on their side.
         factor = self._product(matrix, design @ np.linalg.pinv(normal, NEGLIGIBLE, hermitian=True))
-        if move.separates and mode == np.argmax(self._shape) and self._rank <= len(factor):
+        if move.separates and self._rank <= len(factor):
             factor = _separated(factor)
         self._replace(mode, factor)
 

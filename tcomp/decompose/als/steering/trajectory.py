@@ -8,8 +8,8 @@ ridge that fades, which keeps components from growing large and cancelling each 
 change, and the other modes see that point. The multiple grows while the error falls. When the error rises it is cut,
 and one sweep is plain.
 
-The mode that is updated last is neither made orthogonal nor extrapolated. So the error that steers all this is that of
-a model worth returning, and it costs nothing to find.
+A sweep ends with its last mode as it was solved. So the error that steers all this is that of a model worth returning,
+and it costs nothing to find.
 """
 
 import math

@@ -59,9 +59,24 @@ class FactorUpdate(ABC):
         np.einsum("prr->pr", cosines)[...] = 1 + chosen * _SLACK
         right, multiply = self._separation
         right[...] = scales * np.linalg.inv(np.linalg.cholesky(cosines)).swapaxes(1, 2) * panels.together
-        multiply()
+        self._apply(multiply)
+
+    def extrapolate(self) -> None:
+        """Step on from the factor as it was solved. The last mode does so only as the next sweep begins."""
+        self._apply(self._extrapolation)
+        self._state.exchanges[self._mode].expand()
+
+    def _apply(self, update: DenseUpdate) -> None:
+        state, mode = self._state, self._mode
+        update()
         state.grams[mode] = state.group.sum(state.grams[mode])
         state.take_norms(mode)
+
+    @cached_property
+    def _extrapolation(self) -> DenseUpdate:
+        state, gram = self._state, self._state.grams[self._mode]
+        same, how = np.eye(state.width) + np.zeros_like(gram), Extrapolation(state.solved[self._mode], state.steps)
+        return DenseUpdate(self.factor, same, gram, None, self._machine, how)
 
     @cached_property
     def _separation(self) -> tuple[Array, DenseUpdate]:
@@ -109,7 +124,9 @@ class InverseUpdate(FactorUpdate):
             solvers.inverses(), min(panels.count, threads), self._tiny, right=self._right, left=self._left
         )
         inner = self.inner if self._last else None
-        extrapolation = Extrapolation(state.solved[mode], state.steps) if mode in state.solved else None
+        extrapolation = (
+            Extrapolation(state.solved[mode], state.steps) if mode in state.solved and not self._last else None
+        )
         self._multiply = DenseUpdate(
             self.factor, self._right, state.grams[mode], inner, self._machine, extrapolation, _grain(job)
         )
@@ -159,12 +176,12 @@ class RowUpdate(FactorUpdate):
     def _solve(self) -> None:
         self._rows(self._machine.threads)
         if self._mode in self._state.solved:
-            self._extrapolate(self._state.solved[self._mode])
+            self._step_on(self._state.solved[self._mode])
         self._state.grams[self._mode] = gram(self.factor)
         if self._last:
             self.inner[...] = column_products(self._state.own(self._mode, self.mttkrp), self.factor)
 
-    def _extrapolate(self, solved: Array) -> None:
+    def _step_on(self, solved: Array) -> None:
         """Solving row by row takes far longer than these passes, so they are not fused with it."""
         for first in range(0, self.factor.shape[1], _ROWS_AT_ONCE):
             new, old = (matrix[:, first : first + _ROWS_AT_ONCE] for matrix in (self.factor, solved))
