@@ -55,7 +55,7 @@ class Contest:
 
     def _iteration(self, rank: int) -> float:
         options: tcomp.Options = {"threads": self.threads, "target": self.target, "runs": STEADY_RUNS}
-        model = tcomp.cp_als(self.tensor, rank, seed=0, max_iters=_ITERATIONS, tol=0, **options)
+        model = tcomp.cp_als(self.tensor, rank, seed=0, max_iters=_ITERATIONS, tol=0, accelerate=False, **options)
         return float(np.median(np.diff([iteration.time for iteration in model.history])))
 
 
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("--rounds", nargs=2, type=int, default=[3, 1], help="at the first rank, and at the others")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--target", default="native", help="tcomp's; x86-64-v3 limits it to AVX2")
+    parser.add_argument("--real-valued", action="store_true", help="give tcomp values that it cannot store narrow")
     parser.add_argument("--chart", type=Path, help="draw the first rank's results here")
     arguments = parser.parse_args()
     programs = {peer: path for peer in PEERS if (path := getattr(arguments, peer.lower()))}
@@ -119,6 +120,8 @@ def main() -> None:
             if name in SYNTHETIC:
                 file = Path(folder, file.name)
                 np.savetxt(file, np.column_stack([tensor.coords.T + 1, tensor.values.astype(np.int64)]), "%d")
+            if arguments.real_valued:  # The peers store every value as a double in any case.
+                tensor = tensor.with_values(np.random.default_rng(0).random(tensor.nnz))
             contests[name] = Contest(tensor, file, programs, arguments.threads, arguments.target)
         for number, rank in enumerate(arguments.ranks):
             found = {name: contest.run(rank, arguments.rounds[number > 0]) for name, contest in contests.items()}

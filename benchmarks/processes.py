@@ -32,6 +32,7 @@ def work(file: Path) -> None:
 
     comm = MPI.COMM_WORLD
     settings: dict[str, Any] = {"seed": 0, "max_iters": _ITERATIONS, "tol": 0, "threads": 1, "runs": STEADY_RUNS}
+    settings["accelerate"] = False
     with patch.object(als, "spare_memory", wraps=als.spare_memory) as spy:  # It is given the job.
         model = tcomp.cp_als(lambda: tcomp.read(file, comm=comm), _RANK, comm=comm, **settings)
     storage = spy.call_args.args[0].data.values._storage
