@@ -19,6 +19,15 @@ def test_help_imports_no_dependency():
     assert not imported & {"filelock", "psutil"}
 
 
+def test_a_decomposition_imports_only_what_it_uses():
+    script = (
+        "import sys, tcomp; tcomp.cp_als(tcomp.SparseTensor.from_dense([[1.0, 2], [0, 4]]), 1); print(*sys.modules)"
+    )
+    imported = set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split())
+    assert "llvmlite" in imported
+    assert not imported & {"scipy", "networkx", "matplotlib", "duckdb", "mpi4py", "filelock", "tqdm"}
+
+
 def test_checkers_see_the_names_that_programs_do():
     tree = ast.parse(Path(tcomp.__file__).read_text("utf-8"))
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module.startswith("tcomp")]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from tcomp.ir.algebra import Access, Expression, Pointwise, accesses, children, has_pole
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_shape
 from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType, Value, sources
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,28 @@ class ContractionGraph:
     nested: tuple[str, ...] = ()  # As first built, the dense sums that were left inside a bracket for their size.
 
     @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        """For each value, the names of those that need it, in order."""
+        readers: dict[str, list[str]] = {name: [] for name in self.values}
+        for name, value in self.values.items():
+            for source in dict.fromkeys(_needs(value)):
+                readers.setdefault(source, []).append(name)
+        return readers
+
+    @cached_property
     def dag(self) -> nx.DiGraph[str]:
-        dag: nx.DiGraph[str] = nx.DiGraph()
-        dag.add_nodes_from(self.values)
-        dag.add_edges_from((source, name) for name, value in self.values.items() for source in _needs(value))
-        return dag
+        import networkx as nx  # It takes longer to import than most programs take to plan.
+
+        return nx.DiGraph(self.readers)
+
+    def behind(self, name: str) -> list[Value]:
+        """Return the values that the named one needs, directly or not, the latest first."""
+        found, needed = [], set(_needs(self.values[name]))
+        for value in reversed(list(self.values.values())):
+            if value.name in needed:
+                found.append(value)
+                needed.update(_needs(value))
+        return found
 
     @cached_property
     def fixed(self) -> set[str]:
@@ -42,7 +61,7 @@ class ContractionGraph:
         return found
 
     def users(self, name: str) -> list[Value]:
-        return [self.values[user] for user in self.dag.successors(name)]
+        return [self.values[user] for user in self.readers[name]]
 
     def with_values(self, changed: Iterable[Value]) -> ContractionGraph:
         return ContractionGraph({**self.values, **{value.name: value for value in changed}}, self.outputs)

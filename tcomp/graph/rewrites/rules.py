@@ -61,7 +61,7 @@ def expands(graph: ContractionGraph, rewrite: Rewrite) -> bool:
 
 def described(graph: ContractionGraph, rewrite: Rewrite) -> str:
     """Say what a valid rewrite does to this graph."""
-    users, term = ", ".join(graph.dag.successors(rewrite.value)), rewrite.term or "every bracket"
+    users, term = ", ".join(graph.readers[rewrite.value]), rewrite.term or "every bracket"
     text = RULES[rewrite.rule].description.format(value=rewrite.value, term=term, users=users)
     caution = "; that expands a square, so a result far below its terms loses digits (expand=False forbids it)"
     return text + caution * cancels(graph, rewrite)

@@ -53,7 +53,7 @@ def sparse_peak(problem: Problem, producers: Mapping[str, Launch], written: Mapp
         block = launch.value.type.block_bytes // np.dtype(launch.value.type.dtype).itemsize
         live = [(last, size) for last, size in live if last >= places[name]]
         peak = max(peak, sum(size for _, size in live) + written[name] * launch.peak_entry_bytes(block))
-        uses = [math.inf] if name in graph.outputs.values() else map(places.__getitem__, graph.dag.successors(name))
+        uses = [math.inf] if name in graph.outputs.values() else map(places.__getitem__, graph.readers[name])
         size = problem.profiles[name].statistics.count * (launch.entry_bytes(block) + launch.packing)
         live.append((max(uses, default=0), size))
     return peak

@@ -8,8 +8,6 @@ the outsized values behind it counts as a single move.
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-import networkx as nx
-
 from tcomp.errors import PlanError
 from tcomp.graph.rewrites.rules import RULES, cancels, expands, proposals, rewritten
 from tcomp.ir.algebra import Access, Pointwise, Product, walk
@@ -121,11 +119,11 @@ def _moves(state: _State, value: Contraction, unfolds: bool) -> Iterator[_Move]:
 def _unfolded(state: _State, name: str) -> _Move | None:
     """Inline each outsized value that the named one reads, and each that it then reads, for as long as there is one."""
     graph, move = state.problem.graph, None
-    behind = nx.ancestors(graph.dag, name)
-    given = sum(held_bytes(state.problem, source) for source in behind if not graph.dag.in_degree(source))
-    for source in reversed([value.name for value in graph.contractions if value.name in behind]):
+    behind = graph.behind(name)
+    given = sum(held_bytes(state.problem, value.name) for value in behind if not sources(value))
+    for source in (value.name for value in behind if isinstance(value, Contraction)):
         problem, rewrite = state.problem, Rewrite("inline", source)
-        is_read = problem.graph.dag.has_edge(source, name)
+        is_read = name in problem.graph.readers.get(source, ())
         if is_read and held_bytes(problem, source) > _OUTSIZED * given and (after := _tried(state, rewrite)):
             state, move = after, _Move(after, True, cancels(problem.graph, rewrite) or bool(move and move.cancels))
     return move
@@ -140,7 +138,7 @@ def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
     if rewrite.rule != "inline":
         return rewrite.rule == "expand" and rewrite.value in state.terms
     is_dense = not any(graph.values[name].type.sparse for name in sources(graph.values[rewrite.value]))
-    return is_dense and not state.terms.isdisjoint(graph.dag.successors(rewrite.value)) and cancels(graph, rewrite)
+    return is_dense and not state.terms.isdisjoint(graph.readers[rewrite.value]) and cancels(graph, rewrite)
 
 
 def _tried(state: _State, rewrite: Rewrite) -> _State | None:
