@@ -10,8 +10,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
+from weakref import WeakValueDictionary
 
 from tcomp.ir.machine import Target
+from tcomp.processes.helpers import Deferred
 from tcomp.runtime import llvm
 
 Kind = Literal["kernel", "plan"]
@@ -22,6 +24,7 @@ _BLOCK = 4096  # sizes are rounded up to whole disk blocks
 # Each of 256 subfolders is trimmed by itself, so that a write never has to list the whole cache.
 _SUBFOLDER_BYTES = 512 << 10
 LIMIT = 256 * _SUBFOLDER_BYTES
+_in_use = WeakValueDictionary[tuple[str, Target], Deferred[llvm.LoadedCode]]()
 
 
 def is_on() -> bool:
@@ -39,6 +42,13 @@ def object_code(text: str, target: Target) -> bytes:
     key = f"{llvm.IDENTITY} {target}\n{text}"
     if (code := load("kernel", key)) is None:
         store("kernel", key, code := llvm.object_code(text, target))
+    return code
+
+
+def loaded(text: str, target: Target) -> Deferred[llvm.LoadedCode]:
+    """Start to compile and load a module on a helper thread, unless the same text is already in use."""
+    if (code := _in_use.get((text, target))) is None:
+        code = _in_use[text, target] = Deferred(lambda: llvm.LoadedCode(object_code(text, target), target))
     return code
 
 

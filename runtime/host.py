@@ -2,17 +2,16 @@
 
 import math
 import os
-import subprocess
 import sys
 import time
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-import psutil
-
 from tcomp.errors import OptionError
 from tcomp.ir.machine import Machine, Target
+from tcomp.processes.helpers import allowed_threads
+from tcomp.processes.helpers import usable_cores as usable_cores
 from tcomp.runtime import cgroups, targets
 from tcomp.runtime.llvm import host_cpu
 
@@ -61,15 +60,13 @@ def caches() -> tuple[int, int, int]:
                 int((index / "size").read_text().strip().removesuffix("K")) << 10
             )
     if sys.platform == "darwin":
+        import subprocess
+
         for level, key in enumerate(("hw.l1dcachesize", "hw.l2cachesize", "hw.l3cachesize"), 1):
             answer = subprocess.run(["/usr/sbin/sysctl", "-n", key], capture_output=True, text=True, check=False)
             found[level] = int(answer.stdout.strip() or 0)
     first, second, third = (found.get(level) or usual for level, usual in enumerate(_USUAL_CACHES, 1))
     return first, second, max(second, third)
-
-
-def usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 @cache
@@ -98,12 +95,15 @@ def _cores_at(moment: float) -> int:
 
 
 def default_threads() -> int:
-    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores(), int(cap)) if cap.isdecimal() and int(cap) else cores()
+    return allowed_threads(cores())
 
 
 @cache
 def installed_memory() -> int:
+    if sys.platform != "win32":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil  # It is slow to import.
+
     return int(psutil.virtual_memory().total)
 
 

@@ -14,6 +14,7 @@ from tcomp.ir.instructions import Launch
 from tcomp.ir.nest import index_of
 from tcomp.ir.parameters import TASK_BUFFERS, Artifact
 from tcomp.ir.units import format_bytes
+from tcomp.processes.helpers import Deferred
 from tcomp.runtime import pool, task_tables
 from tcomp.runtime.frame import Arguments, Frame
 from tcomp.runtime.lengths import narrowed, shape_of
@@ -72,10 +73,9 @@ class _Overran(Exception):
 
 
 class Launcher(Extents):
-    def __init__(self, launch: Launch, artifact: Artifact, code: LoadedCode) -> None:
+    def __init__(self, launch: Launch, artifact: Artifact, code: Deferred[LoadedCode]) -> None:
         super().__init__(launch)
-        self.parameters, self._code = artifact.parameters, code
-        self.phases = {phase: code.address(symbol) for phase, symbol in artifact.phases}
+        self.parameters, self._symbols, self._code = artifact.parameters, artifact.phases, code
         kernel = self.kernel
         self._dtype, self._pinned = np.dtype(kernel.dtype), dict(kernel.pinned)
         self._sparse = [operand for operand in (*kernel.operands, *kernel.saves) if operand.format]
@@ -107,6 +107,8 @@ class Launcher(Extents):
             held.append(array := self._dense(values[source], source, axes))
             for place in places:
                 arguments.words[place] = address(array)
+        if not arguments.phases:  # Waiting for the code comes last, since it is compiled while the tensors are packed.
+            self._prepare_phases(arguments)
         try:
             if self.kernel.result.sparse:
                 return self._sparse_result(arguments, frame, memory)
@@ -118,8 +120,7 @@ class Launcher(Extents):
     def _new_arguments(self, frame: Frame) -> Arguments:
         """Create the argument array, with task buffers that are large enough for the planned lengths."""
         arguments = frame.arguments[self.value.name] = Arguments(self.parameters)
-        tasks, threads = self.launch.tasks, self.launch.threads
-        arguments.give(tasks, "tasks")
+        arguments.give(tasks := self.launch.tasks, "tasks")
         for parameter in self.parameters:
             if (role := parameter.role) in TASK_BUFFERS:
                 size = self.task_buffers.size(parameter, tasks)
@@ -128,16 +129,22 @@ class Launcher(Extents):
                 if role in ("workspace", "marks"):
                     buffer.fill(self.kernel.reduction.identity if role == "workspace" else 0)
                 arguments.point(buffer, role, parameter.owner, parameter.depth)
+        return arguments
+
+    def _prepare_phases(self, arguments: Arguments) -> None:
+        code, tasks, threads = self._code.result(), self.launch.tasks, self.launch.threads
         merged = self.volume(self.kernel.result.block) * np.dtype(self.kernel.result.dtype).itemsize
         merging = (
             (1, 1)
             if self.kernel.tasks.conflict == "boundary"
             else (tasks, 1 if merged < _PARALLEL_MERGE_FROM else threads)
         )
-        for phase, function in self.phases.items():
-            division = merging if phase == "merge" else (tasks, threads)
-            arguments.phases[phase] = pool.prepared(function, arguments.address, *division)
-        return arguments
+        arguments.phases = {
+            phase: pool.prepared(
+                code.address(symbol), arguments.address, *(merging if phase == "merge" else (tasks, threads))
+            )
+            for phase, symbol in self._symbols
+        }
 
     def _set_lengths(self, arguments: Arguments, lengths: Mapping[str, int], values: Mapping[str, Datum]) -> None:
         if lengths != arguments.lengths:

@@ -1,5 +1,6 @@
 """The one place that calls `llvmlite.binding`."""
 
+import ctypes
 import hashlib
 import os
 import threading
@@ -31,7 +32,7 @@ _WRITABLE_WORD = """
 def _shared_lock() -> Any:
     """Prefer llvmlite's own lock, because its destructors take that one, on whichever thread collects garbage.
 
-    That lock is private. Where it is not found, a separate one still guards every call that this file makes.
+    That lock is private. Where it is not found, a separate one still keeps a fork out of the calls in this file.
     """
     ours = threading.RLock()
     try:
@@ -43,8 +44,40 @@ def _shared_lock() -> Any:
 
 # LLVM's global state is not thread-safe, and a forked child must not inherit it in mid-change.
 _lock = _shared_lock()
+_compiling: set[object] = set()
+_compiled = threading.Condition(_lock)
+
+
+def _before_fork() -> None:
+    _lock.acquire()
+    _compiled.wait_for(lambda: not _compiling)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)
+    os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)
+
+
+@contextmanager
+def _holding_off_forks() -> Iterator[None]:
+    compilation = object()
+    try:
+        with _lock:
+            _compiling.add(compilation)
+        yield
+    finally:
+        with _lock:
+            _compiling.discard(compilation)
+            _compiled.notify_all()
+
+
+def _without_lock(name: str) -> Any:
+    """Return one of llvmlite's C functions, bare of the lock that lets only one thread into LLVM.
+
+    Threads may optimise and emit at once if each has its own context and target machine, as in a ThinLTO link.
+    Where the bare function is not found, they take turns.
+    """
+    function = getattr(binding.ffi.lib, name)
+    return getattr(function, "_cfn", function)
 
 
 @cache
@@ -65,7 +98,8 @@ def host_cpu() -> tuple[str, str, dict[str, bool]]:
 
 
 def _machine(target: Target) -> binding.TargetMachine:
-    _initialise()
+    with _lock:
+        _initialise()
     return binding.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="default", jit=True
     )
@@ -76,7 +110,7 @@ def _optimised(text: str, target: Target) -> Iterator[tuple[binding.ModuleRef, b
     """The module has a context of its own, because a context keeps every constant and type that it has seen."""
     text = text if target.triple.startswith("nvptx") else text + _WRITABLE_WORD
     with (
-        _lock,
+        _holding_off_forks(),
         _machine(target) as machine,
         binding.create_context() as context,
         binding.parse_assembly(text, context) as module,
@@ -92,12 +126,23 @@ def _run_passes(module: binding.ModuleRef, machine: binding.TargetMachine) -> No
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = False
     with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as manager:
-        manager.run(module, builder)
+        _without_lock("LLVMPY_RunNewModulePassManager")(manager, module, builder)
         # Closing a manager frees nothing, because an empty method in its first base class hides the one that would.
         # Detaching it keeps a later llvmlite, which may mend that, from freeing it twice.
         if dispose := getattr(getattr(binding, "NewPassManager", None), "_dispose", None):
             dispose(manager)
             manager.detach()
+
+
+def _emit_object(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
+    library = binding.ffi.lib
+    with binding.ffi.OutputString() as problem:
+        if not (buffer := _without_lock("LLVMPY_TargetMachineEmitToMemory")(machine, module, True, problem)):
+            raise RuntimeError(str(problem))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def optimised_text(text: str, target: Target) -> str:
@@ -112,13 +157,13 @@ def assembly(text: str, target: Target) -> str:
 
 def object_code(text: str, target: Target) -> bytes:
     with _optimised(text, target) as (module, machine):
-        return bytes(machine.emit_object(module))
+        return _emit_object(module, machine)
 
 
 def all_forms(text: str, target: Target) -> tuple[str, str, bytes]:
     """Optimised IR, assembly and an object file, from one run of the optimiser."""
     with _optimised(text, target) as (module, machine), module.clone() as copy:  # emitting changes a module
-        return str(module), str(machine.emit_assembly(copy)), bytes(machine.emit_object(module))
+        return str(module), str(machine.emit_assembly(copy)), _emit_object(module, machine)
 
 
 def _require_executable_memory() -> None:

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from tcomp.ir.limits import MAX_TASKS
+from tcomp.processes.helpers import Deferred
 from tcomp.runtime import host, targets
-from tcomp.runtime.cache import object_code
+from tcomp.runtime.cache import loaded
 from tcomp.runtime.llvm import LoadedCode
 from tcomp.tensor.arrays import address, aligned_empty
 
@@ -30,12 +31,18 @@ _RELAX = {
 
 
 @cache
-def _native() -> tuple[LoadedCode, Any, Any, Any]:
+def own_code() -> Deferred[LoadedCode]:
+    """The first call starts to compile the pool's native half."""
     target = host.target()
     declaration, call = _RELAX.get(targets.platform(target.triple)[0], ("", ""))
     text = resources.files("tcomp.runtime").joinpath("pool.ll").read_text(encoding="utf-8")
     text += f"{declaration}\ndefine internal void @relax() nounwind {{\n  {call}\n  ret void\n}}\n"
-    code = LoadedCode(object_code(text, target), target)
+    return loaded(text, target)
+
+
+@cache
+def _native() -> tuple[LoadedCode, Any, Any, Any]:
+    code = own_code().result()
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     launch = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, number, number)(code.address("tcomp_launch"))
     serve = ctypes.CFUNCTYPE(None, pointer, number, number)(code.address("tcomp_serve"))

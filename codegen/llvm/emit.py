@@ -42,13 +42,13 @@ def link(artifacts: Iterable[Artifact], target: Target) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def emit(module: loops.Module, target: Target) -> Artifact:
+def emit(module: loops.Module, target: Target, text: type[FunctionText] = FunctionText) -> Artifact:
     variables = [variable for _, variable in module.parameters]
     phases = phases_of(module)
     parts = []
     for function, (_, symbol) in zip(module.functions, phases, strict=True):
         body = with_vector_calls(function.body, elementary.FUNCTIONS, target.vector_bytes)
-        parts += [Emitter(target).function(f"{symbol}_body", variables, body), _entry(symbol, variables)]
+        parts += [Emitter(target, text).function(f"{symbol}_body", variables, body), _entry(symbol, variables, text())]
     return Artifact("\n\n".join(parts), phases, tuple(parameter for parameter, _ in module.parameters))
 
 
@@ -61,9 +61,8 @@ def _symbol(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", lambda match: "__" if match.group() == "_" else f"_{ord(match.group()):x}_", name)
 
 
-def _entry(symbol: str, variables: list[Variable]) -> str:
+def _entry(symbol: str, variables: list[Variable], text: FunctionText) -> str:
     """Write the wrapper that unpacks the argument array, so that the thread pool calls all phases the same way."""
-    text = FunctionText()
     arguments, task = text.fresh("arguments"), text.fresh("task")
     passed = [f"i64 %{task}"]
     for number, variable in enumerate(variables):
@@ -79,8 +78,8 @@ class Emitter:
     atomic_ordering = "monotonic"
     loop_notes = ""
 
-    def __init__(self, target: Target) -> None:
-        self.text = FunctionText()
+    def __init__(self, target: Target, text: type[FunctionText] = FunctionText) -> None:
+        self.text = text()
         self.vector_bytes = target.vector_bytes
         self.values: dict[str, list[Register]] = {}
         self.slots: dict[str, list[Register]] = {}  # a mutable variable's type and address, by piece
@@ -96,7 +95,8 @@ class Emitter:
         self.block(body)
         if self.wrote_uncached:  # non-temporal stores are not ordered with those that signal the end of the task
             self.text.perform("fence seq_cst")
-        return self.text.text(f"define internal void @{symbol}({', '.join(declared)}) #0")
+        # LLVM would inline it anyway, but only after optimising it, and would then optimise it all again.
+        return self.text.text(f"define internal void @{symbol}({', '.join(declared)}) alwaysinline #0")
 
     def pieces(self, type: Type) -> list[int]:
         """Return the number of lanes in each of the registers that hold a value of this type."""

@@ -98,3 +98,11 @@ class FunctionText:
 
     def text(self, header: str, result: Register | None = None) -> str:
         return "\n".join([f"{header} {{", "entry:", *self._slots, *self._lines, f"  ret {result or 'void'}", "}"])
+
+
+class NamelessText(FunctionText):
+    """Numbers its registers and labels, so that equal code has equal text."""
+
+    def fresh(self, hint: str) -> str:
+        self._uses[name := f"n{len(self._uses)}"] = 1
+        return name

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
 from tcomp.codegen.cuda import emit as cuda_emitter
 from tcomp.codegen.cuda.teams import for_threads
 from tcomp.codegen.llvm import emit as cpu_emitter
+from tcomp.codegen.llvm.text import NamelessText
 from tcomp.codegen.lowering.lower import lower
 from tcomp.errors import UnsupportedError
 from tcomp.ir.instructions import Listing
@@ -17,8 +18,8 @@ from tcomp.ir.machine import Gpu, Machine, Target
 from tcomp.ir.nest import Kernel
 from tcomp.ir.parameters import Artifact
 from tcomp.ir.printing import format_module
-from tcomp.runtime import llvm
-from tcomp.runtime.cache import object_code
+from tcomp.processes.helpers import Deferred
+from tcomp.runtime import cache, llvm, pool
 from tcomp.runtime.cuda import device
 from tcomp.runtime.cuda.arrays import to_device
 from tcomp.runtime.cuda.executable import GpuExecutable
@@ -54,13 +55,15 @@ class Backend:
         return llvm.optimised_text(text, target) if stage == "llvm" else llvm.assembly(text, target)
 
 
-def loaded(module: Module, target: Target) -> tuple[Artifact, llvm.LoadedCode]:
-    artifact = CPU.emit(module, target)
-    return artifact, llvm.LoadedCode(object_code(CPU.link([artifact], target), target), target)
+def loaded(module: Module, target: Target) -> tuple[Artifact, Deferred[llvm.LoadedCode]]:
+    """Start to compile a module. It loses its names first, so that kernels which differ in no more share their code."""
+    artifact = cpu_emitter.emit(replace(module, name="kernel"), target, NamelessText)
+    pool.own_code()
+    return artifact, cache.loaded(CPU.link([artifact], target), target)
 
 
 @lru_cache(maxsize=1024)
-def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, llvm.LoadedCode]:
+def machine_code(kernel: Kernel, target: Target) -> tuple[Artifact, Deferred[llvm.LoadedCode]]:
     return loaded(lower(kernel), target)
 
 

@@ -17,6 +17,7 @@ from tcomp.ir.algebra import distinct
 from tcomp.ir.instructions import Launch
 from tcomp.ir.plan import Plan
 from tcomp.ir.values import TensorType
+from tcomp.processes.helpers import Deferred
 from tcomp.runtime import host
 from tcomp.runtime.executable import Executable
 from tcomp.runtime.frame import Frame
@@ -47,7 +48,12 @@ class LoadedProgram(BoundProgram[_Fitted]):
         export, target = stored.export, restore.target(stored.export.target)
         if reason := host.cannot_run(target):
             raise UnsupportedError(f"{reason}; export {path} again, here or with a target that this machine has")
-        self._export, self._plan, self._code = export, stored.plan, LoadedCode(stored.object_code, target)
+        self._export, self._plan, self._code = (
+            export,
+            stored.plan,
+            Deferred(partial(LoadedCode, stored.object_code, target)),
+        )
+        self._code.result()  # If the code cannot be loaded, the error belongs here.
         self._checked: dict[str, WeakSet[Storage]] = {name: WeakSet() for name in export.inputs}
         source = Source((), export.inputs, distinct(call.function for call in export.calls))
         formats = tuple((name, "dense") for name in export.densified)
@@ -85,6 +91,6 @@ class LoadedProgram(BoundProgram[_Fitted]):
         )
 
 
-def _launcher(export: Export, code: LoadedCode, launch: Launch) -> Launcher:
+def _launcher(export: Export, code: Deferred[LoadedCode], launch: Launch) -> Launcher:
     (kernel,) = (kernel for kernel in export.all_kernels if kernel.phases["compute"] == launch.kernel.name)
     return Launcher(launch, restore.artifact(kernel), code)

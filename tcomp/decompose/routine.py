@@ -10,7 +10,7 @@ import ctypes
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from tcomp.ir.caching import cached_property
 from tcomp.ir.loops import INDEX, TASK, Binary, Constant, Expr, Function, Module, Poll, Type, Variable, convert, load
 from tcomp.ir.machine import Target
 from tcomp.ir.parameters import Artifact, Parameter
+from tcomp.processes.helpers import Deferred
 from tcomp.runtime import host, pool
 from tcomp.runtime.llvm import LoadedCode
 from tcomp.runtime.watching import run_watched
@@ -57,7 +58,7 @@ class Routine(Builder):
         self.name = name
         self._parameters: dict[str, Variable] = {}
         self._arrays: dict[str, _ArrayType] = {}
-        self._code: dict[Target, tuple[Artifact, LoadedCode]] = {}
+        self._code: dict[Target, tuple[Artifact, Deferred[LoadedCode]]] = {}
         (self.tasks,) = self.numbers("tasks")
 
     def __getitem__(self, name: str) -> Expr:
@@ -138,13 +139,12 @@ def _evaluated(length: Expr | int, numbers: Mapping[str, int]) -> int:
 class BoundRoutine:
     """A routine's machine code with its arguments, which it keeps alive. The arrays may be changed only in place."""
 
-    def __init__(self, artifact: Artifact, code: LoadedCode, arguments: dict[str, Array | int]) -> None:
+    def __init__(self, artifact: Artifact, code: Deferred[LoadedCode], arguments: dict[str, Array | int]) -> None:
         self._code, self._arguments = code, arguments
         words = [value if isinstance(value, int) else address(value) for value in arguments.values()]
         self._words = (ctypes.c_int64 * len(words))(*words)
-        self._on = cache(
-            partial(pool.prepared, code.address(artifact.phases[0][1]), ctypes.addressof(self._words), words[0])
-        )
+        symbol, place, tasks = artifact.phases[0][1], ctypes.addressof(self._words), words[0]
+        self._on = cache(lambda threads: pool.prepared(code.result().address(symbol), place, tasks, threads))
         self._stop = arguments.get("stop")
 
     def __call__(self, threads: int = 1) -> None:

@@ -1,1 +1,1 @@
-"""The processes that work on one tensor: a single one, or those of an MPI communicator."""
+"""The processes that work on one tensor: a single one, or those of an MPI communicator; and their helper threads."""

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import tcomp
 from tcomp.cli import main
 from tcomp.runtime import cache, host, llvm
 
@@ -55,6 +57,15 @@ def test_a_warm_decomposition_compiles_nothing():
     """
     cold, warm = python(script).split()
     assert warm == cold
+
+
+def test_kernels_that_differ_only_in_names_are_compiled_once(compiled):
+    walk = "\n".join(f"x{step + 1}(i{step}) = A(i{step},j{step}) * x{step}(j{step})" for step in range(12))
+    turn = np.roll(np.eye(13, dtype="int16"), 1, axis=0)
+    operands = {"A": tcomp.SparseTensor.from_dense(turn), "x0": np.arange(13, dtype="int16")}
+    found = tcomp.compile(walk, operands, formats={f"x{step + 1}": "dense" for step in range(12)})()
+    assert found["x12"].tolist() == np.roll(np.arange(13), 12).tolist()
+    assert sum("tcomp_kernel" in text for text in compiled) == 1
 
 
 def test_the_key_covers_the_code_the_target_and_llvm(compiled, monkeypatch):
