@@ -87,7 +87,8 @@ class Launcher(Extents):
             axes = each.axes if list(each.axes) != sorted(each.axes) else None
             self._arrays.setdefault((each.source, axes), []).append(places.get(("values", each.name), -1))
         self._memos = [operand for operand in self._sparse if operand.memo]
-        self._realign = launch.realign if kernel.lanes else 0
+        # Only an operand that is read by the vector gains from starting on a cache line.
+        self._by_vector = {each.source for each in kernel.operands if kernel.lanes and kernel.lanes.index in each.block}
         self._is_final = kernel.result.canonical and kernel.result.dtype == kernel.dtype  # its entries, as written
         self._merges = launch.tasks > 1 and kernel.tasks.conflict in ("boundary", "private")
 
@@ -191,8 +192,8 @@ class Launcher(Extents):
         array = datum.transpose(axes) if axes else datum
         flags = array.flags
         if array.dtype == self._dtype and flags.c_contiguous and flags.aligned:
-            has_lines = CACHE_LINE < array.nbytes <= self._realign and array.strides[0] % CACHE_LINE == 0
-            if not (has_lines and address(array) % CACHE_LINE):
+            has_lines = CACHE_LINE < array.nbytes <= self.launch.realign and array.strides[0] % CACHE_LINE == 0
+            if not (has_lines and name in self._by_vector and address(array) % CACHE_LINE):
                 return array
         return aligned_copy(array, self._dtype)
 
