@@ -1,6 +1,6 @@
 """Time `cp_many` against CP-CALS, and against loops over TensorLy's `parafac` and over `cp_als`.
 
-Every side fits ranks 1 to 10, with ten starts each, for exactly 50 iterations. Kernels are warm.
+Every side fits ranks 1 to 10, with ten starts each, for exactly 50 iterations of plain ALS. Kernels are warm.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 import tcomp
 
 RANKS, STARTS, ITERATIONS = range(1, 11), 10, 50
+PLAIN: dict[str, Any] = {"max_iters": ITERATIONS, "tol": 0, "accelerate": False, "init": "random"}
 TENSORS = ("amino", "cube", "flights", "baseball")
 
 
@@ -31,14 +32,14 @@ def timed(run: Callable[[], object]) -> float:
 
 
 def together(tensor: Any, threads: int) -> Sequence[tcomp.CPModel]:
-    return tcomp.cp_many(tensor, RANKS, STARTS, seed=0, max_iters=ITERATIONS, tol=0, threads=threads)
+    return tcomp.cp_many(tensor, RANKS, STARTS, seed=0, threads=threads, **PLAIN)
 
 
 def one_by_one(tensor: Any, threads: int, starts: int = STARTS) -> None:
     runs = STARTS * ITERATIONS  # so that the planner knows what its packed copies will serve
     for rank in RANKS:
         for seed in range(starts):
-            tcomp.cp_als(tensor, rank, seed=seed, max_iters=ITERATIONS, tol=0, threads=threads, runs=runs)
+            tcomp.cp_als(tensor, rank, seed=seed, threads=threads, runs=runs, **PLAIN)
 
 
 def with_tensorly(tensor: Any, threads: int) -> None:
@@ -84,7 +85,7 @@ def main() -> None:
     for name in arguments.tensors:
         tensor, threads = tensor_named(name, arguments), arguments.threads
         last = together(tensor, threads)[-1]
-        alone = tcomp.cp_als(tensor, last.rank, seed=last.seed, max_iters=ITERATIONS, tol=0, threads=threads)
+        alone = tcomp.cp_als(tensor, last.rank, seed=last.seed, threads=threads, **PLAIN)
         np.testing.assert_allclose(last.fit, alone.fit, atol=1e-7)
         sides = {"ours": partial(timed, partial(together, tensor, threads))}
         sides |= rivals(name, tensor, arguments.cals, threads)
