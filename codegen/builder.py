@@ -1,6 +1,6 @@
 """A builder that appends loop IR statements in program order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -81,16 +81,17 @@ class Builder:
             yield variable
 
     @contextmanager
-    def jammed_for(self, hint: str, start: Expr, stop: Expr, copies: int) -> Iterator[Variable]:
+    def jammed_for(
+        self, hint: str, start: Expr, stop: Expr, copies: int, each_step: Sequence[Statement] = ()
+    ) -> Iterator[Variable]:
         """Build a loop that is unrolled and jammed `copies` times, followed by a loop for the remainder."""
         with self.for_(hint, start, stop) as variable:
             yield variable
         plain = self._statements.pop()
         assert isinstance(plain, For)
         first = self.variable(hint, start)
-        self.add(
-            While(first + copies <= stop, (*jammed(plain.body, variable, first, copies), Assign(first, first + copies)))
-        )
+        tile = jammed(plain.body, variable, first, copies, each_step)
+        self.add(While(first + copies <= stop, (*tile, Assign(first, first + copies))))
         self.add(replace(plain, start=first))
 
     @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 from tcomp.codegen.context import Context, Cursor, Scope
 from tcomp.codegen.lowering import spaces
 from tcomp.codegen.lowering.levels import children, digit_at, is_last_child, level_size, locate, seek
+from tcomp.codegen.lowering.read_ahead import read_ahead
 from tcomp.codegen.lowering.spaces import Everywhere, Space, Stored
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import INDEX, TRUE, ZERO, Constant, Expr, Poll, Variable, binary, convert, select
@@ -44,7 +45,7 @@ def lower_loop(context: Context, loop: Loop, scope: Scope, body: Body, ahead: Ah
         else:
             jam, header = context.kernel.jam, (loop.index, *_bounds(context, loop.index))
             with (
-                context.jammed_for(*header, jam[1])
+                context.jammed_for(*header, jam[1], read_ahead(context, loop, scope.at(*header[:2])))
                 if jam and jam[0] == loop.index
                 else context.for_(*header) as coordinate
             ):

@@ -8,14 +8,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from tcomp.codegen.passes.rewriting import dependent, renamed, variables
+from tcomp.codegen.passes.rewriting import dependent, nodes, renamed, variables
 from tcomp.ir.loops import Expr, For, If, Let, Statement, Variable, While
 
 _Node = TypeVar("_Node")
 
 
-def jammed(body: Sequence[Statement], index: Variable, first: Expr, copies: int) -> list[Statement]:
-    """The body for `index = first`, and for the `copies - 1` coordinates after it."""
+def jammed(
+    body: Sequence[Statement], index: Variable, first: Expr, copies: int, each_step: Sequence[Statement] = ()
+) -> list[Statement]:
+    """The body for `index = first`, and for the `copies - 1` coordinates after it.
+
+    Its innermost loops begin with `each_step`.
+    """
     varying = dependent(body, {index})
 
     def copy(node: _Node, number: int) -> _Node:
@@ -26,7 +31,9 @@ def jammed(body: Sequence[Statement], index: Variable, first: Expr, copies: int)
         for statement in statements:
             if isinstance(statement, For | While | If):
                 assert varying.isdisjoint(variables(replace(statement, body=()))), "iterations must branch alike"
-                yield replace(statement, body=tuple(interleaved(statement.body)))
+                is_innermost = sum(isinstance(node, For | While) for node in nodes(statement)) == 1
+                added = each_step if is_innermost and not isinstance(statement, If) else ()
+                yield replace(statement, body=(*added, *interleaved(statement.body)))
             elif varying.isdisjoint(variables(statement)):
                 yield statement
             else:

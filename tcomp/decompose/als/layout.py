@@ -1,5 +1,6 @@
 """The choice of how many panels a batch has, and how wide they are."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ _SPARSE_WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128)
 _PLANNED_WIDTH = 32  # the other widths are priced under this one's plan, since planning each would take too long
 _UPDATE_CYCLES = 200_000  # the Python overhead of one mode's update
 _MULTIPLICATIONS_PER_CYCLE = 6
-_DENSE_WIDTH = 16  # a register tile
+_WIDEST_PADDING = 8  # columns
+_DENSE_WIDTHS = 6  # how many are tried
+_UPDATE_WEIGHT = 2  # The small products of an update run at half the rate of the tensor's.
 _PARTIAL_BYTES = 24 << 20  # A shared partial contraction should be no larger, so that it stays in cache.
 _GPU_SHARE = 16  # On a GPU it may take 1/16 of the memory: large is best, but CuPy's einsum makes permuted copies.
 
@@ -50,8 +53,7 @@ def choose_layout(job: Job, memory: int) -> PanelLayout:
         # With missing data the work grows with the square of the width, so models gain nothing by sharing it.
         alone = len(ranks) == 1 or data.mask is not None
         return PanelLayout(1, widest if alone else _sparse_width(job, ranks, memory), False)
-    padded = _whole_vectors(widest if len(ranks) == 1 else max(widest, _DENSE_WIDTH))
-    width = padded if data.mask is None else widest
+    width = _dense_width(job) if data.mask is None else widest
     if panel_bytes(job, width) > memory:
         width = widest
     row = width * (1 if data.mask is None else width // 2 + 2) * np.dtype(data.dtype).itemsize
@@ -63,9 +65,22 @@ def choose_layout(job: Job, memory: int) -> PanelLayout:
     return PanelLayout(count, width, count > 1)
 
 
-def _whole_vectors(rank: int) -> int:
-    """Round up to whole vectors, since columns of zeros cost a dense kernel less than a partial vector does."""
-    return -(-rank // 8) * 8 if rank > 4 else 4
+def _dense_width(job: Job) -> int:
+    """The width of least work. It is whole vectors, since columns of zeros cost a kernel less than a partial vector.
+
+    A wider panel may leave fewer columns unused, but its updates cost more for each column.
+    """
+    data, widest = job.active, max(job.ranks)
+    vector_bytes = int(data.group.max(np.array([job.machine.target.vector_bytes]))[0])  # Processes must agree.
+    lanes = min(vector_bytes // np.dtype(data.dtype).itemsize, _WIDEST_PADDING)
+    if len(job.ranks) == 1:
+        return -(-widest // lanes) * lanes if widest > 4 else 4
+    shape, least = data.ownership.shape, max(-(-widest // lanes), 2)  # A register tile needs two vectors.
+
+    def multiplications(width: int) -> int:
+        return panels_needed(job.ranks, width) * width * (math.prod(shape) + _UPDATE_WEIGHT * sum(shape) * width)
+
+    return min((vectors * lanes for vectors in range(least, least + _DENSE_WIDTHS)), key=multiplications)
 
 
 def _sparse_width(job: Job, ranks: Sequence[int], memory: int) -> int:

@@ -12,6 +12,8 @@ from tcomp.ir.nest import Lanes
 from tcomp.ir.values import Contraction
 
 LONGEST_PINNED = 4096  # a lane index up to this length is a constant of the generated code
+_MOST_ROWS = 8  # of a register tile; each may need an address register
+_SUMS_IN_FLIGHT = 10  # Two units with a latency of four need eight independent sums, and stall unless there are more.
 
 
 def choose_lanes(
@@ -49,12 +51,29 @@ def choose_lanes(
 
 
 def register_tile(index: str, length: int, dtype: str, target: Target, bounds: Collection[int]) -> tuple[Lanes, int]:
-    """Return narrower lanes for a jammed loop, and how many rows fit in registers, each with one for a broadcast."""
+    """Return narrower lanes for a jammed loop, and how many rows of sums fit in the registers.
+
+    One more row holds the operand that they share, and one register serves each row's broadcast in turn.
+    """
     native = max(1, target.vector_bytes // np.dtype(dtype).itemsize)
-    lanes = Lanes(index, lane_widths(length, native, native * target.vector_registers // 8, bounds))
-    each = -(-lanes.widths[0] // native)
-    fitting = max(1, (target.vector_registers - 2) // (each + 1))
-    return lanes, min(8, 1 << (fitting.bit_length() - 1))
+
+    def tile(vectors: int) -> tuple[Lanes, int]:
+        lanes = Lanes(index, lane_widths(length, native, native * vectors, bounds))
+        each = _registers(lanes.widths[0], native)
+        return lanes, max(1, min(_MOST_ROWS, (target.vector_registers - 1) // each - 1))
+
+    def slots_per_row(tile: tuple[Lanes, int]) -> float:
+        lanes, rows = tile
+        passes = [lanes.widths[0]] * (length // lanes.widths[0]) + list(lanes.widths[1:])
+        return sum(max(rows * _registers(width, native), _SUMS_IN_FLIGHT) for width in passes) / rows
+
+    narrow = target.vector_registers // 8
+    return min(tile(narrow), tile(narrow + 1), key=slots_per_row) if is_pinned(length, bounds) else tile(narrow)
+
+
+def _registers(lanes: int, native: int) -> int:
+    """The lanes that are left after whole vectors take a register for each power of two."""
+    return lanes // native + (lanes % native).bit_count()
 
 
 def is_pinned(length: int, bounds: Collection[int]) -> bool:

@@ -5,6 +5,8 @@ They become register-tiled GEMMs that read the tensor in place.
 
 import math
 
+import numpy as np
+
 from tcomp.ir.algebra import Access, accesses
 from tcomp.ir.pairwise import cheapest_stack, is_gemm
 from tcomp.ir.plan import Step
@@ -17,6 +19,8 @@ from tcomp.plan.search.devices import device_of
 _WORTH_COMPILING = 10_000_000  # multiplications, over all the runs
 _MUCH = 1 / 4  # of the time of all the dense products
 _TILE_ROWS = 8
+_LONG_RUN = 32  # An innermost sum of this many terms hides the work at its ends.
+_BLOCK_BYTES = 2 << 20  # The most of a tensor that a thread fetches ahead, or reads again for each tile of columns.
 _LONGEST_RUN = 4096  # The most terms in the innermost sum. With more, the rows that it reads leave the cache.
 
 
@@ -30,6 +34,8 @@ def core_of(problem: Problem, contraction: Contraction) -> Access | None:
     if math.prod(graph.lengths(used).values()) * problem.preferences.runs < _WORTH_COMPILING:
         return None
     lane, tensors = contraction.indices[-1], [access for access in used if len(access.indices) > 2]
+    if len(tensors) > 1:
+        tensors = [access for access in tensors if not _is_stack_of_factors(access, contraction)]
     if len(tensors) != 1 or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
         return None
     holders = [access for access in used if len(access.indices) > 1 and set(contraction.summed) <= set(access.indices)]
@@ -37,6 +43,13 @@ def core_of(problem: Problem, contraction: Contraction) -> Access | None:
     # Operands that bring the result different indices make a chain of products, which one nest would do badly.
     brought = {frozenset(access.indices).difference(core.indices) for access in used} if core else set()
     return core if len(brought - {frozenset()}) <= 1 else None
+
+
+def _is_stack_of_factors(access: Access, contraction: Contraction) -> bool:
+    """Whether its first index only numbers blocks of columns, so that it comes wherever the last one does."""
+    columns = {access.indices[0], contraction.indices[-1]}
+    are_together = all(len(columns.intersection(other.indices)) != 1 for other in accesses(*contraction.factors))
+    return len(access.indices) == 3 and len(columns) == 2 and columns <= set(contraction.indices) and are_together
 
 
 def blas_type(problem: Problem, contraction: Contraction) -> str:
@@ -112,11 +125,18 @@ def _tiled_step(problem: Problem, contraction: Contraction) -> Step | None:
 
     jam = max(reversed(rows), key=lambda index: min(lengths[index], _TILE_ROWS))
     inner = max(reversed(summed), key=lambda index: lengths[index] if lengths[index] <= _LONGEST_RUN else 0)
-    outer = [index for index in core.indices if index not in (jam, inner)]
     if in_cache:
-        outer.sort(key=summed.__contains__)
+        outer = sorted((index for index in core.indices if index not in (jam, inner)), key=summed.__contains__)
         kept = len(rows) - 1
-        loops = (*columns, lane, *outer[:kept], jam, *outer[kept:], inner)
-    else:  # a few fibres of the tensor stay in L1 while every column passes over them
-        loops = (*outer, jam, *columns, lane, inner)
-    return Step(loops=loops, lane=lane, jam=jam)
+        return Step(loops=(*columns, lane, *outer[:kept], jam, *outer[kept:], inner), lane=lane, jam=jam)
+
+    # A few rows of the tensor stay in cache while every column passes over them.
+    if core.indices[-1] in summed and _LONG_RUN <= lengths[core.indices[-1]] <= _LONGEST_RUN:
+        inner = core.indices[-1]
+    block = core.indices[min(core.indices.index(jam), core.indices.index(inner)) :]
+    between = [index for index in block if index not in (jam, inner)]
+    size = math.prod(_TILE_ROWS if index == jam == block[0] else lengths[index] for index in block)
+    is_compact = set(between) <= set(summed) and size * np.dtype(contraction.type.dtype).itemsize <= _BLOCK_BYTES
+    inside = (*between, inner) if is_compact else (inner,)
+    outer = [index for index in core.indices if index not in (jam, *inside)]
+    return Step(loops=(*outer, jam, *columns, lane, *inside), prefetch=(jam,) * is_compact, lane=lane, jam=jam)
