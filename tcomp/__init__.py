@@ -16,7 +16,8 @@ _HOMES = {
     "tcomp.analysis.consistency": ["core_consistency"],
     "tcomp.analysis.residuals": ["hold_out"],
     "tcomp.api.declared": ["Declared"],
-    "tcomp.api.functions": ["compile", "einsum", "evaluate", "load_program", "mttkrp"],
+    "tcomp.api.einsum": ["einsum"],
+    "tcomp.api.functions": ["compile", "evaluate", "load_program", "mttkrp"],
     "tcomp.api.options": ["Options"],
     "tcomp.api.program": ["Program"],
     "tcomp.decompose.als.functions": ["cp_als", "cp_many"],
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
     from tcomp.analysis.consistency import core_consistency as core_consistency
     from tcomp.analysis.residuals import hold_out as hold_out
     from tcomp.api.declared import Declared as Declared
+    from tcomp.api.einsum import einsum as einsum
     from tcomp.api.functions import compile as compile
-    from tcomp.api.functions import einsum as einsum
     from tcomp.api.functions import evaluate as evaluate
     from tcomp.api.functions import load_program as load_program
     from tcomp.api.functions import mttkrp as mttkrp

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tcomp.api.functions import einsum
+from tcomp.api.einsum import einsum
 from tcomp.decompose.budget import Budget, entry_bytes
 from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
