@@ -86,6 +86,13 @@ class Routine(Builder):
         with self.for_(hint, *self.share(count, TASK, self.tasks)) as number:
             yield number
 
+    @contextmanager
+    def stepped_for(self, hint: str, start: Expr, stop: Expr, step: int) -> Iterator[Expr]:
+        counter = self.variable(hint, start)
+        with self.while_(counter < stop):
+            yield counter
+            self.assign(counter, counter + step)
+
     @cached_property
     def module(self) -> Module:
         parameters = tuple((Parameter("values", name), variable) for name, variable in self._parameters.items())

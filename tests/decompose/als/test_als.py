@@ -1,5 +1,6 @@
 """Whole runs of `cp_als` against a naive ALS, pyttb and published fits."""
 
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -140,18 +141,35 @@ def test_a_callback_sees_each_iteration_and_can_stop_the_run():
         ((2, 999, 13), "f4"),
         ((1, 49, 3), "f4"),
         ((1, 400, 170), "f8"),
+        ((1, 1, 10), "f8"),
+        ((1, 1501, 64), "f8"),
+        ((1, 2003, 33), "f4"),
     ],
 )
 @pytest.mark.parametrize("extrapolates", [False, True])
-def test_the_dense_update(shape, dtype, extrapolates):
+@pytest.mark.parametrize("roughly", [False, True])
+def test_the_dense_update(shape, dtype, extrapolates, roughly):
     generator, (panels, _, width) = np.random.default_rng(0), shape
     old, right = generator.integers(-3, 4, shape), generator.integers(-3, 4, (panels, width, width))
     factor, gram, inner = old.astype(dtype), np.empty(right.shape), np.empty((panels, width))
     before, steps = generator.integers(-3, 4, shape), generator.integers(0, 3, (panels, width)) / 2 * extrapolates
     extrapolation = Extrapolation(before.astype(dtype), steps) if extrapolates else None
-    DenseUpdate(factor, right.astype(float), gram, inner, resolve({"threads": 2}, 1).machine, extrapolation)()
+    DenseUpdate(factor, right.astype(float), gram, inner, resolve({"threads": 2}, 1).machine, extrapolation)(roughly)
     solved = old @ right
     np.testing.assert_array_equal(factor, new := solved + steps[:, None] * (solved - before))
     assert not extrapolates or np.array_equal(extrapolation.solved, solved)
     np.testing.assert_array_equal(gram, new.mT @ new)
     np.testing.assert_array_equal(inner, (old * new).sum(axis=1))
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (32, 16), (64, 32)])
+def test_a_float32_gram_matrix_is_rough_only_if_that_is_allowed(vector_bytes, registers):
+    machine = resolve({"threads": 2}, 1).machine
+    machine = replace(machine, target=replace(machine.target, vector_bytes=vector_bytes, vector_registers=registers))
+    factor, gram = np.random.default_rng(0).random((1, 20_001, 21), np.float32), np.empty((1, 21, 21))
+    wide = factor.astype(float)
+    update = DenseUpdate(factor, np.eye(21)[None], gram, None, machine)
+    update(roughly=True)
+    assert 1e-12 < np.abs(gram / (wide.mT @ wide) - 1).max() < 1e-7
+    update()
+    np.testing.assert_allclose(gram, wide.mT @ wide, rtol=1e-13)

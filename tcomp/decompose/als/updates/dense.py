@@ -1,26 +1,43 @@
 """The dense half of an ALS update: multiply the MTTKRP by a small matrix in place, and form the new Gram matrix.
 
 With long modes this takes as long as the MTTKRP itself. So it is one pass over memory, in blocks of rows that stay in
-cache, and only the upper triangle is computed. A block's new rows are kept as strips of a few columns. Both products
-then read contiguous memory at any rank, and a ragged last strip is padded with zeros.
+cache, and only the upper triangle is computed. Both products are made of register tiles. A block's new rows are kept
+apart, padded with zeros to whole vectors.
 
 The update is bound by arithmetic, so fusing it into the MTTKRP would gain nothing. For the same reason extrapolation
 costs little here, between the product and the Gram matrix.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tcomp.decompose.routine import REAL, Routine, read, whole
-from tcomp.ir.loops import TASK, ZERO, Clear, Constant, Expr, Prefetch, Type, binary, convert, load
+from tcomp.ir.loops import (
+    FALSE,
+    INDEX,
+    TASK,
+    ZERO,
+    Clear,
+    Constant,
+    Expr,
+    Prefetch,
+    Variable,
+    binary,
+    convert,
+    load,
+    select,
+)
 from tcomp.ir.machine import Machine, Target
-from tcomp.tensor.arrays import Array, aligned_zeros
+from tcomp.plan.schedule.lanes import register_tile
+from tcomp.tensor.arrays import CACHE_LINE, Array, aligned_zeros
 
-_BLOCK_ROWS = 96
-_WIDEST_STRIP = 8
+_BLOCK_ROWS = 72
+_GRAM_VECTORS = 3  # in each row of a tile
+_LANES_AT_ONCE = 32  # in the steps that work on one row at a time
+_LONG_MODE = 1024  # rows; a shorter mode gains too little from a rough Gram matrix
 _TASKS_PER_THREAD = 8
 _WORTH_A_TASK = 100_000  # multiplications
 
@@ -35,8 +52,8 @@ class Extrapolation(NamedTuple):
 class DenseUpdate:
     """Calling it sets `factor` to `factor @ right`, and fills `gram`. All arrays have the panel as their first axis.
 
-    `inner`, if given, is filled with the inner product of each old column and its new one. The product is rounded as
-    its sum with `grain` would be.
+    `inner`, if given, is filled with the inner product of each old column and its new one. A float32 product is
+    rounded as its sum with `grain` would be.
     """
 
     def __init__(
@@ -52,14 +69,15 @@ class DenseUpdate:
         (panels, length, width), dtype = factor.shape, factor.dtype.name
         target, threads = machine.target, machine.threads
         solved, steps = extrapolation or (factor, np.zeros((panels, width)))
-        strips, self._threads = _Strips.of(width), threads
+        tiling, self._threads = _Tiling.of(width, dtype, target), threads
         tasks = max(1, min(threads * _TASKS_PER_THREAD, factor.size * width // _WORTH_A_TASK))
-        chunks = max(1, min(tasks // panels, length // strips.padded))  # Each chunk of rows has its own sums.
+        chunks = max(1, min(tasks // panels, length // tiling.padded))  # Each chunk of rows has its own sums.
         tasks = min(tasks, panels * chunks)
-        self._sums = aligned_zeros((panels, chunks, strips.padded + 1, strips.padded), REAL.name)
+        self._sums = aligned_zeros((panels, chunks, tiling.padded + 1, tiling.padded), REAL.name)
         self._gram, self._inner, self._by_chunk = gram, inner, self._sums.reshape(panels, chunks, -1)
-        self._mirror, self._inner_row = strips.mirror, slice(strips.padded**2, strips.padded**2 + width)
-        self._multiply = _multiply(strips, dtype, target).bind(
+        self._mirror, self._inner_row = tiling.mirror, slice(tiling.padded**2, tiling.padded**2 + width)
+        self._is_long, self._is_rough = length >= _LONG_MODE, np.zeros((), INDEX.name)
+        self._multiply = _multiply(tiling).bind(
             target,
             tasks,
             factor=factor,
@@ -70,12 +88,16 @@ class DenseUpdate:
             solved=solved,
             steps=steps,
             grain=np.array(grain, dtype),
-            packed=aligned_zeros((tasks, width, strips.padded), dtype),
-            block=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), dtype),
-            widened=aligned_zeros((tasks, _BLOCK_ROWS, strips.padded), REAL.name),
+            is_rough=self._is_rough,
+            packed=aligned_zeros((tasks, width + 1, tiling.padded), dtype),
+            block=aligned_zeros((tasks, tiling.block_rows, tiling.stride), dtype),
+            short=aligned_zeros((tasks, tiling.rows, tiling.padded), dtype),
+            widened=aligned_zeros((tasks, tiling.block_rows, tiling.stride), REAL.name),
         )
 
-    def __call__(self) -> None:
+    def __call__(self, roughly: bool = False) -> None:
+        """The Gram matrix is summed in float64. If `roughly`, each block's part may be summed in the factor's type."""
+        self._is_rough[()] = roughly and self._is_long
         self._multiply(self._threads)
         totals = self._by_chunk.sum(axis=1) if self._by_chunk.shape[1] > 1 else self._by_chunk[:, 0]
         totals.take(self._mirror, 1, self._gram, "clip")
@@ -83,19 +105,34 @@ class DenseUpdate:
             self._inner[...] = totals[:, self._inner_row]
 
 
-class _Strips(NamedTuple):
+class _Tiling(NamedTuple):
+    dtype: str
+    vector_bytes: int
     width: int
-    lanes: int
-    number: int
+    padded: int
+    strip: int  # the columns of a tile of the product
+    rows: int  # of a tile of the product
+    gram_rows: int
 
     @classmethod
-    def of(cls, width: int) -> "_Strips":
-        lanes = min(_WIDEST_STRIP, 1 << (width - 1).bit_length())
-        return cls(width, lanes, -(-width // lanes))
+    def of(cls, width: int, dtype: str, target: Target) -> "_Tiling":
+        lanes, gram_rows = (
+            target.vector_bytes // np.dtype(dtype).itemsize,
+            target.vector_registers // (_GRAM_VECTORS + 1),
+        )
+        padded = width + -width % max(lanes, gram_rows)
+        strips, rows = register_tile("r", padded, dtype, target, ())
+        return cls(dtype, target.vector_bytes, width, padded, strips.widths[0], rows, gram_rows)
 
     @property
-    def padded(self) -> int:
-        return self.number * self.lanes
+    def block_rows(self) -> int:
+        return _BLOCK_ROWS // self.rows * self.rows
+
+    @property
+    def stride(self) -> int:
+        """The distance between a block's rows. At a large power of two, they would compete for a few cache sets."""
+        line = CACHE_LINE // np.dtype(self.dtype).itemsize
+        return self.padded + line * (self.padded % (8 * line) == 0)
 
     @property
     def sums_size(self) -> int:
@@ -108,123 +145,151 @@ class _Strips(NamedTuple):
         columns = np.arange(self.width)
         return np.asarray(np.minimum.outer(columns, columns) * self.padded + np.maximum.outer(columns, columns))
 
-    def at_once(self, dividing: int, dtype: str, target: Target) -> int:
-        """Return how many rows of a strip to sum at once: a divisor of `dividing` that leaves four registers free."""
-        each = -(-self.lanes * np.dtype(dtype).itemsize // target.vector_bytes)
-        most = max(1, min(12, (target.vector_registers - 4) // each))
-        return max(rows for rows in range(1, most + 1) if dividing % rows == 0)
-
 
 @cache
-def _multiply(strips: _Strips, dtype: str, target: Target) -> Routine:
-    code = Routine("multiply")
+def _multiply(tiling: _Tiling) -> Routine:
+    code, dtype, width = Routine("multiply"), tiling.dtype, tiling.width
     panels, length, chunks, *_ = code.numbers("panels", "length", "chunks", "with_inner", "extrapolates")
     for name in ("factor", "solved"):
-        code.array(name, panels, length, strips.width, dtype=dtype)
-    code.array("steps", panels, strips.width)
+        code.array(name, panels, length, width, dtype=dtype)
+    code.array("steps", panels, width)
     code.array("grain", dtype=dtype)
-    code.array("right", panels, strips.width, strips.width)
-    code.array("sums", panels, chunks, strips.padded + 1, strips.padded)
-    code.array("packed", code.tasks, strips.width, strips.padded, dtype=dtype)
-    code.array("block", code.tasks, _BLOCK_ROWS, strips.padded, dtype=dtype)
-    code.array("widened", code.tasks, _BLOCK_ROWS, strips.padded)
+    code.array("is_rough", dtype=INDEX.name)
+    code.array("right", panels, width, width)
+    code.array("sums", panels, chunks, tiling.padded + 1, tiling.padded)
+    code.array("packed", code.tasks, width + 1, tiling.padded, dtype=dtype)
+    code.array("block", code.tasks, tiling.block_rows, tiling.stride, dtype=dtype)
+    code.array("short", code.tasks, tiling.rows, tiling.padded, dtype=dtype)
+    code.array("widened", code.tasks, tiling.block_rows, tiling.stride)
     with code.for_share("piece", code["panels"] * chunks) as piece:
         panel = code.let("panel", piece / chunks)
         first, end = code.share(length, piece - panel * chunks, chunks)
-        chunk = _Chunk(code, strips, dtype, target, piece)
-        chunk.pack(code["right"] + panel * strips.width**2)
-        row = code.variable("row", first)
-        with code.while_(row < end):
-            at = code.let("at", (panel * length + row) * strips.width)
-            rows = code.let("rows", code["factor"] + at)
-            count = code.let("count", binary("min", end - row, _BLOCK_ROWS))
-            chunk.multiply(rows, count)
-            with code.if_(code["extrapolates"].differs(0)):
-                chunk.extrapolate(code["solved"] + at, code["steps"] + panel * strips.width, count)
-            chunk.write_back(rows, count)
+        chunk = _Chunk(code, tiling, piece)
+        chunk.pack(code["right"] + panel * width**2, code["steps"] + panel * width)
+        with code.stepped_for("row", first, end, tiling.block_rows) as row:
+            count = code.let("count", binary("min", end - row, tiling.block_rows))
+            # Each tile's rows are stored at once, so that their stores overlap the arithmetic of the next tile.
+            with code.stepped_for("top", ZERO, count, tiling.rows) as top:
+                at = code.let("at", (panel * length + row + top) * width)
+                rows = code.let("rows", binary("min", count - top, tiling.rows))
+                chunk.multiply(at, top, rows)
+                with code.for_("i", ZERO, rows, nonempty=True) as i:
+                    chunk.store_row(at + i * width, top + i)
             chunk.add_gram(count)
-            code.assign(row, row + _BLOCK_ROWS)
     return code
 
 
 class _Chunk:
     """The steps for each block of one chunk of a panel's rows."""
 
-    def __init__(self, code: Routine, strips: _Strips, dtype: str, target: Target, piece: Expr) -> None:
-        self.code, self.strips, self.dtype, self.target = code, strips, dtype, target
-        self.packed = code.let("packed", code["packed"] + TASK * (strips.width * strips.padded))
-        self.block = self.wide = code.let("block", code["block"] + TASK * (_BLOCK_ROWS * strips.padded))
-        if dtype != REAL.name:  # the fit comes from the sums, so they are always in float64
-            self.wide = code.let("widened", code["widened"] + TASK * (_BLOCK_ROWS * strips.padded))
-        self.sums = code.let("sums", code["sums"] + piece * strips.sums_size)
-        code.add(Clear(self.sums, whole(strips.sums_size)))
+    def __init__(self, code: Routine, tiling: _Tiling, piece: Expr) -> None:
+        self.code, self.tiling, block_size = code, tiling, tiling.block_rows * tiling.stride
+        self.packed = code.let("packed", code["packed"] + TASK * ((tiling.width + 1) * tiling.padded))
+        self.steps = code.let("steps", self.packed + tiling.width * tiling.padded)
+        self.block = code.let("block", code["block"] + TASK * block_size)
+        self.short = code.let("short", code["short"] + TASK * ((tiling.rows) * tiling.padded))
+        self.widened = code.let("widened", code["widened"] + TASK * block_size)
+        self.widens = FALSE if tiling.dtype == REAL.name else code.let("widens", load(code["is_rough"]).equals(0))
+        self.grain = code.let("grain", load(code["grain"]))
+        self.sums = code.let("sums", code["sums"] + piece * tiling.sums_size)
+        code.add(Clear(self.sums, whole(tiling.sums_size)))
 
-    def _in_block(self, block: Expr, strip: Expr, row: Expr) -> Expr:
-        return block + (strip * _BLOCK_ROWS + row) * self.strips.lanes
+    def _for_columns(self, count: int, at_once: int, body: Callable[[Expr, int], None]) -> None:
+        """Call `body` with the first column and the width of each strip, of which the last may be narrower."""
+        if count >= at_once:
+            with self.code.for_("strip", ZERO, whole(count // at_once), nonempty=True) as strip:
+                body(self.code.let("column", strip * at_once), at_once)
+        if count % at_once:
+            body(whole(count - count % at_once), count % at_once)
 
-    def pack(self, right: Expr) -> None:
-        code, (width, lanes, _) = self.code, self.strips
-        with code.for_("r", ZERO, whole(width)) as r, code.for_("s", ZERO, whole(width)) as s:
-            place = self.packed + ((s & -lanes) * width + r * lanes + (s & (lanes - 1)))
-            code.store(place, convert(load(right + (r * width + s)), self.dtype))
+    def _tile(
+        self, terms: Expr, lefts: Sequence[Expr], left_step: int, right: Expr, right_step: int, lanes: int
+    ) -> list[Variable]:
+        """Sum the products of a number from each of `lefts` with a vector from `right`, as all of them step on."""
+        code = self.code
+        totals = [code.variable("total", Constant(right.type.over(lanes), 0)) for _ in lefts]
+        with code.for_("term", ZERO, terms, nonempty=True) as term:
+            vector = code.let("vector", load(right + term * right_step, lanes))
+            for total, left in zip(totals, lefts, strict=True):
+                code.assign(total, total + load(left + term * left_step) * vector)
+        return totals
 
-    def multiply(self, rows: Expr, count: Expr) -> None:
-        code, (width, lanes, number) = self.code, self.strips
-        at_once, grain = (
-            self.strips.at_once(_BLOCK_ROWS, self.dtype, self.target),
-            code.let("grain", load(code["grain"])),
-        )
-        with code.for_("strip", ZERO, whole(number)) as strip, code.jammed_for("i", ZERO, count, at_once) as i:
-            code.add(Prefetch(rows + ((i + _BLOCK_ROWS) * width + strip * lanes), 1))
-            total = code.variable("total", Constant(Type(self.dtype, lanes), 0))
-            with code.for_("r", ZERO, whole(width), nonempty=True) as r:
-                right = code.let("right", load(self.packed + (strip * width + r) * lanes, lanes))
-                code.assign(total, total + load(rows + (i * width + r)) * right)
-            code.store(self._in_block(self.block, strip, i), total + grain - grain)
+    def pack(self, right: Expr, steps: Expr) -> None:
+        """Lay out `right` one strip after another, so that a tile reads contiguous memory at any rank."""
+        code, width, strip = self.code, self.tiling.width, self.tiling.strip
+        with code.for_("s", ZERO, whole(width)) as s:
+            first = code.let("first", s / strip * strip)
+            lanes = code.let("lanes", binary("min", whole(self.tiling.padded) - first, strip))
+            with code.for_("r", ZERO, whole(width)) as r:
+                code.store(self.packed + (first * width + r * lanes + (s - first)), load(right + (r * width + s)))
+            code.store(self.steps + s, load(steps + s))
 
-    def _for_strips(self, count: Expr, body: Callable[[Expr, Expr, int], None]) -> None:
-        """Call `body` with each row, each strip, and the number of columns that the strip really has."""
-        code, (width, lanes, _) = self.code, self.strips
-        with code.for_("i", ZERO, count, nonempty=True) as i:
-            with code.for_("strip", ZERO, whole(width // lanes)) as strip:
-                body(i, strip, lanes)
-            if width % lanes:
-                body(i, whole(width // lanes), width % lanes)
+    def multiply(self, at: Expr, top: Expr, rows: Expr) -> None:
+        """Multiply `rows` rows from offset `at` into the block."""
+        code, tiling, width = self.code, self.tiling, self.tiling.width
+        is_short = code.let("is_short", rows < tiling.rows)
+        with code.if_(is_short, rare=True), code.for_("entry", ZERO, rows * width) as entry:
+            code.store(self.short + entry, load(code["factor"] + (at + entry)))  # A whole tile would read too far.
+        first = code.let("first", select(is_short, self.short, code["factor"] + at))
+        old = [first + i * width for i in range(tiling.rows)]
 
-    def extrapolate(self, solved: Expr, steps: Expr, count: Expr) -> None:
-        code, (width, lanes, _) = self.code, self.strips
+        def strip(column: Expr, lanes: int) -> None:
+            code.add(
+                Prefetch(code["factor"] + (at + tiling.block_rows * width + column * tiling.rows), lanes * tiling.rows)
+            )
+            for i, total in enumerate(self._tile(whole(width), old, 1, self.packed + column * width, lanes, lanes)):
+                rounded = total if tiling.dtype == REAL.name else total + self.grain - self.grain
+                code.store(self.block + ((top + i) * tiling.stride + column), rounded)
 
-        def step_on(i: Expr, strip: Expr, columns: int) -> None:
-            kept, place = solved + (i * width + strip * lanes), self._in_block(self.block, strip, i)
-            code.add(Prefetch(kept + _BLOCK_ROWS * width, 1))
-            new, step = code.let("new", load(place, columns)), convert(load(steps + strip * lanes, columns), self.dtype)
-            code.store(place, new + step * (new - load(kept, columns)))
-            code.store(kept, new)
+        self._for_columns(tiling.padded, tiling.strip, strip)
 
-        self._for_strips(count, step_on)
+    def store_row(self, at: Expr, row: Expr) -> None:
+        """Extrapolate one row of the block if that is asked for, and store it at offset `at` of the factor."""
+        code, tiling = self.code, self.tiling
 
-    def write_back(self, rows: Expr, count: Expr) -> None:
-        code, (width, lanes, _) = self.code, self.strips
-
-        def write(i: Expr, strip: Expr, columns: int) -> None:
-            old, new = rows + (i * width + strip * lanes), self._in_block(self.block, strip, i)
+        def strip(column: Expr, lanes: int) -> None:
+            old, place = code["factor"] + (at + column), row * tiling.stride + column
+            new = code.variable("new", load(self.block + place, lanes))
+            with code.if_(code["extrapolates"].differs(0)):
+                kept, solved = code["solved"] + (at + column), code.let("solved", new)
+                code.add(Prefetch(kept + tiling.block_rows * tiling.width, lanes))
+                code.assign(new, solved + load(self.steps + column, lanes) * (solved - load(kept, lanes)))
+                code.store(kept, solved)
+                code.store(self.block + place, new)
             with code.if_(code["with_inner"].differs(0)):
-                inner = self.sums + (strip * lanes + self.strips.padded**2)
-                code.store(inner, read(old, columns) * read(new, columns), "+")
-            if self.wide != self.block:
-                code.store(self._in_block(self.wide, strip, i), read(new, columns))
-            code.store(old, load(new, columns))
+                code.store(self.sums + (column + tiling.padded**2), read(old, lanes) * convert(new, REAL.name), "+")
+            if self.widens != FALSE:
+                with code.if_(self.widens):
+                    code.store(self.widened + place, new)
+            code.store(old, new)
 
-        self._for_strips(count, write)
+        self._for_columns(tiling.width, _LANES_AT_ONCE, strip)
 
     def add_gram(self, count: Expr) -> None:
-        code, (width, lanes, number) = self.code, self.strips
-        at_once = self.strips.at_once(lanes, REAL.name, self.target)
-        with code.for_("down", ZERO, whole(number)) as down, code.for_("across", down, whole(number)) as across:
-            used = binary("min", whole(-(-width // at_once) * at_once) - down * lanes, lanes)
-            with code.jammed_for("r", ZERO, code.let("used", used), at_once) as r:
-                total = code.variable("total", Constant(REAL.over(lanes), 0))
-                with code.for_("i", ZERO, count, nonempty=True) as i:
-                    right = code.let("right", load(self._in_block(self.wide, across, i), lanes))
-                    code.assign(total, total + load(self._in_block(self.wide, down, i) + r) * right)
-                code.store(self.sums + ((down * lanes + r) * self.strips.padded + across * lanes), total, "+")
+        if self.widens == FALSE:
+            self._add_gram_of(self.block, count)
+            return
+        with self.code.if_(self.widens):
+            self._add_gram_of(self.widened, count)
+        with self.code.if_(self.widens.equals(FALSE)):
+            self._add_gram_of(self.block, count)
+
+    def _add_gram_of(self, block: Expr, count: Expr) -> None:
+        """Each band of rows starts at the vector that holds its diagonal, and takes the widest tiles first."""
+        code, tiling, stride = self.code, self.tiling, self.tiling.stride
+        lanes = tiling.vector_bytes // np.dtype(block.type.name).itemsize
+        end = tiling.width + -tiling.width % lanes
+        with code.stepped_for("band", ZERO, whole(tiling.width), tiling.gram_rows) as band:
+            column, lefts = (
+                code.variable("column", band & -lanes),
+                [block + (band + r) for r in range(tiling.gram_rows)],
+            )
+            for vectors in range(min(_GRAM_VECTORS, end // lanes), 0, -1):
+                left = whole(end) - column
+                # A tile of one vector has too few sums to keep the units busy, so a wider tile does not leave one.
+                with code.while_((whole(vectors * lanes) <= left) & left.differs((vectors + 1) * lanes)):
+                    for r, total in enumerate(
+                        self._tile(count, lefts, stride, block + column, stride, vectors * lanes)
+                    ):
+                        code.store(self.sums + ((band + r) * tiling.padded + column), total, "+")
+                    code.assign(column, column + vectors * lanes)

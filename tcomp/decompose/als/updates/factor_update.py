@@ -139,7 +139,8 @@ class InverseUpdate(FactorUpdate):
                 if left:
                     self._invert_carefully(place)
             self._left.fill(0)
-        self._multiply()
+        # Separating factorises the Gram matrix, which float32's rounding could make indefinite.
+        self._multiply(roughly=self._job.accelerate and not self._state.is_separating)
 
     def _invert_carefully(self, place: Place) -> None:
         unscale = reciprocal(self._state.norms[:, *place][self._others].prod(axis=0))
