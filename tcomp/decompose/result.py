@@ -10,6 +10,7 @@ from tcomp.decompose.job import Job
 from tcomp.decompose.method import Run
 from tcomp.errors import OperandError
 from tcomp.models.cp import CPModel
+from tcomp.processes.helpers import CHUNK, by_chunks
 from tcomp.tensor.arrays import Array
 
 
@@ -50,12 +51,35 @@ def _standard_form(
     order = np.argsort(-np.abs(weights), kind="stable")
     signs, columns = np.where(weights[order] < 0, -1.0, 1.0), []
     for mode, (factor, norm) in enumerate(zip(factors, norms, strict=True)):
-        column = factor.take(order, axis=1)
         dead = norm[order] == 0
-        column[:, dead] = 1
-        highest, lowest = ownership.group.max(np.array([column.max(axis=0, initial=0), -column.min(axis=0, initial=0)]))
-        sign = signs if mode == last else np.where(highest >= lowest, 1.0, -1.0)
-        column *= (sign / np.where(dead, np.sqrt(ownership.shape[mode]), norm[order])).astype(column.dtype)
+        highest, lowest = ownership.group.max(_extremes(factor))[:, order]
+        sign = signs if mode == last else np.where(dead | (highest >= lowest), 1.0, -1.0)
+        scales = sign / np.where(dead, np.sqrt(ownership.shape[mode]), norm[order])
+        columns.append(_rearranged(factor, order, dead, scales.astype(factor.dtype)))
         signs = signs * sign
-        columns.append(column)
     return np.abs(weights[order]), columns
+
+
+def _extremes(factor: Array) -> Array:
+    """Return how far each column reaches above 0, and how far below."""
+
+    def extremes(rows: slice) -> list[Array]:
+        return [factor[rows].max(axis=0, initial=0), -factor[rows].min(axis=0, initial=0)]
+
+    return np.asarray(np.max(by_chunks(extremes, len(factor), _rows_in_cache(factor)), axis=0))
+
+
+def _rearranged(factor: Array, order: Array, dead: Array, scales: Array) -> Array:
+    found = np.empty(factor.shape, factor.dtype)
+
+    def fill(rows: slice) -> None:
+        part = factor[rows].take(order, 1, found[rows], "clip")
+        part[:, dead] = 1
+        part *= scales
+
+    by_chunks(fill, len(factor), _rows_in_cache(factor))
+    return found
+
+
+def _rows_in_cache(factor: Array) -> int:
+    return 1 + CHUNK // int(factor.shape[1])

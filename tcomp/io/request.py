@@ -16,6 +16,7 @@ from tcomp.io.notices import counted, notify
 from tcomp.models.cp import CPModel
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ALONE, ProcessGroup
+from tcomp.processes.helpers import by_chunks
 from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.checks import checked_shape, number_type
 from tcomp.tensor.entries import Entries
@@ -23,8 +24,6 @@ from tcomp.tensor.hashing import hashed, scrambled
 from tcomp.tensor.sparse_tensor import Labels, SparseTensor
 
 Data = SparseTensor | CPModel | Array
-
-_COMPARED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -131,11 +130,12 @@ def _is_globally_sorted(columns: Sequence[Array], group: ProcessGroup) -> bool:
 
 def _is_sorted(columns: Sequence[Array]) -> bool:
     """Return whether the entries are sorted and without repeats. No sort key is built, which saves memory."""
-    for start in range(0, len(columns[0]) - 1, _COMPARED_AT_ONCE):
+
+    def rises(chunk: slice) -> bool:
         later = np.False_
         for column in reversed(columns):
-            part = column[start : start + _COMPARED_AT_ONCE + 1]
+            part = column[chunk.start : chunk.stop + 1]
             later = (part[1:] > part[:-1]) | ((part[1:] == part[:-1]) & later)
-        if not later.all():
-            return False
-    return True
+        return bool(later.all())
+
+    return all(by_chunks(rises, len(columns[0])))

@@ -16,6 +16,9 @@ from typing import Any, Generic, TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MOST_THREADS = 8  # More would only wait for the GIL.
+_ITEMS_AHEAD = 4  # for each helper
+CHUNK = 1 << 16  # entries whose temporaries stay in cache
+_CHUNKS_AT_ONCE = 4
 
 
 def usable_cores() -> set[int]:
@@ -62,22 +65,32 @@ class Deferred(Generic[_Result]):
 
 def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """As `map`, with the helpers a few items ahead. A failure to get an item is raised after the earlier results."""
-    pending, ahead = deque[Deferred[_Result]](), 2 * (thread_count() - 1)
+    pending, ahead = deque[Callable[[], _Result]](), _ITEMS_AHEAD * (thread_count() - 1)
     remaining, failure = iter(items), None
     while True:
         try:
-            pending.append(Deferred(partial(function, next(remaining))))
+            work = partial(function, next(remaining))
         except StopIteration:
             break
         except Exception as error:
             failure = error
             break
+        pending.append(Deferred(work).result if pending else work)  # A single item needs no helper.
         if len(pending) > ahead:
-            yield pending.popleft().result()
+            yield pending.popleft()()
     while pending:
-        yield pending.popleft().result()
+        yield pending.popleft()()
     if failure:
         raise failure
+
+
+def by_chunks(function: Callable[[slice], _Result], count: int, size: int = CHUNK) -> list[_Result]:
+    """Apply a function to each run of `size` among `count` places, on all threads. No places give one empty run."""
+    if count <= size:
+        return [function(slice(0, count))]
+    chunks = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    batches = (chunks[first : first + _CHUNKS_AT_ONCE] for first in range(0, len(chunks), _CHUNKS_AT_ONCE))
+    return [result for results in in_parallel(lambda batch: [*map(function, batch)], batches) for result in results]
 
 
 class _Helpers:

@@ -11,7 +11,7 @@ import numpy as np
 from tcomp.ir.levels import Digit
 from tcomp.ir.values import TensorType
 from tcomp.tensor.arrays import Array, bits_for, coordinate_type
-from tcomp.tensor.sorting import mark_changes, sort_order
+from tcomp.tensor.sorting import gathered, mark_changes, sort_order
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Entries:
         columns = {axis: column.astype(coordinate_type(shape[axis]), copy=False) for axis, column in columns.items()}
         order = sort_order(columns, [Digit(axis, 0, bits_for(shape[axis])) for axis in columns], len(values))
         if order is not None:
-            columns = {axis: column[order] for axis, column in columns.items()}
-            values = values[order]
+            columns = {axis: gathered(column, order) for axis, column in columns.items()}
+            values = gathered(values, order)
         first = np.zeros(len(values), bool)
         mark_changes(list(columns.values()), first)
         if not first.all():

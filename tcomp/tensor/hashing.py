@@ -2,24 +2,31 @@
 
 import hashlib
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
+from tcomp.processes.helpers import CHUNK, by_chunks
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
 
 Columns = Mapping[int, Array]
-_CHUNK = 1 << 16
 
 
 def chunks(columns: Columns) -> Iterator[tuple[slice, Columns]]:
     """Yield runs of entries short enough for their temporaries to stay in cache. No entries give one empty run."""
-    for start in range(0, max(len(next(iter(columns.values()))), 1), _CHUNK):
-        part = slice(start, start + _CHUNK)
+    for start in range(0, max(len(next(iter(columns.values()))), 1), CHUNK):
+        part = slice(start, start + CHUNK)
         yield part, {axis: column[part] for axis, column in columns.items()}
+
+
+def joined(function: Callable[[slice, Columns], Array], columns: Columns) -> Array:
+    """Apply a function to each of the `chunks`, on all threads, and join the results."""
+    count = len(next(iter(columns.values())))
+    found = by_chunks(lambda part: function(part, {axis: column[part] for axis, column in columns.items()}), count)
+    return np.concatenate(found)
 
 
 def hashed(columns: Columns, dtype: type[np.uint32 | np.uint64], digits: Iterable[tuple[int, int]] = ()) -> Array:
@@ -59,8 +66,9 @@ def sampled(columns: Columns, share: float) -> Columns:
     if share >= 1:
         return columns
     threshold = int(share * 2**32)
-    hashes = ((part, scrambled(hashed(chunk, np.uint32))) for part, chunk in chunks(columns))
-    places = np.concatenate([part.start + np.flatnonzero(run <= threshold) for part, run in hashes])
+    places = joined(
+        lambda part, chunk: part.start + np.flatnonzero(scrambled(hashed(chunk, np.uint32)) <= threshold), columns
+    )
     return {axis: column[places] for axis, column in columns.items()}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tcomp.ir.levels import Digit, Format, Kind, Slices
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.sorting import extract, mark_changes, sort_order
+from tcomp.tensor.sorting import extract, gathered, mark_changes, sort_order
 
 _LONG_FIBRE = 63  # fibres at least this long amortise a missed branch, and keep their order
 
@@ -47,8 +47,8 @@ def pack(entries: Entries, format: Format) -> Packed:
     def reorder(order: Array | None) -> None:
         nonlocal digits, values
         if order is not None:
-            digits = [digit.take(order) for digit in digits]
-            values = None if values is None else values.take(order, axis=0)
+            digits = [gathered(digit, order) for digit in digits]
+            values = None if values is None else gathered(values, order)
 
     reorder(sort_order(entries.columns, _sort_digits(entries, format), count))
     if format.by_length:
@@ -77,7 +77,7 @@ def pack(entries: Entries, format: Format) -> Packed:
             starts = parents if firsts is None else np.searchsorted(firsts, parents)
             pointers[run.start] = np.append(starts, size).astype(format.pointer_width)
         for depth in run:
-            stored = digits[depth] if firsts is None else digits[depth].take(firsts)
+            stored = digits[depth] if firsts is None else gathered(digits[depth], firsts)
             coordinates[depth] = np.ascontiguousarray(stored, format.levels[depth].width)
             sizes.append(size)
         parents = firsts

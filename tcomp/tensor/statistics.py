@@ -15,7 +15,7 @@ from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.hashing import chunks, hashed, sampled, scrambled
+from tcomp.tensor.hashing import Columns, hashed, joined, sampled, scrambled
 from tcomp.tensor.packing import classify_slices
 
 Prefix = frozenset[tuple[int, int]]  # pairs of an axis and the number of low bits that are ignored in it
@@ -169,7 +169,7 @@ class Measured:
             ranking = np.lexsort([sample[axis] for axis in reversed(order)])
             columns = [sample[axis][ranking] for axis in order]
             found = self._censuses[order] = {
-                name: SliceCounts(len(np.unique(columns[0][members])) / rate, min(members.sum() / rate, self.count))
+                name: SliceCounts(len(_distinct(columns[0][members])) / rate, min(members.sum() / rate, self.count))
                 for name, members in classify_slices(columns).items()
             }
             # A sample hits or misses the few huge slices, so the class that holds them gets what the others leave.
@@ -210,8 +210,12 @@ class Measured:
                 break
         rate = min(_KEPT_HASHES / len(sizes), 1.0)
         threshold = min(int(rate * 2**32), 2**32 - 1)
-        runs = (hashed(chunk, np.uint32, prefix) for _, chunk in chunks(self._entries().columns))
-        kept = _distinct(np.concatenate([hashes.compress(hashes <= threshold) for hashes in runs]))
+
+        def below_threshold(_: slice, chunk: Columns) -> Array:
+            hashes = hashed(chunk, np.uint32, prefix)
+            return hashes.compress(hashes <= threshold)
+
+        kept = _distinct(joined(below_threshold, self._entries().columns))
         distinct = self._group.sum(len(_distinct(AllToAll(self._group, kept % self._group.size).send(kept))))
         return float(min(max(distinct / rate, len(sizes)), self.count))
 

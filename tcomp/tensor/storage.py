@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Format, Slices
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import TensorType
+from tcomp.processes.helpers import by_chunks
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.layouts import format_of
@@ -151,14 +153,22 @@ def _narrowest(values: Array) -> str | None:
     """Return the smallest type that holds every value exactly, or None if all values are 1."""
     if values.dtype.kind == "c":
         return loadable(values.dtype.name)
-    if (values == 1).all():
+
+    def holds(test: Callable[[Array], Array]) -> bool:
+        return bool(test(values[:1024]).all()) and all(by_chunks(lambda part: test(values[part]).all(), len(values)))
+
+    if holds(lambda part: part == 1):
         return None
     for candidate in ("uint8", "uint16", "float32"):
-        if np.dtype(candidate).itemsize < values.itemsize and (candidate != "float32" or values.dtype.kind == "f"):
-            with np.errstate(all="ignore"):
-                if all((part.astype(candidate) == part).all() for part in (values[:1024], values)):
-                    return candidate
+        is_narrower = np.dtype(candidate).itemsize < values.itemsize
+        if is_narrower and (candidate != "float32" or values.dtype.kind == "f") and holds(partial(_fit, candidate)):
+            return candidate
     return loadable(values.dtype.name)
+
+
+def _fit(dtype: str, values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(values.astype(dtype) == values)
 
 
 def loadable(dtype: str) -> str:
