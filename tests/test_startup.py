@@ -25,7 +25,17 @@ def test_a_decomposition_imports_only_what_it_uses():
     )
     imported = set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split())
     assert "llvmlite" in imported
-    assert not imported & {"scipy", "networkx", "matplotlib", "duckdb", "mpi4py", "filelock", "tqdm"}
+    assert not imported & {
+        "scipy",
+        "networkx",
+        "lark",
+        "numpy.ma",
+        "matplotlib",
+        "duckdb",
+        "mpi4py",
+        "filelock",
+        "tqdm",
+    }
 
 
 def test_checkers_see_the_names_that_programs_do():

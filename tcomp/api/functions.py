@@ -11,7 +11,6 @@ from tcomp.api.options import Options, Resolved, resolve, resolve_call
 from tcomp.api.program import Program, checked_operands, run_planned
 from tcomp.api.reuse import compiled_for
 from tcomp.errors import OperandTypeError, OptionError, ShapeError
-from tcomp.grammar.parser import parse
 from tcomp.io.streams import StrPath
 from tcomp.ir.algebra import distinct
 from tcomp.runtime.lengths import shape_of
@@ -27,6 +26,8 @@ RUNS_OF_A_CALL = 20
 
 @lru_cache(maxsize=256)
 def parsed(text: str) -> Source:
+    from tcomp.grammar.parser import parse  # lark is slow to import, and `einsum` does without it.
+
     return Source.of(parse(text))
 
 

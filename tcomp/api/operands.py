@@ -13,7 +13,7 @@ from tcomp.ir.units import format_bytes
 from tcomp.ir.values import TensorType
 from tcomp.runtime.launch import Datum
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.checks import numeric_array
+from tcomp.tensor.checks import is_masked, numeric_array
 from tcomp.tensor.foreign import borrow, dense_data, is_foreign, is_on_gpu
 from tcomp.tensor.sparse_tensor import SparseTensor
 from tcomp.tensor.storage import Storage
@@ -157,7 +157,7 @@ def checked_out(
             raise OperandTypeError(f"{name} is {kind}, but out holds {target.__class__.__name__}{advice}")
         if target.shape != shape:
             raise ShapeError(f"{name} has shape {shape}, but its array in out has shape {target.shape}")
-        if isinstance(target, np.ma.MaskedArray):
+        if is_masked(target):
             raise OperandTypeError(f"the array for {name} in out is masked, and its mask would hide the result")
         holds = target.dtype.kind in "iufc" and np.can_cast(type.dtype, target.dtype, "same_kind")
         if not (holds and (is_on_gpu(target) or target.flags.writeable)):

@@ -1,6 +1,7 @@
 """Checks on the arrays that users hand over. Kernels trust whatever has passed them."""
 
 import operator
+import sys
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
@@ -15,8 +16,13 @@ from tcomp.tensor.entries import Entries
 _PADDING_ALLOWED = 1 << 20  # characters, beyond four times those of the labels themselves
 
 
+def is_masked(array: object) -> bool:
+    """There can be no masked array before `numpy.ma` is imported, which is slow."""
+    return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)
+
+
 def numeric_array(source: ArrayLike, what: str) -> Array:
-    if isinstance(source, np.ma.MaskedArray):
+    if is_masked(source):
         raise OperandTypeError(f"{what} is a masked array, and its mask would be ignored; call filled() first")
     try:
         array = np.asarray(source)

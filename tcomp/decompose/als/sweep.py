@@ -1,24 +1,27 @@
-"""One ALS sweep as a program in the language."""
+"""One ALS sweep as a program. It is built as statements, since the parser takes longer to make than a small fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Unpack
 
 import numpy as np
 
 from tcomp.api.declared import Declared
-from tcomp.api.functions import parsed
+from tcomp.api.operands import Source
 from tcomp.api.options import Options, resolve
 from tcomp.api.program import Program
 from tcomp.arguments import whole_number
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.data.observed import Tensor, observe, storage_order
 from tcomp.decompose.data.update_order import chosen_update_order
+from tcomp.ir.algebra import Access, Assignment, Call, Product, Statement
 from tcomp.ir.units import format_shape
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.sparse_tensor import SparseTensor
 
-EXPECTED_SWEEPS = 50
+EXPECTED_SWEEPS = 30  # A default run that is long enough for packing to matter takes 15 to 55.
 Functions = Mapping[int, Callable[..., Array]]
+_source = lru_cache(maxsize=256)(Source.of)  # Programs are found again by the identity of their source.
 
 
 class SweepWriter:
@@ -40,7 +43,7 @@ class SweepWriter:
         self._axes = (
             tuple(range(len(factors))) if isinstance(tensor, SparseTensor | Declared) else storage_order(tensor)
         )
-        self._panel, self._masked, self._dtype = "p," * (factors[0].ndim - 2), mask is not None, factors[0].dtype
+        self._panel, self._masked, self._dtype = ("p",) * (factors[0].ndim - 2), mask is not None, factors[0].dtype
         self._operands: dict[str, Any] = {
             name: given if isinstance(given, SparseTensor | Declared) else given.transpose(self._axes)
             for name, given in (("T", tensor), ("Mask", mask))
@@ -49,11 +52,16 @@ class SweepWriter:
         for name, arrays in (("A", factors), ("Z", pairs)):
             self._operands |= {f"{name}{mode}": array for mode, array in enumerate(arrays)}
 
-    def _mttkrp(self, result: str, tensor: str, factor: str, mode: int) -> str:
-        others = "".join(f" * {factor}{axis}({self._panel}i{axis},r)" for axis in sorted(self._axes) if axis != mode)
-        return f"{result}{mode}({self._panel}i{mode},r) = {tensor}({','.join(f'i{a}' for a in self._axes)}){others}"
+    def _mttkrp(self, result: str, tensor: str, factor: str, mode: int) -> Assignment:
+        """Such as `M0(i0,r) = T(i0,i1,i2) * A1(i1,r) * A2(i2,r)`."""
 
-    def _products(self, mode: int) -> list[str]:
+        def matrix(name: str, axis: int) -> Access:
+            return Access(f"{name}{axis}", (*self._panel, f"i{axis}", "r"))
+
+        others = (matrix(factor, axis) for axis in sorted(self._axes) if axis != mode)
+        return Assignment(matrix(result, mode), Product((Access(tensor, tuple(f"i{a}" for a in self._axes)), *others)))
+
+    def _products(self, mode: int) -> list[Statement]:
         return [self._mttkrp("M", "T", "A", mode), *([self._mttkrp("N", "Mask", "Z", mode)] if self._masked else [])]
 
     def products(self, mode: int, options: Options) -> Program:
@@ -66,18 +74,24 @@ class SweepWriter:
         for mode in updates:
             statements += self._products(mode)
             if self._masked:
-                statements += [f"A{mode} = call update{mode}(M{mode}, N{mode})", f"Z{mode} = call pair{mode}(A{mode})"]
+                statements += [_call(mode, "A", "update", "M", "N"), _call(mode, "Z", "pair", "A")]
             else:
-                statements += [f"A{mode} = call update{mode}(M{mode})"]
+                statements += [_call(mode, "A", "update", "M")]
         functions = {f"update{mode}": update for mode, update in updates.items()}
         functions |= {f"pair{mode}": pair for mode, pair in (pairings or {}).items()}
         return self._compile(statements, functions, options)
 
-    def _compile(self, statements: list[str], functions: Mapping[str, object], options: Options) -> Program:
+    def _compile(self, statements: list[Statement], functions: Mapping[str, object], options: Options) -> Program:
         operands = {**self._operands, **functions}
         resolved = resolve(options | {"dtype": self._dtype}, EXPECTED_SWEEPS)
         counted = resolved._replace(counts_packing=self.counts_packing)
-        return Program(parsed("\n".join(statements)), operands, counted)
+        return Program(_source(tuple(statements)), operands, counted)
+
+
+def _call(mode: int, *names: str) -> Call:
+    """`target = call function(arguments)`, with the mode's number after each name."""
+    target, function, *arguments = (Access(f"{name}{mode}", ()) for name in names)
+    return Call(target, function, tuple(arguments))
 
 
 def compile_sweep(tensor: Tensor | Declared, factors: Sequence[Array], updates: Functions, options: Options) -> Program:

@@ -17,7 +17,7 @@ from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.ir.caching import cached_property
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.checks import checked_shape, numeric_array
+from tcomp.tensor.checks import checked_shape, is_masked, numeric_array
 from tcomp.tensor.foreign import dense_data, is_foreign, is_on_gpu
 from tcomp.tensor.sparse_tensor import Labels, SparseTensor
 
@@ -103,7 +103,7 @@ def observe(
     """A cell is missing if `mask` is false there, if a dense `X` holds NaN there, or if `absent` says so."""
     _check_absent(absent)
     budget = budget or Budget()
-    hidden = np.ma.getmask(X) if isinstance(X, np.ma.MaskedArray) else None
+    hidden = np.ma.getmask(X) if is_masked(X) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
     check_modes(tensor.shape)
     wanted = _number_type(tensor, dtype)
