@@ -7,7 +7,7 @@ A model's limits depend on the tensor and on its own rank alone. So it is fitted
 from dataclasses import replace
 from typing import NamedTuple
 
-from tcomp.decompose.als.effort import is_costly, work_of
+from tcomp.decompose.als.effort import is_costly, repays_float32, work_of
 from tcomp.decompose.als.footprint import least_memory
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError
@@ -44,7 +44,7 @@ def starts_in_float32(job: Job) -> bool:
     data = job.data
     is_allowed = job.accelerate and data.dtype == "float64" and job.options.get("dtype") is None
     gains = data.is_sparse and len(job.wanted) == 1 and data.mask is None and not job.nonneg
-    return is_allowed and gains and is_costly(job, job.ranks[0]) and data.suits("float32")
+    return is_allowed and gains and repays_float32(job, job.ranks[0]) and data.suits("float32")
 
 
 def with_acceleration(job: Job) -> Job:

@@ -15,8 +15,13 @@ def work_of(job: Job, rank: int) -> int:
 
 
 def is_costly(job: Job, rank: int) -> bool:
-    """A costly run has a short warm-up, and float32 repays the compiling of its kernels."""
+    """A costly run has a short warm-up."""
     return work_of(job, rank) >= _COSTLY
+
+
+def repays_float32(job: Job, rank: int) -> bool:
+    """Whether saving a third of most sweeps, which then take 4 ms or more, outweighs making a second set of kernels."""
+    return work_of(job, rank) >= 2 * _COSTLY
 
 
 def makes_jumps(job: Job, rank: int) -> bool:

@@ -25,7 +25,7 @@ _REFINED_ORDERS = 3  # For each stretch, this many of the best level orders are 
 _WORTH_REFINING = 200_000  # cycles; below it, no layout can save as much as pricing it costs
 _BEAM = 8
 # Above this tensor order the full search takes seconds, so it is abridged unless all runs visit this many nodes.
-_ALWAYS_SEARCHED_ORDER, _WORTH_SEARCHING = 4, 100_000_000
+_ALWAYS_SEARCHED_ORDER, _WORTH_SEARCHING = 4, 1_000_000_000
 _ABRIDGED_ORDERS = 4
 
 
