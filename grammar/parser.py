@@ -23,9 +23,11 @@ from tcomp.ir.algebra import (
     Span,
     Statement,
     Sum,
+    factors_of,
     product,
+    within,
 )
-from tcomp.ir.operations import FUNCTIONS
+from tcomp.ir.operations import FUNCTIONS, NOT_RESERVED, REDUCTIONS, SUM
 
 _LONGEST_NUMBER = 400
 _TERMINALS = {
@@ -77,9 +79,11 @@ def _parser() -> Lark:
 
 
 @lru_cache(maxsize=256)
-def parse(source: str) -> tuple[Statement, ...]:
+def parse(source: str, tensors: frozenset[str] = frozenset()) -> tuple[Statement, ...]:
+    """`tensors` are operands' names. They, and the results' names, win over a function in `NOT_RESERVED`."""
     reader = _Reader(source)
     trees = reader.trees("start")
+    reader.tensors = tensors.union(str(tree.children[0].children[0]) for tree in trees) & NOT_RESERVED
     if not trees:
         raise ParseError("the source has no statement; write one such as y(i) = A(i,j) * x(j)")
     if len(trees) > limits.MAX_STATEMENTS:
@@ -97,7 +101,7 @@ def parse_expression(source: str) -> Expression:
 
 class _Reader:
     def __init__(self, source: str) -> None:
-        self.source = source
+        self.source, self.tensors = source, frozenset[str]()
 
     def trees(self, rule: str) -> list[Any]:
         source = self.source
@@ -155,6 +159,12 @@ class _Reader:
                     else:
                         factors.append(operand)
                 return product(factors)
+            case "expression":
+                if len(rest) > 2:
+                    raise ParseError(self.span(rest[2]).point("comparisons do not chain; write (a < b) * (b < c)"))
+                return self.apply(str(rest[0]), map(self.expression, (first, rest[1])), rest[0])
+            case "domain":
+                raise ParseError(self.span(rest[0]).point(f"expected an operator or ',', but found '{rest[0]}'"))
             case "power":
                 return self.apply("**", map(self.expression, tree.children), tree)
         signed = (
@@ -170,25 +180,49 @@ class _Reader:
         return Number(int(text) if text.isdigit() else complex(text) if text.endswith("j") else float(text))
 
     def application(self, tree: Any, name: str, arguments: list[Any]) -> Expression:
-        if name in _function_names():
-            if len(arguments) != (arity := FUNCTIONS[name].arity):
-                wanted = ("one argument", "two arguments", "three arguments")[arity - 1]
-                raise ParseError(self.span(tree).point(f"{name} is a function of {wanted}, and cannot name a tensor"))
-            return self.apply(name, map(self.expression, arguments), tree)
-        if name != "sum":
+        is_tensor = name in NOT_RESERVED and all(map(_is_name, arguments)) and (name in self.tensors or not arguments)
+        if is_tensor or name not in (*_function_names(), *REDUCTIONS):
             return Access(name, tuple(self.index(argument, name) for argument in arguments), self.span(tree))
+        if name in REDUCTIONS:
+            return self.reduction(tree, name, arguments)
+        if len(arguments) != (arity := FUNCTIONS[name].arity):
+            wanted = ("one argument", "two arguments", "three arguments")[arity - 1]
+            other = "no operand has that name" if name in NOT_RESERVED else "cannot name a tensor"
+            raise ParseError(self.span(tree).point(f"{name} is a function of {wanted}, and {other}"))
+        if name == "stored":
+            return product(self.pattern(arguments[0], "stored takes"))
+        return self.apply(name, map(self.expression, arguments), tree)
+
+    def reduction(self, tree: Any, name: str, arguments: list[Any]) -> Expression:
         if len(arguments) != 2:
-            raise ParseError(self.span(tree).point("sum takes an index and an expression, as in sum(j, A(i,j))"))
-        index, body = self.index(arguments[0], name), self.expression(arguments[1])
-        if index not in body.free:
-            raise ParseError(self.span(arguments[0]).point(f"nothing in this sum uses {index}, so it has no length"))
-        return Sum(index, body)
+            raise ParseError(self.span(tree).point(f"{name} takes an index and an expression, as in {name}(j, A(i,j))"))
+        head, body = arguments[0], self.expression(arguments[1])
+        if head.data != "domain":
+            if (index := self.index(head, name)) not in body.free:
+                raise ParseError(self.span(head).point(f"nothing in this {name} uses {index}, so it has no length"))
+            return Sum(index, body, REDUCTIONS[name], self.span(tree))
+        index, word, where = str(head.children[0]), head.children[1], head.children[2]
+        if word != "in":
+            raise ParseError(self.span(word).point(f"expected 'in' or ',', but found '{word}'"))
+        if index not in product(domain := self.pattern(where, f"{index} can range over")).free:
+            raise ParseError(self.span(where).point(f"{index} cannot range over this, which does not use it"))
+        terms = product([*domain, body]) if REDUCTIONS[name] == SUM else within(domain, body)
+        return Sum(index, terms, REDUCTIONS[name], self.span(tree))
+
+    def pattern(self, tree: Any, subject: str) -> list[Expression]:
+        """Return factors that are 1 where some tensors all store an entry, and absent elsewhere."""
+        tensors = factors_of(self.expression(tree))
+        if not all(isinstance(tensor, Access) and tensor.indices for tensor in tensors):
+            raise ParseError(self.span(tree).point(f"{subject} only a tensor such as A(i,j), or a product of tensors"))
+        return [self.apply("stored", [tensor], tree) for tensor in tensors]
 
     def index(self, tree: Any, owner: str) -> str:
-        if tree.data != "application" or len(tree.children) > 1:
+        if tree.data == "domain":
+            raise ParseError(self.span(tree).point("only sum, amax and amin take a range such as j in A(i,j)"))
+        if not _is_name(tree):
             hint = (
                 ""
-                if owner == "sum"
+                if owner in REDUCTIONS
                 else f"; {owner} is a tensor, since the functions are {', '.join(_function_names())}"
             )
             raise ParseError(self.span(tree).point(f"an index must be a name{hint}"))
@@ -196,6 +230,10 @@ class _Reader:
 
     def apply(self, function: str, arguments: Iterable[Expression], place: Any) -> Apply:
         return Apply(tuple(map(_with_sign, arguments)), function, self.span(place))
+
+
+def _is_name(tree: Any) -> bool:
+    return bool(tree.data == "application" and len(tree.children) == 1)
 
 
 def _function_names() -> list[str]:

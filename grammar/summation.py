@@ -1,5 +1,7 @@
 """The summation convention: places an explicit sum for each index that does not appear on the left side."""
 
+from dataclasses import replace
+
 from tcomp.errors import LimitError, ParseError
 from tcomp.ir import limits
 from tcomp.ir.algebra import (
@@ -10,6 +12,7 @@ from tcomp.ir.algebra import (
     Expression,
     Pointwise,
     Product,
+    Span,
     Sum,
     accesses,
     children,
@@ -17,6 +20,7 @@ from tcomp.ir.algebra import (
     rename,
     walk,
 )
+from tcomp.ir.operations import SUM
 
 
 def make_assignment(target: Access, value: Expression) -> Assignment:
@@ -33,7 +37,8 @@ def make_assignment(target: Access, value: Expression) -> Assignment:
         if index not in target.indices and not is_outermost:
             value = _sum_over(index, value, target)
     value = _separate_sums(value, set(value.free))
-    while isinstance(value, Sum) and not isinstance(value.body, Pointwise):  # Both spellings give one statement.
+    # Both spellings of an outermost sum give one statement.
+    while isinstance(value, Sum) and value.reduction == SUM and not isinstance(value.body, Pointwise):
         value = value.body
     return Assignment(target, value)
 
@@ -51,18 +56,23 @@ def _sum_over(index: str, expression: Expression, target: Access, around: int = 
     if (around := around + isinstance(expression, Sum)) >= limits.MAX_NESTED_SUMS:
         raise LimitError(target.point(f"the statement's sums nest deeper than the limit of {limits.MAX_NESTED_SUMS}"))
     users = sum(index in child.free for child in children(expression))
+    if isinstance(expression, Apply) and expression.function == "stored":
+        return Sum(index, expression)
+    if isinstance(expression, Sum) and expression.reduction != SUM:
+        raise _ambiguous(index, expression.reduction.name, expression.span)
     if users == 1 and isinstance(expression, Apply) and not expression.is_linear_in(index):
-        raise ParseError(
-            expression.point(
-                f"{index} is summed, but could be summed inside or outside this '{expression.function}'; "
-                f"write sum({index}, ...) where you mean it"
-            )
-        )
+        raise _ambiguous(index, expression.function, expression.span)
     if users == 1 or isinstance(expression, Addition):
         return map_children(
             expression, lambda child: _sum_over(index, child, target, around) if index in child.free else child
         )
     return Sum(index, expression)
+
+
+def _ambiguous(index: str, function: str, span: Span | None) -> ParseError:
+    doubt = f"{index} is summed, but could be summed inside or outside this '{function}'"
+    message = f"{doubt}; write sum({index}, ...) where you mean it"
+    return ParseError(span.point(message) if span else message)
 
 
 def _separate_sums(expression: Expression, taken: set[str]) -> Expression:
@@ -72,7 +82,7 @@ def _separate_sums(expression: Expression, taken: set[str]) -> Expression:
         while fresh in taken:
             fresh += "'"
         taken.add(fresh)
-        expression = Sum(fresh, _rename_free(expression.body, expression.index, fresh))
+        expression = replace(expression, index=fresh, body=_rename_free(expression.body, expression.index, fresh))
     return map_children(expression, lambda child: _separate_sums(child, taken))
 
 
@@ -82,5 +92,5 @@ def _rename_free(expression: Expression, old: str, new: str) -> Expression:
     if isinstance(expression, Access):
         return rename(expression, {old: new})
     if isinstance(expression, Sum) and expression.index == new:  # This sum would capture the new name.
-        expression = Sum(new + "'", _rename_free(expression.body, new, new + "'"))
+        expression = replace(expression, index=new + "'", body=_rename_free(expression.body, new, new + "'"))
     return map_children(expression, lambda child: _rename_free(child, old, new))

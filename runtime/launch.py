@@ -35,6 +35,7 @@ from tcomp.tensor.packing import Packed
 from tcomp.tensor.storage import Storage
 
 Datum = Array | Storage | int | float | complex
+_COMBINING: dict[str, np.ufunc] = {"+": np.add, "max": np.maximum, "min": np.minimum}
 _PARALLEL_MERGE_FROM = 1 << 16  # bytes
 _LARGE_BUFFER = 4096  # elements; such a buffer goes without huge pages, unless whole rows of it are picked at random
 _KEPT_SHARE = 1 / 32  # the most of the free memory that a sparse intermediate may hold between runs
@@ -128,7 +129,7 @@ class Launcher(Extents):
                 empty = compact_empty if size >= _LARGE_BUFFER and not self.kernel.lanes else aligned_empty
                 buffer = frame.buffer((self.value.name, parameter), size, parameter.dtype, empty)
                 if role in ("workspace", "marks"):
-                    buffer.fill(self.kernel.reduction.identity if role == "workspace" else 0)
+                    buffer.fill(0)
                 arguments.point(buffer, role, parameter.owner, parameter.depth)
         return arguments
 
@@ -213,7 +214,7 @@ class Launcher(Extents):
             result = compact_empty(arguments.block_shape, np.dtype(self.kernel.result.dtype))
         arguments.words[self._result_place] = address(result)
         if self.kernel.tasks.conflict == "atomic":
-            result.fill(self.kernel.reduction.identity)
+            result.fill(0)
         self._run_stoppably("compute", arguments)
         if self._merges:
             arguments.phases["merge"]()
@@ -251,8 +252,6 @@ class Launcher(Extents):
             arguments.offsets = self._count(arguments, memory)
         size = self._size(arguments, count := int(arguments.offsets[-1]), memory)
         stored = np.zeros((count, *arguments.block_shape), result.dtype)
-        if identity := self.kernel.reduction.identity:
-            stored.fill(identity)
         columns = [np.empty(count, width) for width in result.widths]
         for index, column in zip(result.sparse, columns, strict=True):
             arguments.point(column, "result_coordinates", index)
@@ -266,7 +265,7 @@ class Launcher(Extents):
     def _refilled(self, arguments: Arguments, storage: Storage, written: list[Array]) -> Storage:
         """Write new values into the intermediate of the last run. Its packed copies stay valid if they share them."""
         stored = written[0]
-        stored.fill(self.kernel.reduction.identity)
+        stored.fill(0)
         self._run_stoppably("compute", arguments)
         copies = map(storage.packed, storage.formats)
         storage.keep_only(
@@ -284,7 +283,9 @@ class Launcher(Extents):
         entries = (
             Entries(shape, columns, stored)
             if result.canonical
-            else Entries.from_unsorted(shape, dict(sorted(columns.items())), stored)
+            else Entries.from_unsorted(
+                shape, dict(sorted(columns.items())), stored, _COMBINING[self.kernel.reduction.operator]
+            )
         )
         if result.dtype == self.kernel.dtype:
             return entries

@@ -1,7 +1,7 @@
 """Arithmetic on one machine register, for every number type."""
 
 from tcomp.codegen.llvm import elementary
-from tcomp.codegen.llvm.text import Element, FunctionText, Register
+from tcomp.codegen.llvm.text import NO_BRANCH, Element, FunctionText, Register
 
 # The only fast-math flags: fuse a multiply with an add, and ignore the sign of zero. NaN and infinity are preserved.
 _FLAGS = "contract nsz"
@@ -33,7 +33,18 @@ def binary(text: FunctionText, operator: str, element: Element, a: Register, b: 
     return text.compute(a.type, f"{opcode} {a}, {b.name}", hint)
 
 
+def choose(
+    text: FunctionText, comparison: str, element: Element, a: Register, b: Register, then: Register, otherwise: Register
+) -> Register:
+    ordered = _COMPARE[comparison].replace("sl", "ul" if element.kind == "u" else "sl")
+    test = f"fcmp {_FLOAT_COMPARE[comparison]}" if element.floating else f"icmp {ordered}"
+    holds = text.compute(f"<{_slots(a)} x i1>" if _slots(a) > 1 else "i1", f"{test} {a}, {b.name}")
+    return text.compute(a.type, f"select {holds}, {then}, {otherwise}, {NO_BRANCH}")
+
+
 def math_call(text: FunctionText, symbol: str, element: Element, a: Register, hint: str) -> Register:
+    if symbol == "conj":
+        return text.compute(a.type, f"fmul {a}, {element.constant(1 - 1j, _slots(a) // 2)}", hint)
     if symbol == "llvm.fabs" and not element.floating:
         return a if element.kind == "u" else _intrinsic(text, "abs", element, a, Register("i1", "false"), hint=hint)
     if symbol.startswith("llvm."):
@@ -113,7 +124,9 @@ def convert(text: FunctionText, value: Register, source: Element, target: Elemen
     type = target.slot if count == 1 else f"<{count} x {target.slot}>"
     if type != value.type:
         wider = target.slot_bytes >= source.slot_bytes
-        if source.floating:
+        if source.floating and not target.floating:
+            opcode = "fptosi" if target.kind == "i" else "fptoui"
+        elif source.floating:
             opcode = "fpext" if wider else "fptrunc"
         elif target.floating:
             opcode = "sitofp" if source.kind == "i" else "uitofp"

@@ -236,6 +236,9 @@ class Emitter:
             case loops.Select(_, condition, then, otherwise):
                 chosen, pairs = self.scalar(condition), zip(self.value(then), self.value(otherwise), strict=True)
                 return [text.compute(a.type, f"select {chosen}, {a}, {b}, {NO_BRANCH}", hint) for a, b in pairs]
+            case loops.Choice(_, comparison, left, right, then, otherwise):
+                registers = zip(*map(self.value, (left, right, then, otherwise)), strict=True)
+                return [arithmetic.choose(text, comparison, element, *each) for each in registers]
             case loops.Unary(_, "convert", operand):
                 source = _element(operand.type.name)
                 if isinstance(operand, loops.Load):  # Load it in pieces of as many lanes as the converted value's.

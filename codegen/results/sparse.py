@@ -51,10 +51,15 @@ class AppendingWriter(_SparseWriter):
             self._report()
 
     def add(self, scope: Scope, value: Expr, once: bool) -> None:
-        self.context.assign(self.touched, TRUE)
+        context = self.context
         if not self.counting:
-            address = self.values + self.context.offset(self.result.block, scope.coordinates, self.entry)
-            (self.context.store if once else self.context.reduce_into)(address, value)
+            if context.kernel.reduction.identity and not once:
+                size = context.volume(self.result.block)
+                with context.if_(self.touched.equals(FALSE)):
+                    context.reset(self.values + self.entry * size, size)
+            address = self.values + context.offset(self.result.block, scope.coordinates, self.entry)
+            (context.store if once else context.reduce_into)(address, value)
+        context.assign(self.touched, TRUE)
 
 
 class WorkspaceWriter(_SparseWriter):
@@ -70,6 +75,8 @@ class WorkspaceWriter(_SparseWriter):
         self.block_size = context.volume(self.result.block)
         workspace = Parameter("workspace", indices=scattered + self.result.block)
         self.row = context.let("row", context.task_part(workspace, "workspace", context.total_type(RESULT)))
+        if context.kernel.reduction.identity and not counting:  # Whoever runs the kernel gives it zeros.
+            context.reset(self.row, context.volume(workspace.indices))
         self.marks = []
         for level in range(context.kernel.workspace_depth - 1):  # the root is one word, and stays in a register
             marks = Parameter("marks", depth=level, indices=scattered)

@@ -13,6 +13,7 @@ from tcomp.api.reuse import compiled_for
 from tcomp.errors import OperandTypeError, OptionError, ShapeError
 from tcomp.io.streams import StrPath
 from tcomp.ir.algebra import distinct
+from tcomp.ir.operations import NOT_RESERVED
 from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.storage import Storage
@@ -25,16 +26,16 @@ RUNS_OF_A_CALL = 20
 
 
 @lru_cache(maxsize=256)
-def parsed(text: str) -> Source:
+def parsed(text: str, tensors: frozenset[str] = frozenset()) -> Source:
     from tcomp.grammar.parser import parse  # lark is slow to import, and `einsum` does without it.
 
-    return Source.of(parse(text))
+    return Source.of(parse(text, tensors))
 
 
-def _source(text: object) -> Source:
+def _source(text: object, operands: object) -> Source:
     if not isinstance(text, str):
         raise OperandTypeError(f"the source must be a string, not {type(text).__name__}")
-    return parsed(text)
+    return parsed(text, NOT_RESERVED.intersection(checked_operands(operands)))
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +54,7 @@ def compile(
 
     `outputs` names the results that a call returns, by default all. Other names need never be formed.
     """
-    program = _source(source)
+    program = _source(source, operands)
     if outputs is not None:
         names = (outputs,) if isinstance(outputs, str) or not isinstance(outputs, Iterable) else tuple(outputs)
         if not names or not all(isinstance(name, str) for name in names):
@@ -75,7 +76,7 @@ def evaluate(
     source: str, operands: Mapping[str, object], *, out: Array | None = None, **options: Unpack[Options]
 ) -> Any:
     """Run a program, and return the value of its last statement."""
-    return last_value(_source(source), checked_operands(operands), out, resolve_call(options, RUNS_OF_A_CALL))
+    return last_value(_source(source, operands), operands, out, resolve_call(options, RUNS_OF_A_CALL))
 
 
 def mttkrp(

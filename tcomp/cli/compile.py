@@ -105,7 +105,8 @@ def _program(text: str, arguments: argparse.Namespace) -> "tcomp.Program":
     from tcomp.api.operands import Source
     from tcomp.grammar.parser import parse
 
-    source, options = Source.of(parse(text)), planning.options(arguments)
+    names = frozenset(operand.partition("=")[0] for operand in arguments.operands)
+    source, options = Source.of(parse(text, names)), planning.options(arguments)
     operands: dict[str, Any] = dict.fromkeys(source.functions, np.copy)  # placeholders that are never called
     formats = {}
     for operand in arguments.operands:

@@ -12,6 +12,7 @@ import numpy as np
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
 from tcomp.graph.absence import with_guards
 from tcomp.graph.dag import ContractionGraph
+from tcomp.graph.extrema import Extrema, is_extremum
 from tcomp.graph.sharing import GraphBuilder, intermediate
 from tcomp.ir.algebra import (
     Access,
@@ -24,6 +25,7 @@ from tcomp.ir.algebra import (
     Pointwise,
     Product,
     Statement,
+    Sum,
     accesses,
     flattened,
     map_accesses,
@@ -31,6 +33,7 @@ from tcomp.ir.algebra import (
     product,
     walk,
 )
+from tcomp.ir.operations import SUM
 from tcomp.ir.values import Axis, CallResult, Contraction, Input, TensorType, index_axes
 from tcomp.tensor.storage import loadable
 
@@ -112,18 +115,45 @@ class _Builder(GraphBuilder):
         target = statement.target
         value = map_accesses(statement.value, lambda access: replace(access, tensor=self.current(access)))
         self.check_lengths(value)
+        value = self.with_sparsest_wheres(value)
         ranges = index_axes(accesses(statement.value), self.axes)
         self.axes[target.tensor] = tuple(ranges[index] for index in target.indices)
         sparse = self.sparse_result(target, value)
         type = self.graph.result_type([value], target.indices, self.result_dtype(target, value, out_type), sparse)
         name = self.next_version(target.tensor)
         result = Contraction(name, type, target.indices, ())
-        result = replace(result, factors=self.factors(value, result, masked=False, may_fill=not sparse))
-        result = with_guards(self, result, self.sums, exposed=bool(sparse))
+        value = Extrema(self, result, partial(self.stored, result)).extracted(value)
+        if is_extremum(statement.value) and (own := self.taken_back(value, result)):
+            result = own
+        else:
+            result = replace(result, factors=self.factors(value, result, masked=False, may_fill=not sparse))
+            result = with_guards(self, result, self.sums, exposed=bool(sparse))
         # A repeated statement copies the earlier value, so that two results are never one array.
         earlier = self.find(result)
-        self.add(replace(result, factors=(earlier,)) if earlier else result)
+        self.add(replace(result, factors=(earlier,), reduction=SUM) if earlier else result)
         self.assigned[target.tensor] = name
+
+    def with_sparsest_wheres(self, expression: Expression) -> Expression:
+        expression = map_children(expression, self.with_sparsest_wheres)
+        if not isinstance(expression, Apply) or expression.function != "where":
+            return expression
+        forms = expression, replace(expression, function="where_stored")
+        return max(forms, key=lambda form: len(self.graph.sparse_in(form)))
+
+    def stored(self, owner: Contraction, term: Expression) -> Access:
+        factors = self.factors(term, owner, masked=False, may_fill=False)
+        value = intermediate(self.graph, owner.name, factors, term.free, owner.type.dtype, fill=False)
+        return self.share(with_guards(self, value, self.sums, exposed=False))
+
+    def taken_back(self, value: Expression, result: Contraction) -> Contraction | None:
+        """If a statement would only copy the extremum that was just made for it, make that the result instead."""
+        newest = next(reversed(self.values.values()))
+        if not isinstance(newest, Contraction) or value != Access(newest.name, newest.indices):
+            return None
+        if not newest.name.startswith(f"{result.name}.") or set(newest.indices) != set(result.indices):
+            return None
+        self.remove(newest)
+        return replace(result, factors=newest.factors, reduction=newest.reduction)
 
     def check_lengths(self, value: Expression) -> None:
         seen: dict[str, tuple[int, str]] = {}
@@ -169,6 +199,9 @@ class _Builder(GraphBuilder):
                 raise OperandError(target.point(f"the number {number} does not fit in {dtype}"))
         for node in functions:
             _check_function(node, dtype)
+        for extremum in walk(value) if dtype.kind == "c" else ():
+            if isinstance(extremum, Sum) and extremum.span and is_extremum(extremum):
+                raise UnsupportedError(extremum.span.point("complex numbers have no order, and so no extremum"))
         return dtype.name
 
     def factors(
@@ -227,8 +260,10 @@ def _widened(promoted: np.dtype[Any], out_type: str | None) -> np.dtype[Any]:
 
 
 def _check_function(node: Apply, dtype: np.dtype[Any]) -> None:
-    if dtype.kind == "c" and not node.definition.takes_complex:
-        raise UnsupportedError(node.point(f"'{node.function}' is not available in a statement of complex numbers"))
+    if dtype.kind == "c" and not node.definition.takes_complex and node.function != "within":
+        raise UnsupportedError(
+            node.point(f"'{node.function.partition('_')[0]}' is not available in a statement of complex numbers")
+        )
     for part in node.parts:
         if dtype.kind in "iu" and isinstance(part, Number) and part.value.real < np.iinfo(dtype).min:
             raise OperandError(node.point(f"the number {part} does not fit in {dtype}"))

@@ -10,10 +10,10 @@ from tcomp.errors import LimitError, PlanError
 from tcomp.graph.canonical import Canonical, canonical
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
-from tcomp.ir.algebra import Access, Expression, Product, free_indices, guards, has_pole
+from tcomp.ir.algebra import Access, Expression, Product, accesses, free_indices, guards, has_pole
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.plan import Split
-from tcomp.ir.values import Contraction, Value, counts_terms
+from tcomp.ir.values import Contraction, Length, Value, counts_terms
 
 
 @lru_cache(maxsize=1024)
@@ -47,6 +47,10 @@ class GraphBuilder:
         if isinstance(value, Contraction):
             self._by_operands.setdefault(value.operands, []).append(value)
 
+    def remove(self, value: Contraction) -> None:
+        del self.values[value.name]
+        self._by_operands[value.operands].remove(value)
+
     def find(self, contraction: Contraction) -> Access | None:
         """An earlier value that equals the contraction, under the contraction's own index names."""
         for earlier in self._by_operands.get(contraction.operands, ()):
@@ -54,6 +58,15 @@ class GraphBuilder:
             if key == other:
                 return Access(earlier.name, tuple(results[theirs.index(index)] for index in earlier.indices))
         return None
+
+    def length(self, index: str, user: Expression) -> Access:
+        """Return a scalar for an index's length. It is read from an operand, so that it keeps no other value alive."""
+        holder = next(access for access in accesses(user) if index in access.indices)
+        source, axis = self.values[holder.tensor], holder.indices.index(index)
+        if isinstance(source, Contraction):
+            return self.length(source.indices[axis], Product(source.factors))
+        self.add(length := Length(f"{source.name}.length{axis}", source.name, axis))
+        return Access(length.name, ())
 
     def share(self, contraction: Contraction) -> Access:
         if (earlier := self.find(contraction)) is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tcomp.ir.caching import cached_property
-from tcomp.ir.operations import FUNCTIONS, Elementwise
+from tcomp.ir.operations import FUNCTIONS, SUM, Elementwise, Reduction
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,8 @@ class Apply(_Operation):
     def __str__(self) -> str:
         if self.function.isidentifier():
             return f"{self.function}({', '.join(map(str, self.parts))})"
-        return f" {self.function} ".join(str(part) if _is_atom(part) else f"({part})" for part in self.parts)
+        text = f" {self.function} ".join(str(part) if _is_atom(part) else f"({part})" for part in self.parts)
+        return text if self.function in ("/", "**") else f"({text})"  # A comparison binds more loosely than anything.
 
 
 def _binds_loosely(factor: Expression) -> bool:
@@ -129,21 +130,25 @@ def _is_atom(expression: Expression) -> bool:
         case Number(value):
             return not str(value).startswith("-")
         case Apply(_, function):
-            return function.isidentifier()
+            return function not in ("/", "**")
     return isinstance(expression, Access | Sum)
 
 
 @dataclass(frozen=True)
 class Sum:
+    """A reduction over one index. In a graph and below it, every one that is left inside an expression is a sum."""
+
     index: str
     body: Expression
+    reduction: Reduction = SUM
+    span: Span | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def free(self) -> tuple[str, ...]:
         return tuple(index for index in self.body.free if index != self.index)
 
     def __str__(self) -> str:
-        return f"sum({self.index}, {self.body})"
+        return f"{self.reduction.name}({self.index}, {self.body})"
 
 
 Expression = Access | Number | Product | Addition | Apply | Sum
@@ -190,7 +195,7 @@ def product(factors: Iterable[Expression]) -> Expression:
 def flattened(expression: Expression) -> tuple[Expression, ...]:
     """Return the factors that are left once every sum around a product, or in a factor of it, is moved outside."""
     match expression:
-        case Sum(_, body):
+        case Sum(_, body, reduction) if reduction == SUM:
             return flattened(body)
         case Product(parts):
             return tuple(factor for part in parts for factor in flattened(part))
@@ -212,8 +217,8 @@ def map_children(expression: Expression, change: Callable[[Expression], Expressi
             return type(expression)(tuple(map(change, parts)))
         case Apply(parts):
             return replace(expression, parts=tuple(map(change, parts)))
-        case Sum(index, body):
-            return Sum(index, change(body))
+        case Sum(_, body):
+            return replace(expression, body=change(body))
     return expression
 
 
@@ -236,6 +241,11 @@ def necessary(expression: Expression) -> Iterator[Access]:
             yield from necessary(part)
     elif isinstance(expression, Pointwise) and len(expression.support) == 1:
         yield from necessary(expression.support[0])
+
+
+def within(domain: Iterable[Expression], value: Expression) -> Apply:
+    """Return the terms of an extremum: `value`, with absent entries as zeros, wherever all of `domain` is present."""
+    return Apply((product(domain or [Number(1)]), value), "within")
 
 
 def guards(*expressions: Expression) -> list[Apply]:
@@ -272,5 +282,5 @@ def rename(expression: Expression, names: Mapping[str, str]) -> Expression:
         case Access(tensor, indices, span):
             return Access(tensor, tuple(names.get(index, index) for index in indices), span)
         case Sum(index, body):
-            return Sum(names.get(index, index), rename(body, names))
+            return replace(expression, index=names.get(index, index), body=rename(body, names))
     return map_children(expression, lambda child: rename(child, names))

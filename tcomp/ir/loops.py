@@ -139,6 +139,17 @@ class Select(Expr):
 
 
 @dataclass(frozen=True)
+class Choice(Expr):
+    """Like a `Select` on a comparison, but each lane chooses for itself. All four operands have its type."""
+
+    comparison: Operator
+    left: Expr
+    right: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@dataclass(frozen=True)
 class Load(Expr):
     address: Expr
     when: Expr  # if this is false, the result is zero and the address is not read
@@ -189,6 +200,12 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     if isinstance(condition, Constant):
         return then if condition.value else otherwise
     return Select(then.type, condition, then, otherwise)
+
+
+def choice(left: Expr, comparison: Operator, right: Expr | float, then: Expr | float, otherwise: Expr | float) -> Expr:
+    given = [each if isinstance(each, Expr) else left.like(each) for each in (left, right, then, otherwise)]
+    lanes = max(given, key=lambda each: each.type.lanes or 0).type.lanes
+    return Choice(left.type.over(lanes), comparison, *(widen(each, lanes) for each in given))
 
 
 def or_zero(condition: Expr, value: Expr) -> Expr:

@@ -6,13 +6,18 @@ this table, so a new function is one new row.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import eq, le, lt, ne
 from typing import NamedTuple
 
-from tcomp.ir.loops import TRUE, Constant, Expr, MathCall, Operator, Type, binary, convert, select
+import numpy as np
+
+from tcomp.ir.loops import TRUE, Constant, Expr, MathCall, Operator, Type, binary, choice, convert, select
 
 Numbers = tuple[complex | None, ...]  # For each argument, its value if it is a plain number.
+_COMPARISONS: tuple[Operator, ...] = "<", "<=", "==", "!="
 LONGEST_MULTIPLIED = 8  # Each multiplication of floats rounds, so a higher power is left to the C library.
 
 
@@ -62,11 +67,21 @@ class Elementwise:
 
 @dataclass(frozen=True)
 class Reduction:
+    name: str
     operator: Operator
     identity: float
 
+    def of_type(self, dtype: str) -> Reduction:
+        """An integer type has no infinity, so its extreme value is the identity."""
+        if not self.identity or np.dtype(dtype).kind not in "iu":
+            return self
+        return replace(self, identity=np.iinfo(dtype).max if self.identity > 0 else np.iinfo(dtype).min)
 
-SUM = Reduction("+", 0)
+
+SUM = Reduction("sum", "+", 0)
+REDUCTIONS = {row.name: row for row in (SUM, Reduction("amax", "max", -math.inf), Reduction("amin", "min", math.inf))}
+# These were added after the first release, so a tensor may have the same name, and then it wins.
+NOT_RESERVED = frozenset(("amax", "amin", "stored", "where", "tanh", "sigmoid", "sign", "conj"))
 
 
 def _call(symbol: str) -> Callable[[Point], Expr]:
@@ -132,6 +147,54 @@ def _extremum(name: Operator, side: int) -> Elementwise:
     )
 
 
+def _no_slope(at: Point, y: Expr, d: Expr) -> Expr:
+    return d.like(0)
+
+
+def _comparison(name: str, operator: Operator, is_mirrored: bool = False) -> Elementwise:
+    """Define a comparison, which is absent where its tensors are if it is false of zeros."""
+    holds = {"<": lt, "<=": le, "==": eq, "!=": ne}[operator]
+
+    def code(at: Point) -> Expr:
+        return choice(at.b, operator, at.a, 1, 0) if is_mirrored else choice(at.a, operator, at.b, 1, 0)
+
+    def given(row: Elementwise, numbers: Numbers) -> Elementwise:
+        zeros = [(number or 0).real for number in numbers[:: -1 if is_mirrored else 1]]
+        return row if holds(*zeros) else replace(row, support=tuple(n for n in (0, 1) if numbers[n] is None))
+
+    return Elementwise(name, code, (_no_slope, _no_slope), keeps_integers=True, given=given)
+
+
+def _where(name: str, deciding: tuple[int, int]) -> Elementwise:
+    """The result is absent where the second branch is, together with either the first branch or the condition."""
+    slopes = _no_slope, lambda at, y, d: choice(at.a, "!=", 0, d, 0), lambda at, y, d: choice(at.a, "!=", 0, 0, d)
+    return Elementwise(
+        name,
+        lambda at: choice(at.a, "!=", 0, *at.arguments[1:]),
+        slopes,
+        keeps_integers=True,
+        is_internal=name != "where",
+        given=lambda row, numbers: replace(row, support=tuple(place for place in deciding if numbers[place] != 0)),
+    )
+
+
+def _tanh(at: Point) -> Expr:
+    """Near 0, where `1 - exp(-2|a|)` would cancel, Lambert's continued fraction takes its place."""
+    a = at.let("a", at.a)
+    one, size, square = a.like(1), at.let("size", MathCall(a.type, "llvm.fabs", a)), at.let("square", a * a)
+    above, below = a.like(15), one
+    for odd in range(13, 0, -2):
+        above, below = at.let("convergent", above * a.like(odd) + square * below), above
+    power = at.let("power", MathCall(a.type, "exp", size * a.like(-2)))
+    far = choice(a, "<", 0, power - one, one - power)
+    return choice(size, "<", 0.6, a * below, far) / choice(size, "<", 0.6, above, one + power)
+
+
+def _sign(at: Point) -> Expr:
+    a = at.let("a", at.a)
+    return choice(a.like(0), "<", a, 1, choice(a, "<", 0, -1, a))
+
+
 def _clamp(at: Point) -> Expr:
     """Return 0 for `a` between `-b` and 0, and `a` itself above that and below `-2 b`. It needs no branch."""
     a, zero = at.let("unclamped", at.a), at.a.like(0)
@@ -182,8 +245,42 @@ _ROWS = (
     ),
     _extremum("min", 1),
     _extremum("max", -1),
-    # graph/absence.py uses these two to keep an empty sum absent. `stored` is 1 where its argument is present.
-    Elementwise("stored", lambda at: Constant(Type(at.a.type.name), 1), (), (0,), runs_on_gpu=True, is_internal=True),
+    Elementwise("tanh", _tanh, (lambda at, y, d: d * (y.like(1) - y * y),), support=(0,), cycles=25),
+    Elementwise(
+        "sigmoid",
+        lambda at: at.a.like(1) / (at.a.like(1) + MathCall(at.a.type, "exp", -at.a)),
+        (lambda at, y, d: d * y * (y.like(1) - y),),
+        cycles=17,
+    ),
+    Elementwise("sign", _sign, (_no_slope,), support=(0,), keeps_integers=True, cycles=2),
+    Elementwise(
+        "conj",
+        lambda at: _call("conj")(at) if at.a.type.name.startswith("complex") else at.a,
+        (lambda at, y, d: d,),
+        support=(0,),
+        keeps_integers=True,
+        takes_complex=True,
+        runs_on_gpu=True,
+    ),
+    *(_comparison(name, name) for name in _COMPARISONS),
+    _comparison(">", "<", is_mirrored=True),
+    _comparison(">=", "<=", is_mirrored=True),
+    _where("where", (1, 2)),
+    _where("where_stored", (0, 2)),  # The graph takes this one if the condition is sparser than the first branch.
+    Elementwise(
+        "stored",
+        lambda at: Constant(Type(at.a.type.name), 1),
+        (_no_slope,),
+        support=(0,),
+        keeps_integers=True,
+        takes_complex=True,
+        runs_on_gpu=True,
+    ),
+    # This is the second argument, or 0 if that is absent, wherever the first is present. An extremum ranges over it.
+    Elementwise(
+        "within", lambda at: at.b, (_no_slope, lambda at, y, d: d), support=(0,), keeps_integers=True, is_internal=True
+    ),
+    # graph/absence.py uses this to keep an empty sum absent.
     Elementwise(
         "unless_empty",
         lambda at: at.a,

@@ -108,6 +108,8 @@ def _bare(expression: loops.Expr) -> str:
             return f"exchange({_bare(operand)}, {distance})"
         case loops.Select(_, condition, then, otherwise):
             return f"({_bare(then)} if {_bare(condition)} else {_bare(otherwise)})"
+        case loops.Choice(_, comparison, left, right, then, otherwise):
+            return f"({_bare(then)} where {_bare(left)} {comparison} {_bare(right)} else {_bare(otherwise)})"
         case loops.Load(type, address, when):
             element = _element(address, type.lanes)
             return element if when == loops.TRUE else f"({element} if {_bare(when)} else 0)"

@@ -40,7 +40,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Contraction:
-    """The product of `factors`, reduced over every index that is not among `indices`."""
+    """The product of `factors`, reduced over every index that is not among `indices`.
+
+    Nothing can be factored out of an extremum, so that has a single factor, which `within` makes.
+    """
 
     name: str
     type: TensorType
@@ -75,7 +78,9 @@ class Contraction:
         return tuple(self.indices[axis] for axis in self.type.sparse)
 
     def __str__(self) -> str:
-        return f"{Access(self.name, self.indices)} = {product(self.factors)}"
+        terms = product(self.factors)
+        spelled = terms if self.reduction == SUM else f"{self.reduction.name}({', '.join(self.summed)}, {terms})"
+        return f"{Access(self.name, self.indices)} = {spelled}"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ class Entries:
     values: Array  # (entries, *block), the block's axes ascending
 
     @classmethod
-    def from_unsorted(cls, shape: tuple[int, ...], columns: Mapping[int, Array], values: Array) -> Entries:
+    def from_unsorted(
+        cls, shape: tuple[int, ...], columns: Mapping[int, Array], values: Array, combine: np.ufunc = np.add
+    ) -> Entries:
         """Sort valid coordinates and sum the values of repeated ones. The arrays may be kept, but are not changed."""
         columns = {axis: column.astype(coordinate_type(shape[axis]), copy=False) for axis, column in columns.items()}
         order = sort_order(columns, [Digit(axis, 0, bits_for(shape[axis])) for axis in columns], len(values))
@@ -35,7 +37,7 @@ class Entries:
         if not first.all():
             starts = np.flatnonzero(first)
             columns = {axis: column[starts] for axis, column in columns.items()}
-            values = np.add.reduceat(values, starts, axis=0, dtype=values.dtype)
+            values = combine.reduceat(values, starts, axis=0, dtype=values.dtype)
         return cls(shape, columns, values)
 
     @property

@@ -28,6 +28,20 @@ class Term:
         value, present = self.value.sum(axis, dtype=self.value.dtype), self.present.any(axis)
         return Term(text, self.indices.replace(index, ""), value, present, self.sparse - {index}, self.all_sparse)
 
+    def extremum(self, name, index, domain=None):
+        """With a `domain`, the identity stands where there is no term, though the result is absent there."""
+        whole = combine([domain, self], "+") if domain else self
+        value, present = (np.broadcast_to(array, whole.value.shape) for array in self.over(whole.indices))
+        present = np.broadcast_to(domain.over(whole.indices)[1], value.shape) if domain else present
+        value, axis = value.astype(whole.value.dtype), whole.indices.index(index)
+        limits = (
+            (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max) if value.dtype.kind == "i" else (-np.inf, np.inf)
+        )
+        found = getattr(np, name)(value, axis, initial=limits[name == "amin"], where=present if domain else True)
+        text = f"{name}({index}{f' in {domain.text}' if domain else ''}, {self.text})"
+        sparse = (domain or self).sparse - {index}
+        return Term(text, whole.indices.replace(index, ""), found, present.any(axis), sparse, whole.all_sparse)
+
     def times(self, number):
         return replace(self, text=f"({number} * {self.text})", value=number * self.value)
 

@@ -5,7 +5,7 @@ the text, shapes and types. `draw` picks the sparsity, values and thread count, 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
 
@@ -195,6 +195,9 @@ class ExpressionMaker(Maker):
         explicit = not only_products or self.chance(0.3)  # in a product both mean the same
         for index in term.indices:
             term = term if index in kept else term.summed(index, explicit)
+        self.assign(term, kept)
+
+    def assign(self, term, kept):
         name = self.result_name()
         self.lines.append(f"{name}({','.join(kept)}) = {term.text}")
         value, present = term.over(kept)
@@ -290,6 +293,74 @@ class ChainMaker(ExpressionMaker):
             earlier = self.in_a_function(earlier)
         mask = [self.new_access(earlier.indices[:2], sparse=True)] if earlier.indices and self.chance(0.6) else []
         return oracle.combine([earlier, *mask, *[term] * (not mask)], self.operator([]))
+
+
+class ExtremumMaker(ExpressionMaker):
+    """Extrema, with and without a range, and comparisons and selections, which are rare in the other programs."""
+
+    FUNCTIONS = (
+        ("sign({0})", np.sign, [0]),
+        ("conj({0})", np.conj, [0]),
+        ("{0} > 0", lambda a: (a > 0).astype(a.dtype), [0]),
+        ("{0} <= 1", lambda a: (a <= 1).astype(a.dtype), []),
+        ("-1 >= {0}", lambda a: (a <= -1).astype(a.dtype), [0]),
+        ("{0} < {1}", lambda a, b: (a < b).astype(np.result_type(a, b)), [0, 1]),
+        ("{0} != {1}", lambda a, b: (a != b).astype(np.result_type(a, b)), [0, 1]),
+        ("{0} == {1}", lambda a, b: (a == b).astype(np.result_type(a, b)), []),
+        ("where({0} > 0, {0}, 0)", lambda a: np.where(a > 0, a, 0), [0]),
+        ("where({0}, 2, {1})", lambda a, b: np.where(a != 0, 2, b).astype(np.result_type(a, b)), None),
+    )
+
+    def __init__(self, seed, draw):
+        super().__init__(seed, draw)
+        self.dtypes, self.with_functions = [self.pick(["float64", "float64", "float32", "int32", "int64"])], True
+        self.lengths = {index: max(length, 1) for index, length in self.lengths.items()}
+        self.nests = self.chance(0.5)
+        self.nan &= not self.nests  # An inner extremum that is dense holds zeros, which NaN tells from absent entries.
+
+    def in_a_function(self, term):
+        text, function, support = self.pick(self.FUNCTIONS)
+        arguments = [term, self.access()] if "{1}" in text else [term]
+        if support is None:  # The condition decides the pattern only if that makes the result sparse.
+            support = [0, 1] if term.sparse & arguments[1].sparse else []
+        return oracle.apply(text, function, arguments, support)
+
+    def inner_sum(self, term, index):
+        return term.extremum(self.pick(["amax", "amin"]), index) if self.nests else term.summed(index)
+
+    def ranged(self, term):
+        domain = self.new_access(self.pick(["ij", "jk", "ijk", term.indices[:2] or "j"]), sparse=True)
+        index, name = self.pick(domain.indices), self.pick(["amax", "amin", "sum"])
+        if self.chance(0.3):
+            other = self.new_access(index + self.pick("lm".replace(index, "")), sparse=True)
+            domain = replace(oracle.combine([domain, other], "*"), text=f"{domain.text} * {other.text}")
+        if name != "sum":
+            return term.extremum(name, index, domain)
+        ones = replace(domain, value=domain.present.astype(domain.value.dtype))
+        return replace(
+            oracle.combine([ones, term], "*").summed(index), text=f"sum({index} in {domain.text}, {term.text})"
+        )
+
+    def statement(self):
+        term = self.expression(self.pick([0, 1, 1, 2]))
+        for index in term.indices[3:]:
+            term = self.inner_sum(term, index)
+        if not term.indices or self.chance(0.6):
+            term = self.ranged(term)
+        elif self.chance(0.8):
+            term = term.extremum(self.pick(["amax", "amin"]), self.pick(term.indices))
+        self.assign(term, "".join(self.random.sample(term.indices, len(term.indices))))
+
+
+def extremum_case(seed, draw=0, plan=None):
+    maker = ExtremumMaker(seed, draw)
+    maker.statement()
+    if plan or maker.chance(0.5):
+        planner = maker.planner()
+        for _ in range(0 if plan else maker.pick([0, 1, 3])):
+            planner.rewrite()
+        maker.options["plan"] = plan or planner.shuffled()
+    return maker.case(exact_pattern=not maker.nests)
 
 
 def rewritten_case(seed, draw=0, plan=None):
@@ -438,6 +509,7 @@ def sweep_case(seed, draw=0, plan=None):
 
 def random_case(seed, draw=0, plan=None):
     kinds = (*[expression_case] * 4, long_sum_case, empty_sum_case, *[sweep_case] * 3, huge_case, rewritten_case)
+    kinds += (extremum_case, extremum_case)
     return kinds[seed % len(kinds)](seed, draw, plan)
 
 

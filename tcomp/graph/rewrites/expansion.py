@@ -36,7 +36,7 @@ from tcomp.ir.algebra import (
     walk,
 )
 from tcomp.ir.limits import MAX_ORDER
-from tcomp.ir.values import Contraction, Length, counts_terms
+from tcomp.ir.values import Contraction, counts_terms
 
 _MOST_TERMS, _HIGHEST_POWER = 32, 4
 
@@ -246,7 +246,7 @@ def _summed(builder: GraphBuilder, owner: Contraction, term: _Term, with_poles: 
         factor for factor in term.factors if factor not in inside and needs_absence(graph, factor, inside, with_poles)
     ]
     outside = [factor for factor in term.factors if factor not in inside]
-    outside += [_length(builder, index) for index in term.summed if index.name not in present]
+    outside += [builder.length(index.name, index.holder) for index in term.summed if index.name not in present]
     if summed.isdisjoint(present):
         return product([*outside, *inside])
     # An outer product is left to the addition, which would otherwise have to read it from memory.
@@ -281,15 +281,6 @@ def _collected(terms: list[Expression], dtype: str) -> Expression:
     total = (total + 2**63) % 2**64 - 2**63 if isinstance(total, int) else total
     others = [part for part in factors_of(terms[0]) if not isinstance(part, Number)]
     return product(others if others and total == 1 else [Number(total), *others])
-
-
-def _length(builder: GraphBuilder, index: _Summed) -> Access:
-    """Return a scalar for an index's length. It is read from an operand, so that it keeps no computed value alive."""
-    while isinstance(source := builder.values[index.holder.tensor], Contraction):
-        index = _Summed.of(source.indices[index.holder.indices.index(index.name)], Product(source.factors))
-    axis = index.holder.indices.index(index.name)
-    builder.add(length := Length(f"{source.name}.length{axis}", source.name, axis))
-    return Access(length.name, ())
 
 
 def _is_sum_of_squares(value: Contraction) -> bool:

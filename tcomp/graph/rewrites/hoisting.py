@@ -22,6 +22,7 @@ from tcomp.ir.algebra import (
     walk,
 )
 from tcomp.ir.limits import MAX_ORDER
+from tcomp.ir.operations import SUM
 from tcomp.ir.values import Contraction
 
 
@@ -48,7 +49,7 @@ def hoist(graph: ContractionGraph, value: Contraction, spelling: str) -> Contrac
     terms = (*groups, *(node for factor in value.factors for node in walk(factor)))
     if (term := next((term for term in terms if str(term) == spelling), None)) is None:
         return None
-    if not _can_stand_alone(graph, term):
+    if not _can_stand_alone(graph, term) or (value.reduction != SUM and term in value.factors):
         return None
     builder = GraphBuilder.up_to(graph, value)
     hoisted = builder.share(intermediate(graph, value.name, flattened(term), term.free, value.type.dtype, fill=True))

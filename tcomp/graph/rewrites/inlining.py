@@ -14,6 +14,7 @@ from tcomp.graph.rewrites.editing import (
 )
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.algebra import Access, Expression, Product, Sum, accesses, flattened, map_children, product, walk
+from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Split
 from tcomp.ir.precision import doubled
 from tcomp.ir.values import Contraction
@@ -28,6 +29,9 @@ def inline(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGr
     if not value.indices or not users or not equals_its_expression(graph, value):
         return None
     if any(not _holds(user.type.dtype, value.type.dtype) or is_kept_apart(graph, value, user) for user in users):
+        return None
+    has_sums = value.summed or any(isinstance(node, Sum) for node in walk(Product(value.factors)))
+    if has_sums and any(user.reduction != SUM for user in users):
         return None
     nested = (factor for user in users for factor in user.factors if not isinstance(factor, Access))
     if graph.sparse_accesses(*value.factors) and any(access.tensor == value.name for access in accesses(*nested)):

@@ -1,6 +1,7 @@
 """Masking: a value is computed only where a sparse factor lets its one use matter.
 
-An array is masked only if its type differs from its user's. Otherwise inlining it does as much, and stores nothing.
+An array is masked only if its type differs from its user's, or if either is an extremum. Otherwise inlining it does as
+much, and stores nothing.
 """
 
 from dataclasses import replace
@@ -8,7 +9,8 @@ from dataclasses import replace
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.editing import contraction_users, equals_its_expression, is_kept_apart, is_within_limits
 from tcomp.graph.sharing import keeps_absence
-from tcomp.ir.algebra import Access, Apply, Product, necessary
+from tcomp.ir.algebra import Access, Apply, Expression, Product, children, necessary, within
+from tcomp.ir.operations import SUM
 from tcomp.ir.values import Contraction
 
 
@@ -18,7 +20,7 @@ def masks(graph: ContractionGraph, value: Contraction) -> list[Access]:
     if len(users) != 1 or users[0].operands.count(value.name) != 1 or not equals_its_expression(graph, value):
         return []
     (user,) = users
-    if not value.type.sparse and value.type.dtype == user.type.dtype:
+    if not value.type.sparse and value.type.dtype == user.type.dtype and value.reduction == user.reduction == SUM:
         return []
     (use,) = (access for access in user.accesses if access.tensor == value.name)
     if use.free != use.indices or is_kept_apart(graph, value, user):
@@ -36,7 +38,10 @@ def masks(graph: ContractionGraph, value: Contraction) -> list[Access]:
 def mask(graph: ContractionGraph, value: Contraction, spelling: str) -> ContractionGraph | None:
     if (chosen := next((mask for mask in masks(graph, value) if str(mask) == spelling), None)) is None:
         return None
-    factors = (Apply((chosen,), "stored"), *value.factors)
+    factors: tuple[Expression, ...] = Apply((chosen,), "stored"), *value.factors
+    if value.reduction != SUM:
+        domain, terms = children(value.factors[0])
+        factors = (within([factors[0], domain], terms),)
     type = graph.result_type(factors, value.indices, value.type.dtype, graph.sparse_in(Product(factors)))
     masked = replace(value, type=type, factors=factors)
     return graph.with_values([masked]) if keeps_absence(graph, masked) and is_within_limits(masked) else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites import expansion, factoring, filling, hoisting, inlining, masking, separation
+from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Rewrite
 from tcomp.ir.values import Contraction, is_margin
 
@@ -17,12 +18,16 @@ class Rule:
     description: str
     assumes_finite: bool = False  # If so, it leaves a check in the graph.
     cancels: Callable[[ContractionGraph, Contraction, str], bool] = lambda *_: False  # Whether it expands a square.
+    needs_a_sum: bool = True  # If so, it would be wrong in an extremum.
+
+    def suits(self, value: Contraction) -> bool:
+        return value.reduction == SUM or not self.needs_a_sum
 
 
 RULES = {
     "inline": Rule(inlining.sites, inlining.inline, "{value} is inlined into {users}", cancels=inlining.is_squared),
-    "mask": Rule(masking.masks, masking.mask, "{value} is computed only at the entries of {term}"),
-    "hoist": Rule(hoisting.invariants, hoisting.hoist, "{term} is hoisted out of {value}"),
+    "mask": Rule(masking.masks, masking.mask, "{value} is computed only at the entries of {term}", needs_a_sum=False),
+    "hoist": Rule(hoisting.invariants, hoisting.hoist, "{term} is hoisted out of {value}", needs_a_sum=False),
     "expand": Rule(
         expansion.sites, expansion.expand, "{term} is multiplied out in {value}", True, expansion.multiplies_brackets
     ),
@@ -35,7 +40,7 @@ RULES = {
 def proposals(graph: ContractionGraph, value: Contraction) -> Iterator[Rewrite]:
     """Yield the rewrites of one value that could save work. Some of them may prove not to be valid."""
     for name, rule in () if is_margin(value.name) else RULES.items():
-        for term in dict.fromkeys(map(str, rule.sites(graph, value))):
+        for term in dict.fromkeys(map(str, rule.sites(graph, value) if rule.suits(value) else ())):
             yield Rewrite(name, value.name, term)  # type: ignore[arg-type]
 
 
@@ -44,7 +49,8 @@ def rewritten(graph: ContractionGraph, rewrite: Rewrite) -> ContractionGraph:
     if not isinstance(value, Contraction):
         raise PlanError(f"{rewrite} does not name a contraction")
     has_empty_sums = 0 in graph.lengths(value.factors).values()  # One is absent where it stands, but 0 once stored.
-    if has_empty_sums or (changed := RULES[rewrite.rule].apply(graph, value, rewrite.term)) is None:
+    rule = RULES[rewrite.rule]
+    if has_empty_sums or not rule.suits(value) or (changed := rule.apply(graph, value, rewrite.term)) is None:
         raise PlanError(f"{rewrite} does not apply to {value}, or could change a result")
     return changed.pruned()
 

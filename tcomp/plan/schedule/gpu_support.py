@@ -3,7 +3,7 @@
 from tcomp.errors import UnsupportedError
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Apply, Product, walk
-from tcomp.ir.operations import LONGEST_MULTIPLIED
+from tcomp.ir.operations import LONGEST_MULTIPLIED, SUM
 from tcomp.ir.values import Contraction, Input
 
 _TYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")  # those that have an atomic addition
@@ -24,6 +24,8 @@ def check_supported(graph: ContractionGraph) -> None:
         if value.type.dtype.startswith("complex"):
             raise _refusal(f"takes no complex numbers, but {value.name} is {value.type.dtype}")
     for value in graph.contractions:
+        if value.reduction != SUM:
+            raise _refusal(f"has no {value.reduction.name}")
         if value.type.dtype not in _TYPES:
             raise _refusal(f"computes in {', '.join(_TYPES)}, but {value.name} is {value.type.dtype}", "pass dtype=")
         for node in walk(Product(value.factors)):
@@ -31,7 +33,7 @@ def check_supported(graph: ContractionGraph) -> None:
                 missing = (
                     f"has only the powers 0 to {LONGEST_MULTIPLIED}"
                     if node.function == "**"
-                    else f"has no {node.function}"
+                    else f"has no {node.function.partition('_')[0]}"
                 )
                 raise UnsupportedError(node.point(str(_refusal(missing))))
 

@@ -181,7 +181,7 @@ class Schedule:
             form = canonical(factors, [loop for loop in node.free if loop == index_of(loop)])
             dense = [index for index in form.results if index not in partitioned.loops]
             lane = dense.index(self.lane) if self.lane in dense else None
-            key = form.key, lane, self.layouts[0], run.start, self.contraction.type.dtype
+            key = form.key, lane, self.layouts[0], run.start, self.contraction.type.dtype, self.contraction.reduction
             partials[run.start - 1] = Partial(key, node, tuple(sorted(dense, key=lambda index: index == self.lane)))
         return partials
 
@@ -199,7 +199,10 @@ class Schedule:
 
     @property
     def conflicts(self) -> tuple[Conflict, ...]:
-        """The valid policies for write conflicts between tasks, with the default first."""
+        """The valid policies for write conflicts between tasks, with the default first. Atomics can only add."""
+        return tuple(policy for policy in self._conflicts() if policy != "atomic" or self.contraction.reduction == SUM)
+
+    def _conflicts(self) -> tuple[Conflict, ...]:
         if self.contraction.type.sparse or not set(self.order) - {self.lane}:
             return ("owned",)
         if self.partitioned and self.partitioned.loops[0] in self.contraction.indices:
