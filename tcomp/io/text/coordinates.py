@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
@@ -14,14 +14,17 @@ from tcomp.errors import FileFormatError, OptionError
 from tcomp.io.integers import EXACT_BELOW
 from tcomp.io.notices import counted
 from tcomp.io.request import Request
+from tcomp.io.text.digits import plain_columns
 from tcomp.io.text.lines import Block, TextFile, is_number, parsed
 from tcomp.io.text.portions import in_order, own_blocks
 from tcomp.ir.limits import MAX_LENGTH
 from tcomp.processes.group import ProcessGroup
+from tcomp.processes.helpers import in_parallel
 from tcomp.tensor.arrays import Array, coordinate_type
 
 # The types of the indices and the values, fastest first. `np.savetxt` and MATLAB write even an index as "3.0e+00".
 _SPELLINGS = (("i8", "i8"), ("i8", "f8"), ("f8", "f8"))
+_BLOCKS_AT_ONCE = 2  # With one, threads would spend as long handing over the GIL as parsing.
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,7 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     least: dict[int, _Extreme] = {}
     greatest: dict[int, _Extreme] = {}
     count, sizes, alone = 0, dict[int, int](), request.group.size == 1
-    for block in own_blocks(text, request.group):
-        index_rows, block_values = _parse_rows(text, block, header, whole)
+    for block, index_rows, block_values in _all_rows(text, header, whole, request.group):
         if header.count is not None and alone and count + index_rows.shape[1] > header.count:
             problem = f"there are more entries than the {header.count:,} that line {header.count_line} announces"
             raise text.error(_line_of(block, header.count - count), problem)
@@ -124,6 +126,37 @@ def read_body(text: TextFile, header: Header, request: Request) -> Body:
     stored = stored.view(np.complex128) if header.value_fields == 2 else stored
     *arrays, stored = in_order(text, sizes, [*arrays, stored], request.group)
     return Body(shape, arrays, stored)
+
+
+def _all_rows(text: TextFile, header: Header, whole: bool, group: ProcessGroup) -> Iterator[tuple[Block, Array, Array]]:
+    """Yield this process's lines, each time with what `_parse_rows` gives. Plain ones are parsed on all threads."""
+
+    def if_plain(run: list[Block]) -> tuple[list[Block], tuple[Block, Array, Array] | None]:
+        joined = Block(run[0].first, run[-1].end, "\n".join(block.text for block in run))
+        match plain_columns(joined.text, header.order + header.value_fields):
+            case columns, None:
+                return run, (joined, columns[: header.order], columns[header.order :].T.ravel())
+            case indices, values if header.value_fields == 1 and not whole:
+                return run, (joined, indices, values)
+        return run, None
+
+    for run, plain in in_parallel(if_plain, _runs(own_blocks(text, group))):
+        yield from [plain] if plain else ((block, *_parse_rows(text, block, header, whole)) for block in run)
+
+
+def _runs(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    """Group blocks that follow each other with no gap."""
+    run: list[Block] = []
+    try:
+        for block in blocks:
+            if run and (len(run) == _BLOCKS_AT_ONCE or block.first != run[-1].end):
+                yield run
+                run = []
+            run.append(block)
+    except FileFormatError:  # A fault in the lines before the damage is reported first.
+        yield from filter(None, [run])
+        raise
+    yield from filter(None, [run])
 
 
 def _parse_rows(text: TextFile, block: Block, header: Header, whole: bool) -> tuple[Array, Array]:

@@ -41,7 +41,12 @@ class Block:
     """Consecutive lines without their comments. Blank lines stay, so that positions give line numbers."""
 
     first: int
-    lines: list[str]
+    end: int  # the number of the line after them
+    text: str
+
+    @property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     def __iter__(self) -> Iterator[Line]:
         return (Line(number, fields) for number, text in enumerate(self.lines, self.first) if (fields := text.split()))
@@ -131,13 +136,13 @@ class TextFile:
         """Yield the rest of the file in blocks of lines."""
         while self._ahead:
             line = self._ahead.pop(0)
-            yield Block(line.number, [" ".join(line.fields)])
+            yield Block(line.number, line.number + 1, " ".join(line.fields))
         while text := self._read(lambda: self._text.read(_BLOCK_CHARACTERS) + self._text.readline()):
             text = text.removesuffix("\n")
             if "#" in text or "%" in text or "/" in text:  # this test is far faster than the regular expression
                 text = _COMMENT.sub("", text)
-            block = Block(self._lines_read + 1, text.split("\n"))
-            self._lines_read += len(block.lines)
+            block = Block(self._lines_read + 1, self._lines_read + 2 + text.count("\n"), text)
+            self._lines_read = block.end - 1
             if text and not text.isspace():
                 yield block
 
@@ -148,14 +153,14 @@ class TextFile:
             while count > 0 and len(lines) < 4096 and (line := self.peek()):
                 lines += [""] * (line.number - first - len(lines)) + [" ".join(self._ahead.pop(0).fields)]
                 count -= len(line.fields)
-            yield Block(first, lines)
+            yield Block(first, first + len(lines), "\n".join(lines))
 
     def numbers(self, blocks: Iterable[Block], count: int, announced: int, whole: bool = False) -> Array:
         """Parse exactly `count` numbers, however they are split into lines. With `whole`, integers stay int64."""
         self.check_room(count, 1, announced)
         parts, missing = [np.empty(0, np.int64 if whole else np.float64)], count
         for block in blocks:
-            joined = [" ".join(block.lines)]
+            joined = [block.text.replace("\n", " ")]
             part = parsed(joined, np.int64) if whole else None
             if part is None and (part := parsed(joined, np.float64)) is None:
                 wrong = next(line for line in block if not all(map(is_number, line.fields)))
