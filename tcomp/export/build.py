@@ -14,6 +14,7 @@ from tcomp.ir.algebra import Statement
 from tcomp.ir.instructions import Check, Launch
 from tcomp.ir.limits import MAX_LENGTH
 from tcomp.ir.machine import Machine
+from tcomp.ir.operations import SUM
 from tcomp.ir.parameters import Artifact
 from tcomp.ir.plan import Plan, Step
 from tcomp.ir.values import CallResult, Contraction, Input, Length, TensorType
@@ -108,6 +109,9 @@ class _Builder:
             entry_points=describe.entry_points(name, steps),
             measured=measured,
             checks=checks,
+            extrema={
+                value.name: value.reduction.name for value in problem.graph.contractions if value.reduction != SUM
+            },
         )
 
     def length(self, name: str) -> schema.Length:

@@ -10,6 +10,13 @@ from tcomp.ir.parameters import TASK_BUFFERS, Parameter, Role, TaskBuffers
 
 _WRITTEN = ("result", "result_coordinates", "entries", *TASK_BUFFERS)
 
+# The passes that combine a result's repeated entries. An extremum starts from any one of them, and keeps NaN.
+_MERGES = {
+    "sum": ["{0} += {1};"],
+    "amax": ["{0} = {1};", "if (!({1} <= {0}) && ({0} <= 0 || {0} > 0)) {0} = {1};"],
+    "amin": ["{0} = {1};", "if (!({1} >= {0}) && ({0} <= 0 || {0} > 0)) {0} = {1};"],
+}
+
 
 class _Count(str):
     """A size as a C expression. A product saturates, so a size that overflows is refused when it is allocated."""
@@ -184,7 +191,8 @@ class CLaunch:
         reserve, sums = state.reserve((self.name, "sums"), f"{self.name}_sums", size, result.type)
         yield from (reserve, f"tc_clear({sums}, {size}, sizeof *a->result);", f"{tensor}.values = {sums};")
         axes = [0, *(1 + axis for axis in self.block_axes)]
-        yield from rearrange(sums, result.type, "a->result", lengths, axes, "places[x0]")
+        for merge in _MERGES[state.export.extrema.get(self.name, "sum")]:
+            yield from rearrange(sums, result.type, "a->result", lengths, axes, "places[x0]", merge)
 
     def _arguments(self, role: Role) -> list[Argument]:
         return [argument for argument in self.kernel.arguments if argument.role == role]

@@ -53,9 +53,15 @@ def is_nonnegative(scalar: str, dtype: str) -> str:
 
 
 def rearrange(
-    target: str, dtype: str, source: str, lengths: Sequence[str], axes: Sequence[int], row: str | None = None
+    target: str,
+    dtype: str,
+    source: str,
+    lengths: Sequence[str],
+    axes: Sequence[int],
+    row: str | None = None,
+    merge: str = "{0} += {1};",
 ) -> list[str]:
-    """Return C loops that copy a row-major block with its `axes` in this order, or add it to the target's `row`."""
+    """Return C loops that copy a row-major block with its `axes` in this order, or `merge` it into a `row`."""
 
     def offset(order: Iterable[int], first: str | None = None) -> str:
         places = [(first if first and axis == 0 else f"x{axis}", lengths[axis]) for axis in order] or [("0", "")]
@@ -63,7 +69,7 @@ def rearrange(
 
     loops = [f"for (int64_t x{axis} = 0; x{axis} < {lengths[axis]}; x{axis}++)" for axis in axes]
     value = f"({c_type(dtype)}){source}[{offset(range(len(lengths)))}]"
-    lines = [*loops, f"{target}[{offset(axes, row)}] {'+=' if row else '='} {value};"]
+    lines = [*loops, (merge if row else "{0} = {1};").format(f"{target}[{offset(axes, row)}]", value)]
     return ["    " * depth + line for depth, line in enumerate(lines)]
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
-from tcomp.errors import UnsupportedError
 from tcomp.export import restore, schema
 from tcomp.export.lengths import Axes, length_names
 from tcomp.export.names import c_identifier, unused
@@ -43,8 +42,6 @@ def kernel(launch: Launch, module: Module, artifact: Artifact, axes: Axes, threa
     """Describe one launch for the manifest. `threads` is the thread count that the launch was planned for."""
     value, kernel = launch.value, launch.kernel
     result, tasks = kernel.result, kernel.tasks
-    if not kernel.exports:
-        raise UnsupportedError(f"{value} cannot be exported in these formats and loops; let the planner choose")
     return schema.Kernel(
         statement=str(value),
         phases=dict(artifact.phases),

@@ -19,7 +19,7 @@ from tcomp.plain_data import conform
 from tcomp.runtime import llvm
 
 _FORMAT, _VERSIONS = "tcomp export", (1, 2)
-_SINCE_VERSION_2 = ("measured", "checks")
+_SINCE_VERSION_2 = ("measured", "checks", "extrema")
 _MANIFEST = "manifest.json"
 
 

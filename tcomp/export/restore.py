@@ -13,6 +13,7 @@ from tcomp.ir.instructions import Check, Effort, Fallback, Instruction, Launch, 
 from tcomp.ir.levels import Digit, Format, Kind, Level
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import RESULT, Accumulate, Kernel, Lanes, Operand, Result, Tasks
+from tcomp.ir.operations import REDUCTIONS, Reduction
 from tcomp.ir.parameters import Artifact, Parameter
 from tcomp.ir.units import format_bytes
 from tcomp.ir.values import CallResult, Contraction, Length, TensorType
@@ -45,7 +46,8 @@ def listing(export: schema.Export, sizes: Sizes, threads: int, memory: int) -> L
     instructions: list[Instruction] = [Length(name, *axes[length]) for name, length in export.measured.items()]
     for entry_point in export.entry_points:
         for kernel in entry_point.kernels:
-            instructions.append(launch := _launch(kernel, known, sizes, threads))
+            reduction = REDUCTIONS[export.extrema.get(kernel.result.value, "sum")]
+            instructions.append(launch := _launch(kernel, reduction, known, sizes, threads))
             if check := export.checks.get(kernel.result.value):
                 reads = check.as_written.inputs if check.as_written else ()
                 as_written = cache(partial(_as_written, check, sizes, threads, memory - needed))
@@ -86,7 +88,9 @@ def format(stored: schema.Format) -> Format:
     )
 
 
-def _launch(kernel: schema.Kernel, known: Mapping[str, TensorType], sizes: Sizes, threads: int) -> Launch:
+def _launch(
+    kernel: schema.Kernel, reduction: Reduction, known: Mapping[str, TensorType], sizes: Sizes, threads: int
+) -> Launch:
     result, each = kernel.result, kernel.tasks.per_thread
     lengths = {index: sizes.lengths[name] for index, name in kernel.lengths.items()}
     reads = tuple(Access(operand.value, operand.loops + operand.block) for operand in kernel.operands)
@@ -100,7 +104,7 @@ def _launch(kernel: schema.Kernel, known: Mapping[str, TensorType], sizes: Sizes
     work *= lengths[kernel.lane] if kernel.lane else 1
     return Launch(
         value=Contraction(result.value, known[result.value], result.indices, reads),
-        kernel=_kernel(kernel, known),
+        kernel=replace(_kernel(kernel, known), reduction=reduction),
         lengths=lengths,
         tasks=threads * each if each else 1,
         threads=threads if each and work >= _WORTH_THREADS else 1,

@@ -181,6 +181,7 @@ class Export:
     # Version 2 adds these.
     measured: dict[str, str] = field(default_factory=dict)  # for each scalar that is a length, that length's name
     checks: dict[str, Check] = field(default_factory=dict)  # by the value that is checked
+    extrema: dict[str, str] = field(default_factory=dict)  # "amax" or "amin", for each value that is not a sum
 
     @property
     def kernels(self) -> list[Kernel]:

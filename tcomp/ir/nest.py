@@ -135,11 +135,6 @@ class Kernel:
         """Return the sizes of the per-task buffers. `volume` gives the product of the lengths of some indices."""
         return TaskBuffers(self.tasks.conflict, self.result.block, volume, self.tasks.padding, bool(self.tasks.fan_in))
 
-    @property
-    def exports(self) -> bool:
-        """An export can only add up the repeated entries of a sparse result."""
-        return self.reduction == SUM or not self.result.sparse or self.result.canonical
-
     @cached_property
     def is_guarded(self) -> bool:
         """Whether it reads a guard's term count, which can make a value absent even where no sparse operand is."""

@@ -36,15 +36,13 @@ def priced_steps(problem: Problem, contraction: Contraction) -> list[PricedStep]
 
 def unpacked_steps(problem: Problem, contraction: Contraction) -> list[PricedStep]:
     """Return candidate steps, with costs that leave out their copies."""
-    found, last_resorts = list[PricedStep](), list[PricedStep]()
+    found: list[PricedStep] = []
     sparse = problem.graph.sparse_accesses(*contraction.factors)
     for loops in _loop_orders(problem, contraction):
         layouts = _layouts(problem, contraction, sparse, loops)
         copies = tuple(dict.fromkeys(zip((access.tensor for access in sparse), layouts, strict=True)))
         for pricing in _pricings(problem, contraction, layouts, loops):
-            steps = (PricedStep(pricing.step(policy), pricing.cost(policy), copies) for policy in pricing.conflicts)
-            (found if pricing.kernel.exports else last_resorts).extend(steps)
-    found = found or last_resorts
+            found += (PricedStep(pricing.step(policy), pricing.cost(policy), copies) for policy in pricing.conflicts)
     # A result that does not fit should be refused soon, and not after a count that visits every cell.
     longest = _HOPELESS * min(priced.cost.time for priced in found) if contraction.type.sparse else math.inf
     return [priced for priced in found if priced.cost.time <= longest]
