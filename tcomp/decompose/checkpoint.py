@@ -20,7 +20,7 @@ import numpy as np
 
 from tcomp.decompose.data.fingerprints import fingerprints
 from tcomp.decompose.distributed.ownership import RowOwnership
-from tcomp.decompose.job import AUTOMATIC, Job
+from tcomp.decompose.job import FIRST_DEFAULTS, Job
 from tcomp.errors import FileAccessError, FileFormatError, OptionError, TcompError
 from tcomp.io.codecs.archives import read_model
 from tcomp.io.codecs.npz import DAMAGE, Archive, Stacked, opened, write_arrays
@@ -82,7 +82,7 @@ def settled_defaults(folder: StrPath | None, group: ProcessGroup) -> Mapping[str
                 archive.whole("tcomp_checkpoint") <= _PLAIN_VERSION,
                 json.loads(str(archive.whole("about"))),
             )
-            settled = AUTOMATIC if is_plain else {"accelerate": bool(about["job"]["accelerate"])}
+            settled = FIRST_DEFAULTS if is_plain else {"accelerate": bool(about["job"]["accelerate"])}
     return group.broadcast(settled)
 
 

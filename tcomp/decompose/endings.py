@@ -15,11 +15,16 @@ def warn_of_endings(runs: Sequence[Run], models: CPModels) -> None:
     """Warn at most once. Of several starts only the best counts, since the others are there to be outdone."""
     chosen = {id(models.best(rank)) for rank in models.ranks}
     best = [(run, model) for run, model in zip(runs, models, strict=True) if id(model) in chosen and run.tol]
-    spent = [model for run, model in best if run.is_spent]
+    spent = [model for run, model in best if run.is_spent or _was_spent_earlier(run, model)]
     faults = {run.rank: run.fault for run, _ in best if run.fault}
     if spent or faults:
-        advice = _FOR_DIVERGENCE if faults else "raise max_iters, or go on with init=model"
+        advice = _FOR_DIVERGENCE if faults else "raise max_iters, or go on in a new run with init=model"
         notify(f"{describe_endings(spent, faults, len(runs) == 1)}; {advice}", ConvergenceWarning)
+
+
+def _was_spent_earlier(run: Run, model: CPModel) -> bool:
+    """A model that a checkpoint had finished comes back without having run."""
+    return not run.history and not model.converged and model.iterations >= run.max_iters
 
 
 def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alone: bool) -> str:

@@ -26,7 +26,7 @@ from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.foreign import is_on_gpu
 from tcomp.tensor.sparse_tensor import SparseTensor
 
-AUTOMATIC = {"init": "random", "max_iters": 100, "tol": 1e-5, "accelerate": False}
+FIRST_DEFAULTS = {"init": "random", "max_iters": 100, "tol": 1e-5, "accelerate": False}  # of the first release
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,7 @@ class Job:
     nonneg: tuple[int, ...]
     line_search: bool
     accelerate: bool
-    automatic: frozenset[
-        str
-    ]  # The settings that were left to the method. Their fields hold the first release's values.
+    automatic: frozenset[str]  # The settings that were left to the method. Their fields hold `FIRST_DEFAULTS`.
     order: tuple[int, ...]  # The modes in the order of their updates, for a method that takes them in turn.
     callback: Callable[[CPModel], bool] | None
     checkpoint: Any
@@ -71,8 +69,8 @@ class Job:
         data, seed = renumbered(block), given.get("seed")
         nonneg = nonneg_modes(given.get("nonneg", False), len(data.shape))
         backend.refuse({"nonneg": nonneg, "a tensor with missing cells": data.mask is not None})
-        automatic = frozenset(name for name in AUTOMATIC if name in given and given[name] is None)
-        given = {**given, **{name: AUTOMATIC[name] for name in automatic}}
+        automatic = frozenset(name for name in FIRST_DEFAULTS if name in given and given[name] is None)
+        given = {**given, **{name: FIRST_DEFAULTS[name] for name in automatic}}
         return cls(
             data=data,
             wanted=wanted,

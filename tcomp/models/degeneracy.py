@@ -5,6 +5,7 @@ import numpy as np
 from tcomp.tensor.arrays import Array
 
 _CANCELLING = -0.85  # the usual bound on the cosine between two components
+_NEGLIGIBLE = 1e-6  # of the largest weight
 _OUTSIZED = 2.0  # times the whole model's norm; two equal components reach this just past _CANCELLING
 
 
@@ -21,7 +22,7 @@ def cancellation(weights: Array, cosines: Array) -> str | None:
     if not weights.any():
         return None
     sizes = np.abs(weights) / np.abs(weights).max()
-    pairs = np.triu(cosines, 1) * np.outer(sizes > 0, sizes > 0)
+    pairs = np.triu(cosines, 1) * np.outer(sizes > _NEGLIGIBLE, sizes > _NEGLIGIBLE)
     first, second = np.unravel_index(pairs.argmin(), pairs.shape)
     if pairs[first, second] < _CANCELLING:
         return f"components {first + 1} and {second + 1} cancel each other (cosine {pairs[first, second]:.2f})"

@@ -123,7 +123,9 @@ class Batch:
             reg, share = self._job.reg, self._job.observed_share
             table = [(step, reg + ridge * share, separates) for step, ridge, separates in (*moves, Move())]
             np.array(table).T.take(self.panels.owners, 1, state.moves)
-            state.is_separating = any(move.separates for move in moves) and not self._job.nonneg
+            # Orthogonal columns would break a constraint on signs, and mean nothing over scattered observed cells.
+            can_separate = not self._job.nonneg and self._job.data.mask is None
+            state.is_separating = can_separate and any(move.separates for move in moves)
         self._changed, self._moves = False, moves
         if self._job.order[-1] in state.solved:
             self._last.extrapolate()

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from tcomp.decompose.als.effort import is_costly, repays_float32, work_of
 from tcomp.decompose.als.footprint import least_memory
+from tcomp.decompose.budget import sorting_bytes
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 _MOST_SWEEPS = 1000
 _WORK_OF_A_RUN = 1e10  # multiplications, after which a run ends if it has had the usual number of sweeps
@@ -32,8 +34,8 @@ def limits_for(job: Job, rank: int) -> Limits:
     if "tol" in job.automatic:
         tol = min(max(work * _GAIN_PER_WORK, _LEAST_GAIN), _MOST_GAIN)
     warm_up = _SHORT_WARM_UP if is_costly(job, rank) else _WARM_UP
-    warms_up = "init" in job.automatic and job.accelerate and rank > 1 and max_iters >= 2 * warm_up
-    return Limits(warm_up * warms_up, max_iters, tol)
+    is_wanted = "init" in job.automatic and job.accelerate and rank > 1 and max_iters >= 2 * warm_up
+    return Limits(warm_up if is_wanted else 0, max_iters, tol)
 
 
 def starts_in_float32(job: Job) -> bool:
@@ -54,4 +56,6 @@ def with_acceleration(job: Job) -> Job:
     if "accelerate" not in job.automatic or job.line_search or not (isinstance(job.init, str) and job.backend.is_host):
         return job
     faster = replace(job, accelerate=True)
-    return job if job.data.group.any(least_memory(faster) > job.budget.left) else faster
+    values = job.active.values  # The sweep's plan needs room too, for a packed copy or for a partial product.
+    for_plan = 2 * sorting_bytes(values) if isinstance(values, SparseTensor) else 2 * values.nbytes
+    return job if job.data.group.any(least_memory(faster) + for_plan > job.budget.left) else faster

@@ -164,3 +164,22 @@ def test_diverging_components_are_named():
     X[1, 0, 0] = X[0, 1, 0] = X[0, 0, 1] = 1
     with pytest.warns(ConvergenceWarning, match="components 1 and 2 cancel each other.*try a lower rank"):
         assert not tcomp.cp_als(X, 2, seed=0).converged
+
+
+def test_scattered_ratings_converge_from_most_starts():
+    generator, shape = np.random.default_rng(5), (200, 200, 200)
+    coords, factors = generator.integers(200, size=(3, 8000)), generator.standard_normal((3, 200, 2)) + 1
+    coords = np.unique(coords, axis=1)
+    ratings = tcomp.SparseTensor(coords, np.prod([*map(np.ndarray.__getitem__, factors, coords)], 0).sum(1), shape)
+    models = tcomp.cp_many(ratings, 2, 5, seed=0, absent="missing")
+    assert sum(model.converged and model.fit > 0.9999 for model in models) >= 4
+
+
+def test_a_model_in_the_warm_up_is_worth_stopping_at():
+    fits = [row.fit for row in tcomp.cp_als(np.abs(planted(4, 0.5)), 4, seed=0).history]
+    assert min(fits[3:]) > fits[2] - 0.01
+
+
+def test_small_components_are_found_beside_a_large_one():
+    models = tcomp.cp_many(planted(4, 0.3, weights=np.array([1, 0.01, 0.01, 0.01])), 4, 6, seed=0)
+    assert all(model.fit > 1 - 1e-6 for model in models)

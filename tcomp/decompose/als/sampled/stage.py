@@ -31,8 +31,8 @@ def sampled_factors(job: Job, entries: Entries, rank: int, samples: int, seed: i
     for _ in range(_ITERATIONS):
         move = trajectory.move(extrapolates=False)
         for mode in job.order:
-            stage.update(mode, move._replace(separates=False) if mode == job.order[-1] else move)
-        trajectory.record(move, 0.0)  # Only extrapolation reads the score.
+            stage.update(mode, Move() if mode == job.order[-1] else move)
+        trajectory.record(move, 0.0)  # The fit is unknown, so the ridge is that for a poor one.
     return stage.factors
 
 

@@ -8,7 +8,7 @@ from tcomp.decompose.als.batch import Batch, Errors
 from tcomp.decompose.als.defaults import limits_for
 from tcomp.decompose.als.effort import makes_jumps
 from tcomp.decompose.als.state import Move
-from tcomp.decompose.als.steering.newton import Attempt, Newton
+from tcomp.decompose.als.steering.newton import Newton
 from tcomp.decompose.als.steering.trajectory import PLAIN_SWEEPS, Trajectory
 from tcomp.decompose.checkpoint import SavedState, State
 from tcomp.decompose.initial import model_seed
@@ -41,16 +41,12 @@ class Steering:
 
     def move(self, batch: Batch) -> Move:
         """Prepare the next sweep. A run's last one is plain, so that it does not end on a step too far."""
-        newton, number = self._newton, self._run.number
         self._move = self._trajectory.move(self._job.accelerate and not self.is_last_sweep)
-        if newton and newton.attempt:
-            batch.put(number, newton.attempt.origin if self.is_last_sweep else newton.attempt.start())
-            self._move = Move()
-        elif newton and newton.wait:
-            newton.wait -= 1
-        elif newton and (model := batch.columns(number)).weights.all():
-            error = ((1 - self._trajectory.scores[-1]) * self._job.data.norm) ** 2
-            newton.attempt, self._move = Attempt.staying(model, error), Move()
+        if self._newton and self._newton.is_due():
+            number, error = self._run.number, ((1 - self._trajectory.scores[-1]) * self._job.data.norm) ** 2
+            if start := self._newton.start(batch.columns(number), error, may_jump=not self.is_last_sweep):
+                batch.put(number, start)
+                self._move = Move()
         return self._move
 
     def outcome(self, batch: Batch, errors: Errors) -> Outcome:
@@ -59,7 +55,7 @@ class Steering:
         shortfall = math.sqrt(errors.residual + job.reg * errors.weights) / norm if norm else 0.0
         trajectory.record(self._move, 1 - shortfall)
         # The squared error is a difference of terms as large as the data, or as the weights if components cancel.
-        rounding = _ROUNDINGS * batch.precision * max(1.0, errors.weights / (norm * norm or 1))
+        rounding = _ROUNDINGS * batch.precision * max(1.0, self._relative_size(errors) ** 2)
         self.noise = math.sqrt(shortfall * shortfall + rounding) - shortfall
         if self._newton and self._newton.attempt:
             model, weights = batch.columns(run.number), batch.solved_weights(run.number)
@@ -75,9 +71,13 @@ class Steering:
             return outcome._replace(is_last=True, may_be_minimum=False)  # It would only diverge further.
         return outcome
 
+    def _relative_size(self, errors: Errors) -> float:
+        """The norm of the weights over that of the data. The weights span the missing cells too."""
+        return math.sqrt(errors.weights * self._job.observed_share) / (self._job.data.norm or 1)
+
     def _diverges(self, batch: Batch, errors: Errors) -> bool:
         is_opposed = congruences(batch.columns(self._run.number).grams).min() < _OPPOSED
-        return self._job.data.group.any(bool(is_opposed) or errors.weights > (_VAST * self._job.data.norm) ** 2)
+        return self._job.data.group.any(bool(is_opposed) or self._relative_size(errors) > _VAST)
 
     def fault(self, batch: Batch) -> str | None:
         _, grams, weights, _ = batch.columns(self._run.number)

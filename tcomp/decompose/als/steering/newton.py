@@ -101,6 +101,18 @@ class Newton:
     damping: float = _FIRST_DAMPING
     attempt: Attempt | None = None
 
+    def is_due(self) -> bool:
+        """Count down to the next trial. Call this once before each sweep."""
+        is_waiting = self.attempt is None and self.wait > 0
+        self.wait -= is_waiting
+        return not is_waiting
+
+    def start(self, model: Columns, error: float, may_jump: bool) -> Columns | None:
+        """Return where the next sweep should start from, given the model as it stands and its squared error."""
+        if self.attempt is None and model.weights.all():
+            self.attempt = Attempt.staying(model, error)
+        return self.attempt and (self.attempt.start() if may_jump else self.attempt.origin)
+
     def _pause(self) -> None:
         self.attempt, self.wait, self.patience = None, self.patience, 2 * self.patience
         self.damping = min(self.damping, _FIRST_DAMPING)

@@ -8,8 +8,8 @@ ridge that fades, which keeps components from growing large and cancelling each 
 change, and the other modes see that point. The multiple grows while the error falls. When the error rises it is cut,
 and one sweep is plain.
 
-A sweep ends with its last mode as it was solved. So the error that steers all this is that of a model worth returning,
-and it costs nothing to find.
+A sweep ends with its last mode solved by least squares. So the error that steers all this is that of a model worth
+returning, and it costs nothing to find.
 """
 
 import math
@@ -22,9 +22,10 @@ from tcomp.tensor.arrays import Array
 
 _SEPARATING_SWEEPS = 3
 _LAST_RIDGE = 0.008  # The ridge fades geometrically from 1, which it would be in the first sweep, to this.
+_RIDGE_PER_MISFIT = 9
 PLAIN_SWEEPS = 5  # Extrapolating sooner ends in a poor optimum more often.
 _FIRST_STEP, _GROWTH, _CAP_GROWTH, _CUT = 0.7, 1.05, 1.01, 1.5
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 3, 25  # sweeps
+_SHORTEST_WINDOW, _NOISY_WINDOW, _LONGEST_WINDOW = 3, 12, 25  # sweeps
 _STRETCH, _CREEPING = 100, 1e-5  # sweeps, and their gain
 
 
@@ -43,11 +44,11 @@ class Trajectory:
         step = self.step if extrapolates and done >= PLAIN_SWEEPS and scores[-1] >= scores[-2] else 0.0
         if done >= self.warm_up:
             return Move(step)
-        return (
-            Move(separates=True)
-            if done < _SEPARATING_SWEEPS
-            else Move(step, _LAST_RIDGE ** (done / (self.warm_up - 1)))
-        )
+        if done < _SEPARATING_SWEEPS:
+            return Move(separates=True)
+        # A ridge leaves part of each large component unfitted. Past the misfit itself, that would lure the small ones.
+        scale = min(1.0, _RIDGE_PER_MISFIT * (1 - scores[_SEPARATING_SWEEPS - 1]) ** 2)
+        return Move(step, scale * _LAST_RIDGE ** (done / (self.warm_up - 1)))
 
     def record(self, move: Move, score: float) -> None:
         if move.step and score < self.scores[-1]:
@@ -75,7 +76,8 @@ class Trajectory:
         flat stretch they are small but hardly shrink, and the sum is large. Changes within `noise` are only rounding.
         """
         count = len(self.scores) - self.warm_up
-        window = min(max(count // 6, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+        shortest = _SHORTEST_WINDOW if noise < enough else _NOISY_WINDOW  # A steady gain has to show above the noise.
+        window = min(max(count // 6, shortest), _LONGEST_WINDOW)
         if count <= 2 * window:
             return math.inf
         if (change := abs(self.scores[-1] - self.scores[-2])) > max(enough, noise):

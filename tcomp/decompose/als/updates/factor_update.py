@@ -39,6 +39,7 @@ class FactorUpdate(ABC):
         self._precision, self._last = float(np.finfo(job.data.dtype).eps), mode == job.order[-1]
         self._tiny = max(state.panels.width * _EPSILON, self._precision)  # Smaller eigenvalues are lost in rounding.
         self._least_weight = 1e-3 * job.data.norm or 1.0
+        self._ridges = np.full_like(state.ridges, job.reg) if self._last else state.ridges
         self._expected = np.zeros_like(state.weights)
         self.factor, self.inner = state.owned[mode], np.zeros_like(state.weights)
 
@@ -103,7 +104,7 @@ class FactorUpdate(ABC):
         """Bind a routine that works on the models' tableaux."""
         state, panels = self._state, self._state.panels
         arguments |= {"table": panels.table, "models": panels.running, "grams": state.grams, "norms": state.norms}
-        arguments |= {"expected": self._expected, "ridges": state.ridges, "tiny": np.array(tiny)}
+        arguments |= {"expected": self._expected, "ridges": self._ridges, "tiny": np.array(tiny)}
         scratch = aligned_empty((tasks, *scratch_shape(panels.width)), np.float64)
         return routine.bind(self._machine.target, tasks, mode=self._mode, scratch=scratch, **arguments)
 
@@ -145,7 +146,7 @@ class InverseUpdate(FactorUpdate):
     def _invert_carefully(self, place: Place) -> None:
         unscale = reciprocal(self._state.norms[:, *place][self._others].prod(axis=0))
         normal = self._state.grams[:, *place.block][self._others].prod(axis=0) * unscale * unscale[:, None]
-        np.fill_diagonal(normal, 1 + self._state.ridges[place])
+        np.fill_diagonal(normal, 1 + self._ridges[place])
         shrink = (unscale > 0) / self._expected[place]
         self._right[place.block] = _inverse(normal, self._precision) * unscale[:, None] * shrink
 

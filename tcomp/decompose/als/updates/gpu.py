@@ -26,7 +26,7 @@ class GpuUpdate(FactorUpdate):
         unscale = reciprocal(state.norms[self._others].prod(axis=0)) * state.panels.used
         scales = unscale[:, :, None] * state.panels.together
         normals = state.grams[self._others].prod(axis=0) * scales * unscale[:, None, :]
-        np.einsum("prr->pr", normals)[...] = 1 + state.ridges
+        np.einsum("prr->pr", normals)[...] = 1 + self._ridges
         scales *= ((unscale > 0) / self._expected)[:, None, :]
 
         sent_normals, sent_scales = to_device(normals), to_device(scales)
