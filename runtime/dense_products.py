@@ -46,7 +46,9 @@ class DenseProducer:
         recipe = self._recipe_for(*shapes)
         if out is None:
             out = compact_empty(recipe.shape, self._dtype)
-        if self._threads:
+        if not recipe.steps:
+            out.fill(0)
+        elif self._threads:
             with blas_threads(self._threads):
                 _follow(recipe, arrays, out)
         else:
@@ -63,6 +65,8 @@ class DenseProducer:
             index: n for own, shape in zip(indices, shapes, strict=False) for index, n in zip(own, shape, strict=True)
         }
         shape = tuple([lengths[index] for index in wanted])
+        if 0 in lengths.values():  # A sum of no terms is 0, but taken by pairs it could meet NaN.
+            return _Recipe(shape, [], [])
         scalars = [place for place, own in enumerate(indices) if not own]
         sizes = {place: math.prod(shapes[place]) for place, own in enumerate(indices) if own}
         steps = []

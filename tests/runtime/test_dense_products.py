@@ -107,3 +107,7 @@ def test_the_limit_on_threads_is_lifted_afterwards():
         with blas_threads(1):
             assert not before or 1 in counts()
         assert counts() == before
+
+
+def test_a_sum_of_no_terms_is_zero_beside_nan():
+    assert tcomp.einsum("j,i->i", np.ones(0), np.full(2, np.nan)).tolist() == [0, 0]
