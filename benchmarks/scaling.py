@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import numpy as np
 from peers import time_splatt_process
 from sweeps import Sweep, factors_for, race
 from tables import print_header, print_row
@@ -47,14 +49,35 @@ def whole_process(arguments: argparse.Namespace) -> None:
     print_row("geometric mean", None, None, geometric_mean(ratios) if ratios else None, None)
 
 
+def first_answer(arguments: argparse.Namespace) -> None:
+    """Time new processes against one that only imports SciPy's sparse solvers, which scales with the machine."""
+
+    def seconds(script: str, **environment: str) -> float:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", script], env=os.environ | environment, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    print_header("first decomposition", "import, s", "cold, s", "cached, s", "cold / import", "cached / import")
+    with tempfile.TemporaryDirectory() as folder:
+        draws = np.random.default_rng(0)
+        cube = np.einsum("ir,jr,kr", *draws.random((3, 30, 4))) + 0.01 * draws.random((30, 30, 30))
+        cases = {"flights.tcomp": (load("flights", arguments.data), 10), "cube.npy": (cube, 4)}
+        for name, (tensor, rank) in cases.items():
+            tcomp.write(file := Path(folder, name), tensor)
+            fit = f"import tcomp; tcomp.cp_als(tcomp.read({str(file)!r}), {rank}, seed=1, threads={arguments.threads})"
+            cached = partial(seconds, fit, TCOMP_NO_CACHE="0", TCOMP_CACHE_DIR=folder)
+            cached()
+            rounds = [(seconds("import scipy.sparse.linalg"), seconds(fit), cached()) for _ in range(arguments.rounds)]
+            unit, cold, warm = map(median, zip(*rounds, strict=True))
+            print_row(f"{name}, rank {rank}", unit, cold, warm, cold / unit, warm / unit)
+
+
 def start_up(arguments: argparse.Namespace) -> None:
-    print_header("first use", "plan, s", "compile, s", "pack, s", "sweep on one thread, ms", "on all, ms", "ratio")
+    print_header("first use", "plan, s", "compile and pack, s", "sweep on one thread, ms", "on all, ms", "ratio")
     for name in REAL:
         tensor = load(name, arguments.data)
         factors, marks = factors_for(tensor, _RANK), [time.perf_counter()]
         sweep = Sweep(tensor, factors, threads=arguments.threads)
-        marks.append(time.perf_counter())
-        assert sweep.program._compiled.executable
         marks.append(time.perf_counter())
         sweep()
         marks.append(time.perf_counter())
@@ -81,7 +104,7 @@ def draw(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"process": whole_process, "start-up": start_up, "growth": growth, "draw": draw}
+    parts = {"process": whole_process, "first": first_answer, "start-up": start_up, "growth": growth, "draw": draw}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help='the folder of .tns files, or for "draw" the file to write')
     parser.add_argument("what", choices=parts)
