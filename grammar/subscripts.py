@@ -2,8 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from numbers import Integral
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
 
 from tcomp.errors import LimitError, ParseError, ShapeError
 from tcomp.grammar.summation import make_assignment
@@ -14,11 +19,42 @@ RESULT = "result"
 _TOKEN = re.compile(r"\.\.\.|->|[^ ]")
 _ELLIPSIS = "..."
 
+_LETTERS = sorted(ascii_letters)
+_FIRST_IDEOGRAPH = 0x4E00
+_MAX_SUBSCRIPT = 1024
+
 _Term = tuple[list[str], Span]
+
+
+class _SublistError(ParseError, TypeError):
+    """NumPy raises a TypeError for this mistake."""
 
 
 def operand_name(position: int) -> str:
     return f"operand{position}"
+
+
+def subscripts_of(sublist: Iterable[Any]) -> str:
+    """NumPy stops at 52 subscripts. A large network needs more, so ideographs follow the letters."""
+    return "".join([_ELLIPSIS if item is ... else _letter(int(item)) for item in sublist])
+
+
+def from_sublists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
+    """Convert NumPy's sublist form, `einsum(A, [0, 1], B, [1, 2], [0, 2])`, to subscripts and operands."""
+
+    def is_subscript(item: Any) -> bool:
+        return item is ... or (isinstance(item, Integral) and 0 <= int(item) < _MAX_SUBSCRIPT)
+
+    def spelled(sublist: Any) -> str:
+        items = sublist.tolist() if isinstance(sublist, np.ndarray) else sublist
+        if not isinstance(items, list | tuple | range) or not all(map(is_subscript, items)):
+            raise _SublistError(
+                f"einsum takes subscripts first, or a list of integers below {_MAX_SUBSCRIPT} after each operand"
+            )
+        return subscripts_of(items)
+
+    result = f"->{spelled(arguments.pop())}" if len(arguments) % 2 else ""
+    return ",".join(map(spelled, arguments[1::2])) + result, tuple(arguments[::2])
 
 
 @lru_cache(maxsize=256)
@@ -65,6 +101,10 @@ def _terms(subscripts: str) -> tuple[list[_Term], _Term | None]:
             raise ParseError(here.point(f"unexpected {token!r} in the subscripts, which read like 'ij,jk->ik'"))
     last = letters, Span(subscripts, start, len(subscripts))
     return (terms, last) if has_arrow else ([*terms, last], None)
+
+
+def _letter(number: int) -> str:
+    return _LETTERS[number] if number < len(_LETTERS) else chr(_FIRST_IDEOGRAPH + number - len(_LETTERS))
 
 
 def _is_letter(token: str) -> bool:

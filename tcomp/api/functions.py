@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import lru_cache
+from importlib import import_module
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -122,3 +123,12 @@ def last_value(source: Source, operands: Mapping[str, object], out: Array | None
         bound.out_types = widening_types({name: out}, {})
     compiled = compiled_for(source, bound, options)
     return run_planned(source, options, compiled, bound, None if out is None else {name: out}, [])[0][name]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Released pickles look for `einsum` in this module."""
+        if name == "einsum":
+            return import_module("tcomp").einsum
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

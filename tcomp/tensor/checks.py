@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Collection, Mapping, Sequence, Set
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,24 @@ from tcomp.tensor.arrays import Array, coordinate_type, read_only
 from tcomp.tensor.entries import Entries
 
 _PADDING_ALLOWED = 1 << 20  # characters, beyond four times those of the labels themselves
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
+
+def is_array_like(source: Any) -> bool:
+    """NumPy reads any other object with a length item by item, which for a large sparse array never seems to end."""
+    return (
+        isinstance(source, Number | Sequence)
+        or any(hasattr(source, name) for name in _ARRAY_PROTOCOLS)
+        or _is_buffer(source)
+    )
+
+
+def _is_buffer(source: Any) -> bool:
+    try:
+        memoryview(source).release()
+    except TypeError:
+        return False
+    return True
 
 
 def is_masked(array: object) -> bool:
@@ -22,6 +41,12 @@ def is_masked(array: object) -> bool:
 
 
 def numeric_array(source: ArrayLike, what: str) -> Array:
+    first: Any = source
+    for _ in range(MAX_ORDER if isinstance(source, list | tuple) else 0):  # It is bounded, as a list may hold itself.
+        first = first[0] if isinstance(first, list | tuple) and first else first
+    if not is_array_like(first):
+        found = type(source).__name__ if first is source else f"a list of {type(first).__name__}"
+        raise OperandTypeError(f"{what} must hold numbers, but it is {found}, which tcomp cannot read as an array")
     if is_masked(source):
         raise OperandTypeError(f"{what} is a masked array, and its mask would be ignored; call filled() first")
     try:
@@ -55,6 +80,16 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if max(lengths) > MAX_LENGTH:
         raise LimitError(f"shape {lengths} has an axis longer than the limit of 2**63 - 1")
     return lengths
+
+
+def checked_order(axes: Sequence[int] | None, count: int) -> list[int]:
+    """Return the argument of a transposition as a permutation. By default it reverses the axes."""
+    given = np.arange(count)[::-1] if axes is None else numeric_array(axes, "axes")
+    integers = given.tolist() if given.ndim == 1 and given.dtype.kind in "iu" else []
+    order = [axis + count if axis < 0 else axis for axis in integers]
+    if sorted(order) != list(range(count)):
+        raise ShapeError(f"axes must hold each of 0 to {count - 1} once, not {given.tolist()}")
+    return order
 
 
 def checked_entries(coords: Any, values: ArrayLike, shape: Sequence[int] | None) -> Entries:

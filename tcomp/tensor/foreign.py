@@ -2,6 +2,7 @@
 
 import sys
 from functools import cache
+from types import FrameType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -32,8 +33,25 @@ def _is_scipy(value: object) -> bool:
     return _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
-def is_foreign(value: object) -> bool:
-    return _is_scipy(value) or _is_instance(value, "sparse", "SparseArray") or _is_instance(value, "pyttb", "sptensor")
+def _is_pydata(value: object) -> bool:
+    return _is_instance(value, "sparse", "SparseArray")
+
+
+def is_foreign(value: Any) -> bool:
+    return _is_scipy(value) or (_is_pydata(value) and value.ndim > 0) or _is_instance(value, "pyttb", "sptensor")
+
+
+def is_scipy_operator(caller: FrameType | None) -> bool:
+    """Return whether this frame is SciPy's `@`, `/` or element-wise `*`, examining its right operand.
+
+    Those honour none of NumPy's protocols. They leave the work to the operand only if `numpy.asanyarray` makes an
+    opaque object of it, which everywhere else must be an error. For a `spmatrix`, `*` is a matrix product.
+    """
+    while caller and (module := caller.f_globals.get("__name__", "")).startswith("scipy.sparse._"):
+        if (name := caller.f_code.co_name) in ("__matmul__", "__truediv__", "__mul__"):
+            return (module, name) != ("scipy.sparse._matrix", "__mul__")
+        caller = caller.f_back
+    return False
 
 
 def is_on_gpu(value: object) -> TypeGuard[Array]:
@@ -42,7 +60,9 @@ def is_on_gpu(value: object) -> TypeGuard[Array]:
 
 
 def dense_data(value: Any) -> Any:
-    """Return the array inside a dense pyttb tensor, and any other value unchanged."""
+    """Return the array in a dense pyttb tensor or in a pydata/sparse scalar, and any other value unchanged."""
+    if _is_pydata(value) and not value.ndim:
+        return value.todense()
     return value.data if _is_instance(value, "pyttb", "tensor") else value
 
 
@@ -62,7 +82,7 @@ def copy_of(tensor: Any) -> Entries:
         except ValueError as error:
             raise OperandError(f"this {type(tensor).__name__} is damaged: {error}") from None
         return checked_entries(getattr(coo, "coords", None) or (coo.row, coo.col), coo.data, coo.shape)
-    if _is_instance(tensor, "sparse", "SparseArray"):
+    if _is_pydata(tensor):
         if tensor.fill_value != 0:
             raise OperandError(f"absent entries must be zero, but this array's fill_value is {tensor.fill_value}")
         coo = tensor.asformat("coo")

@@ -218,6 +218,10 @@ def test_a_pickled_function_loads(name):
     assert pickle.loads(f"ctcomp.cp.{name}\n.".encode()) is getattr(tcomp, name.split()[1])
 
 
+def test_a_pickled_einsum_loads():
+    assert pickle.loads(b"ctcomp.api.functions\neinsum\n.") is tcomp.einsum
+
+
 def test_unpickled_things_work_with_todays_functions():
     assert unpickled("plan") == PLAN
     assert tcomp.einsum("ij->i", unpickled("table")).todense().tolist() == [7, 4]
