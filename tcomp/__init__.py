@@ -1,11 +1,21 @@
 """A compiler for sparse tensor expressions. The names in `__all__` are the public interface; all else is private."""
 
+from functools import cache as _cache
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+import tcomp.tensor.algebra as _algebra
 from tcomp.errors import TcompError as TcompError
 from tcomp.moved import _register_old_paths
 
+
+def _load_algebra() -> _algebra.Algebra:
+    from tcomp.api import arrays
+
+    return arrays
+
+
+_algebra.load = _cache(_load_algebra)
 _register_old_paths()
 
 # A name's module is imported at its first use, so that `tcomp --help` waits for neither NumPy nor LLVM.
@@ -15,6 +25,7 @@ _HOMES = {
     "tcomp.analysis.components": ["factor_match"],
     "tcomp.analysis.consistency": ["core_consistency"],
     "tcomp.analysis.residuals": ["hold_out"],
+    "tcomp.api.arrays.products": ["aslinearoperator", "tensordot", "transpose"],
     "tcomp.api.declared": ["Declared"],
     "tcomp.api.einsum": ["einsum"],
     "tcomp.api.functions": ["compile", "evaluate", "load_program", "mttkrp"],
@@ -35,6 +46,9 @@ if TYPE_CHECKING:
     from tcomp.analysis.components import factor_match as factor_match
     from tcomp.analysis.consistency import core_consistency as core_consistency
     from tcomp.analysis.residuals import hold_out as hold_out
+    from tcomp.api.arrays.products import aslinearoperator as aslinearoperator
+    from tcomp.api.arrays.products import tensordot as tensordot
+    from tcomp.api.arrays.products import transpose as transpose
     from tcomp.api.declared import Declared as Declared
     from tcomp.api.einsum import einsum as einsum
     from tcomp.api.functions import compile as compile

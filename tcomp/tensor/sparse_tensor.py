@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +15,23 @@ from tcomp.errors import MemoryLimitError, OperandTypeError, ShapeError
 from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.optional import require
+from tcomp.tensor import algebra
 from tcomp.tensor.arrays import Array, read_only
-from tcomp.tensor.checks import checked_entries, checked_labels, number_type, numeric_array
+from tcomp.tensor.checks import checked_entries, checked_labels, checked_order, number_type, numeric_array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.foreign import copy_of
+from tcomp.tensor.foreign import copy_of, is_scipy_operator
+from tcomp.tensor.reshaping import reshaped, untouched_axes
 from tcomp.tensor.slicing import select
 from tcomp.tensor.storage import Pattern, Storage
 
 Labels = tuple[Array | None, ...]
+Axes = int | Sequence[int] | None
+_Operator = Callable[["SparseTensor", Any], Any]
+
+
+def _operators(ufunc: np.ufunc) -> tuple[_Operator, _Operator]:
+    """Return the methods for a binary operator and for its reflection."""
+    return (lambda a, b: algebra.load().apply(ufunc, (a, b))), (lambda b, a: algebra.load().apply(ufunc, (a, b)))
 
 
 class SparseTensor:
@@ -146,14 +156,41 @@ class SparseTensor:
 
     def transpose(self, axes: Sequence[int] | None = None) -> SparseTensor:
         """Return the tensor with its axes in another order, by default reversed."""
-        given = np.arange(self.ndim)[::-1] if axes is None else numeric_array(axes, "axes")
-        integers = given.tolist() if given.ndim == 1 and given.dtype.kind in "iu" else []
-        order = [axis + self.ndim if axis < 0 else axis for axis in integers]
-        if sorted(order) != list(range(self.ndim)):
-            raise ShapeError(f"axes must hold each of 0 to {self.ndim - 1} once, not {given.tolist()}")
+        order = checked_order(axes, self.ndim)
         columns = {order.index(axis): column for axis, column in self._entries.columns.items()}
         labels = self._labels and tuple(self._labels[axis] for axis in order)
         return self._of(Entries(tuple(self.shape[axis] for axis in order), columns, self._entries.values), labels)
+
+    @cached_property
+    def T(self) -> SparseTensor:
+        """The tensor with its axes reversed. It is kept, so that `A.T @ x` in a loop packs it only once."""
+        return self.transpose()
+
+    def reshape(self, shape: int | Sequence[int], *lengths: int) -> SparseTensor:
+        """As in NumPy, in C's order. An axis that is neither split nor merged keeps its labels."""
+        entries = reshaped(self._entries, (shape, *lengths) if lengths else shape)
+        axes = untouched_axes(self.shape, entries.shape)
+        return self._of(entries, self._labels and tuple(None if axis is None else self._labels[axis] for axis in axes))
+
+    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Any:
+        """As in NumPy. The result is sparse unless every axis is summed."""
+        return algebra.load().NUMPY_FUNCTIONS[np.sum](self, axis, dtype, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """As `sum`, for the largest entry. Absent entries count as zeros."""
+        return algebra.load().NUMPY_FUNCTIONS[np.max](self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """As `sum`, for the least entry. Absent entries count as zeros."""
+        return algebra.load().NUMPY_FUNCTIONS[np.min](self, axis, keepdims=keepdims)
+
+    def matvec(self, x: ArrayLike) -> Any:
+        """`self @ x`. With this and `rmatvec`, SciPy's iterative solvers take a matrix as it is."""
+        return self @ x
+
+    def rmatvec(self, x: ArrayLike) -> Any:
+        """The conjugate transpose times `x`."""
+        return (numeric_array(x, "x").conj().T @ self).conj().T
 
     def to_scipy(self) -> Any:
         """Return a copy as a `scipy.sparse.csr_array` for a matrix, and otherwise as a `coo_array`."""
@@ -191,8 +228,42 @@ class SparseTensor:
         )
         return self._of(entries, labels)
 
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __pow__, __rpow__ = _operators(np.power)
+    __matmul__, __rmatmul__ = _operators(np.matmul)
+
+    def __neg__(self) -> Any:
+        return algebra.load().apply(np.negative, (self,))
+
+    def __pos__(self) -> SparseTensor:
+        return self
+
+    def __abs__(self) -> Any:
+        return algebra.load().apply(np.absolute, (self,))
+
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        if is_scipy_operator(sys._getframe().f_back):
+            return np.empty((), object)
         raise OperandTypeError("a SparseTensor is not made dense in silence; call todense()")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """NumPy comes here for an operator that has an array on its left."""
+        if method != "__call__" or keywords:
+            raise OperandTypeError(
+                f"with a SparseTensor, numpy.{ufunc.__name__} takes operands alone, and does not work in place; "
+                "write x = x + A for x += A, or call todense()"
+            )
+        return algebra.load().apply(ufunc, inputs)
+
+    def __array_function__(self, function: Any, types: Collection[type], arguments: Any, keywords: Any) -> Any:
+        """NumPy's other functions run as if this method were absent, so `numpy.shape` works and most refuse."""
+        if own := algebra.load().NUMPY_FUNCTIONS.get(function):
+            return own(*arguments, **keywords)
+        others = tuple(kind for kind in types if not issubclass(kind, SparseTensor))
+        return np.empty(0).__array_function__(function, others, arguments, keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.coords, self.values, self.shape, self._labels)
