@@ -1,7 +1,7 @@
 """Checks on simple arguments. Each returns a plain Python value, or raises an error that names the argument."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -32,3 +32,16 @@ def not_negative(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise OptionError(f"{name} must be a finite number that is not negative, not {value!r}")
     return float(value)
+
+
+def mode_number(mode: object, order: int, names: Sequence[str] | None, what: str) -> int:
+    """Return the number of a mode that is given by its number or its name. `what` names the argument."""
+    if isinstance(mode, Integral) and not isinstance(mode, bool) and 0 <= int(mode) < order:
+        return int(mode)
+    if isinstance(mode, str) and names and mode in names:
+        if names.count(mode) > 1:
+            raise OptionError(f"{what} is {mode!r}, but {names.count(mode)} modes have that name; give its number")
+        return names.index(mode)
+    by_name = f" or one of {', '.join(map(repr, names))}" if names else ""
+    unnamed = "; these modes have no names" if isinstance(mode, str) and not names else ""
+    raise OptionError(f"{what} must be a number from 0 to {order - 1}{by_name}, not {mode!r}{unnamed}")

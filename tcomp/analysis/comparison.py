@@ -15,15 +15,14 @@ from tcomp.analysis.suggestion import judged, suggest
 from tcomp.analysis.summary import RankSummary, summarise
 from tcomp.api.options import Options
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
-from tcomp.io.labels import NamedLabels, named
 from tcomp.io.notices import notify
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 from tcomp.models.cp import CPModel
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.checks import checked_labels
 from tcomp.tensor.foreign import is_foreign
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels, checked_labels
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,14 +64,11 @@ def compare(
 
 
 def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
-    if isinstance(labels, Mapping):
-        return named(checked_labels(list(labels.values()), shape) or (), list(map(str, labels)))
-    if not isinstance(labels, Sequence):
+    if not isinstance(labels, Sequence | Mapping):
         raise OperandTypeError(
             f"labels must be a list or a dict with an item for each mode, not {type(labels).__name__}"
         )
-    arrays = checked_labels(labels, shape)
-    return labels if isinstance(labels, NamedLabels) else arrays
+    return checked_labels(labels, shape)
 
 
 def _models(models: Any) -> list[CPModel]:

@@ -19,7 +19,8 @@ from tcomp.decompose.data.observed import observe
 from tcomp.ir.caching import cached_property
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 Tensor = Any  # a SparseTensor or an array
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.summary import RankSummary
 from tcomp.models.cp import CPModel
-from tcomp.tensor.sparse_tensor import Labels
+from tcomp.tensor.labels import Labels
 
 
 class Findings(NamedTuple):

@@ -15,9 +15,9 @@ from tcomp.analysis.profiles import ACCENT, INK, MUTED, NEGATIVE, VERBATIM, draw
 from tcomp.analysis.residuals import slice_errors
 from tcomp.analysis.suggestion import CONSISTENT, STABLE
 from tcomp.errors import OptionError
-from tcomp.io.labels import mode_names
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import mode_titles
 
 MOST_COMPONENTS = 50
 _FAINT = "#a9b8cf"
@@ -123,7 +123,7 @@ def _mode_panels(findings: Findings, columns: Sequence[Array], share: bool) -> l
     labels = findings.labels
     return [
         Panel(legible(name, 40), partial(draw_profile, values=values, labels=labels, mode=mode, share=share))
-        for mode, (name, values) in enumerate(zip(mode_names(labels, len(columns)), columns, strict=True))
+        for mode, (name, values) in enumerate(zip(mode_titles(labels, len(columns)), columns, strict=True))
     ]
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from tcomp.io.labels import label_texts
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.sparse_tensor import Labels
+from tcomp.tensor.labels import Labels
 
 ACCENT, NEGATIVE, MUTED, INK = "#2563b8", "#c8501e", "#667085", "#1c2433"
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a label such as $x$ would be typeset

@@ -83,12 +83,13 @@ def _leading_components(model: CPModel, group: ProcessGroup) -> list[list[dict[s
     """Return the labels and values of the largest entries, by magnitude, in each mode of the first components."""
     import numpy as np
 
-    from tcomp.io.labels import label_texts, mode_names
+    from tcomp.io.labels import label_texts
+    from tcomp.tensor.labels import mode_titles
 
     components, rows = [], model.rows
     for component in np.flatnonzero(model.weights)[:_COMPONENTS_SHOWN]:
         modes = []
-        for mode, name in enumerate(mode_names(model.labels, len(model.factors))):
+        for mode, name in enumerate(mode_titles(model.labels, len(model.factors))):
             column = model.factors[mode][:, component]
             size = np.abs(column)
             strong = np.flatnonzero(size >= _FAINT * group.max(float(size.max(initial=0))))

@@ -27,8 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from tcomp.io.labels import label_texts, mode_names
+    from tcomp.io.labels import label_texts
     from tcomp.selector.features import features
+    from tcomp.tensor.labels import mode_titles
     from tcomp.tensor.summary import summarize
 
     if arguments.plot:
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     tensor = inputs.read_tensor(arguments)
     if missing := int(np.count_nonzero(gaps := np.isnan(tensor.values))):
         tensor = tcomp.SparseTensor(tensor.coords[:, ~gaps], tensor.values[~gaps], tensor.shape, labels=tensor.labels)
-    summary, names = summarize(tensor), mode_names(tensor.labels, tensor.ndim)
+    summary, names = summarize(tensor), mode_titles(tensor.labels, tensor.ndim)
     by_mode = features(tensor._entries)
     if arguments.plot:
         _plot(tensor, names, arguments.plot)

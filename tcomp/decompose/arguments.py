@@ -1,12 +1,11 @@
 """Checks on the arguments that all decompositions share."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tcomp.arguments import whole_number
+from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.errors import LimitError, OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
@@ -35,13 +34,12 @@ def checked_callback(callback: Callback | None, group: ProcessGroup) -> Callable
     return stops if group.any(callback is not None) else None
 
 
-def nonneg_modes(nonneg: Any, order: int) -> tuple[int, ...]:
+def nonneg_modes(nonneg: Any, order: int, names: Sequence[str] | None) -> tuple[int, ...]:
     if isinstance(nonneg, bool | np.bool_):
         return tuple(range(order)) if nonneg else ()
-    modes = list(nonneg) if np.iterable(nonneg) else [None]
-    if not all(isinstance(mode, Integral) and not isinstance(mode, bool) and mode in range(order) for mode in modes):
-        raise OptionError(f"nonneg must be True, False or a list of modes from 0 to {order - 1}, not {nonneg!r}")
-    return tuple(sorted({int(mode or 0) for mode in modes}))
+    if isinstance(nonneg, str) or not np.iterable(nonneg):
+        raise OptionError(f"nonneg must be True, False or a list of modes, not {nonneg!r}")
+    return tuple(sorted({mode_number(mode, order, names, "each mode in nonneg") for mode in nonneg}))
 
 
 def one_model(rank: object) -> Wanted:

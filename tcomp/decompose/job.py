@@ -65,9 +65,11 @@ class Job:
             # Choosing an order takes passes over the tensor, which sampled ALS is there to avoid.
             given = {**given, "update_order": range(len(block.data.shape))}
         # The order is chosen under the whole tensor's indices, so that it does not depend on the processes.
-        order = chosen_update_order(block.data.values, given["update_order"], group) if "update_order" in given else ()
+        order: tuple[int, ...] = ()
+        if "update_order" in given:
+            order = chosen_update_order(block.data.values, given["update_order"], group, block.data.mode_names)
         data, seed = renumbered(block), given.get("seed")
-        nonneg = nonneg_modes(given.get("nonneg", False), len(data.shape))
+        nonneg = nonneg_modes(given.get("nonneg", False), len(data.shape), data.mode_names)
         backend.refuse({"nonneg": nonneg, "a tensor with missing cells": data.mask is not None})
         automatic = frozenset(name for name in FIRST_DEFAULTS if name in given and given[name] is None)
         given = {**given, **{name: FIRST_DEFAULTS[name] for name in automatic}}

@@ -2,30 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tcomp.tensor.arrays import Array, read_only
+from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import label_array
-from tcomp.tensor.sparse_tensor import Labels
-
-
-class NamedLabels(tuple[Array | None, ...]):
-    """Labels that remember the names of the table columns that they came from."""
-
-    names: tuple[str, ...]
-
-
-def named(labels: Iterable[Array | None], names: Sequence[str]) -> NamedLabels:
-    result = NamedLabels(None if array is None else read_only(array) for array in labels)
-    result.names = tuple(names)
-    return result
-
-
-def mode_names(labels: Labels | None, order: int) -> tuple[str, ...]:
-    return labels.names if isinstance(labels, NamedLabels) else tuple(f"mode{mode + 1}" for mode in range(order))
+from tcomp.tensor.labels import Labels, mode_titles, named
+from tcomp.tensor.labels import NamedLabels as NamedLabels  # Released pickles look for it here.
 
 
 def label_texts(labels: Labels | None, mode: int, indices: Array) -> list[str]:
@@ -39,7 +23,7 @@ def label_texts(labels: Labels | None, mode: int, indices: Array) -> list[str]:
 def to_json(labels: Labels | None) -> list[dict[str, Any]] | None:
     if labels is None:
         return None
-    names = mode_names(labels, len(labels))
+    names = mode_titles(labels, len(labels))
     return [{"name": name, **_encoded(array)} for name, array in zip(names, labels, strict=True)]
 
 

@@ -21,7 +21,8 @@ from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.checks import checked_shape, number_type
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.hashing import hashed, scrambled
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 Data = SparseTensor | CPModel | Array
 

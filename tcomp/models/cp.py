@@ -17,7 +17,7 @@ from tcomp.models.losses import built_in
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array, read_only
-from tcomp.tensor.sparse_tensor import Labels
+from tcomp.tensor.labels import Labels, names_of
 
 _PREDICTED_AT_ONCE = 1 << 14
 
@@ -63,6 +63,10 @@ class CPModel:
     @property
     def shape(self) -> tuple[int, ...]:
         return self._distribution.shape if self._distribution else tuple(len(factor) for factor in self.factors)
+
+    @property
+    def mode_names(self) -> tuple[str, ...] | None:
+        return names_of(self.labels)
 
     @property
     def rows(self) -> tuple[Array, ...]:

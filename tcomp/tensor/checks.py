@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tcomp.errors import CoordinateError, LimitError, OperandTypeError, ShapeError
 from tcomp.ir.limits import MAX_LENGTH, MAX_ORDER
-from tcomp.tensor.arrays import Array, coordinate_type, read_only
+from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.entries import Entries
 
 _PADDING_ALLOWED = 1 << 20  # characters, beyond four times those of the labels themselves
@@ -136,20 +136,3 @@ def label_array(names: Any) -> Array:
     if array.dtype.kind == "f" and any(isinstance(n, int | np.integer) and float(n) != int(n) for n in names):
         return np.array(list(names), object)
     return array
-
-
-def checked_labels(
-    labels: Sequence[ArrayLike | None] | None, shape: tuple[int, ...]
-) -> tuple[Array | None, ...] | None:
-    if labels is None:
-        return None
-    try:
-        arrays = tuple(None if names is None else read_only(label_array(names)) for names in labels)
-    except (TypeError, ValueError) as error:
-        raise OperandTypeError(f"labels must hold a list of names, or None, for each mode: {error}") from None
-    if len(arrays) != len(shape):
-        raise ShapeError(f"labels must have an item for each of the {len(shape)} modes, not {len(arrays)}")
-    for mode, (names, length) in enumerate(zip(arrays, shape, strict=True)):
-        if names is not None and names.shape != (length,):
-            raise ShapeError(f"mode {mode} has length {length}, but its labels have shape {names.shape}")
-    return arrays

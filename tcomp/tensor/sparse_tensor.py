@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,14 +17,14 @@ from tcomp.ir.units import format_bytes, format_shape
 from tcomp.optional import require
 from tcomp.tensor import algebra
 from tcomp.tensor.arrays import Array, read_only
-from tcomp.tensor.checks import checked_entries, checked_labels, checked_order, number_type, numeric_array
+from tcomp.tensor.checks import checked_entries, checked_order, number_type, numeric_array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.foreign import copy_of, is_scipy_operator
+from tcomp.tensor.labels import Labels, checked_labels, names_of, selected
 from tcomp.tensor.reshaping import reshaped, untouched_axes
 from tcomp.tensor.slicing import select
 from tcomp.tensor.storage import Pattern, Storage
 
-Labels = tuple[Array | None, ...]
 Axes = int | Sequence[int] | None
 _Operator = Callable[["SparseTensor", Any], Any]
 
@@ -38,7 +38,7 @@ class SparseTensor:
     """An immutable sparse tensor. It keeps the packed copies that kernels make of it, so convert once and reuse it.
 
     `coords` is (ndim, nnz) and zero-based. Repeated coordinates are summed, and stored zeros stay stored.
-    `labels` gives, for each mode, a name for every index, or None.
+    `labels` gives, for each mode, a label for every index, or None. In a dict, its keys name the modes.
     """
 
     _storage: Storage
@@ -50,7 +50,7 @@ class SparseTensor:
         values: ArrayLike,
         shape: Sequence[int] | None = None,
         *,
-        labels: Sequence[ArrayLike | None] | None = None,
+        labels: Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None] | None = None,
     ) -> None:
         self._storage = Storage.of(checked_entries(coords, values, shape), kept=True)
         self._labels = checked_labels(labels, self.shape)
@@ -96,6 +96,10 @@ class SparseTensor:
     @property
     def labels(self) -> Labels | None:
         return self._labels
+
+    @property
+    def mode_names(self) -> tuple[str, ...] | None:
+        return names_of(self._labels)
 
     @property
     def coords(self) -> Array:
@@ -146,7 +150,7 @@ class SparseTensor:
         pattern = self._storage.pattern if self._entries is self._storage.entries() else None
         return self._of(replace(self._entries, values=array.copy()), self._labels, pattern)
 
-    def with_labels(self, labels: Sequence[ArrayLike | None] | None) -> SparseTensor:
+    def with_labels(self, labels: Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None] | None) -> SparseTensor:
         return self._of(self._storage.entries(), checked_labels(labels, self.shape), self._storage.pattern)
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
@@ -158,7 +162,7 @@ class SparseTensor:
         """Return the tensor with its axes in another order, by default reversed."""
         order = checked_order(axes, self.ndim)
         columns = {order.index(axis): column for axis, column in self._entries.columns.items()}
-        labels = self._labels and tuple(self._labels[axis] for axis in order)
+        labels = selected(self._labels, [(axis, ...) for axis in order])
         return self._of(Entries(tuple(self.shape[axis] for axis in order), columns, self._entries.values), labels)
 
     @cached_property
@@ -223,10 +227,7 @@ class SparseTensor:
         entries, kept = select(self._entries, key)
         if not entries.shape:
             return entries.values.sum(dtype=self.dtype)
-        labels = self._labels and tuple(
-            None if (names := self._labels[axis]) is None else read_only(names[chosen]) for axis, chosen in kept
-        )
-        return self._of(entries, labels)
+        return self._of(entries, selected(self._labels, kept))
 
     __add__, __radd__ = _operators(np.add)
     __sub__, __rsub__ = _operators(np.subtract)

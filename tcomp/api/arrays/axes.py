@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
-from tcomp.io.labels import NamedLabels, named
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import NamedLabels, named
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 

@@ -24,7 +24,8 @@ from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.foreign import is_foreign
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 _BYTES_PER_ROW = 40  # A lower bound: a row's index, and two copies each of a rank-1 factor and MTTKRP.
 

@@ -19,7 +19,8 @@ from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import checked_shape, is_masked, numeric_array
 from tcomp.tensor.foreign import dense_data, is_foreign, is_on_gpu
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels, names_of
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 Tensor = SparseTensor | Array
 _GPU_PIECE = 1 << 23  # elements
@@ -42,6 +43,10 @@ class Observed:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def mode_names(self) -> tuple[str, ...] | None:
+        return names_of(self.labels)
 
     @property
     def is_sparse(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tcomp.arguments import whole_number
+from tcomp.arguments import mode_number
 from tcomp.decompose.data.observed import Tensor
 from tcomp.errors import OptionError
 from tcomp.plan.search.candidates import compact_orders
@@ -13,7 +13,9 @@ from tcomp.tensor.sparse_tensor import SparseTensor
 from tcomp.tensor.statistics import Measured
 
 
-def chosen_update_order(tensor: Tensor, given: Sequence[int] | None, group: ProcessGroup = ALONE) -> tuple[int, ...]:
+def chosen_update_order(
+    tensor: Tensor, given: Sequence[int | str] | None, group: ProcessGroup = ALONE, names: Sequence[str] | None = None
+) -> tuple[int, ...]:
     """Check `given`, or choose the order that keeps memoized partial sums small: that of the smallest CSF tree."""
     modes = range(tensor.ndim)
     group.agree({"whether update_order is given": given is not None})
@@ -23,7 +25,8 @@ def chosen_update_order(tensor: Tensor, given: Sequence[int] | None, group: Proc
         return compact_orders(statistics, (), modes, 3)[0]
     if given is None:
         return tuple(sorted(modes, key=tensor.shape.__getitem__))
-    order = tuple(whole_number("each mode in update_order", mode, 0) for mode in given) if np.iterable(given) else ()
+    listed = given if np.iterable(given) and not isinstance(given, str) else ()
+    order = tuple(mode_number(mode, tensor.ndim, names, "each mode in update_order") for mode in listed)
     if sorted(order) != list(modes):
         raise OptionError(f"update_order must hold each of the modes 0 to {tensor.ndim - 1} once, not {given!r}")
     return order

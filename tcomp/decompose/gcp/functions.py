@@ -26,7 +26,7 @@ class Keywords(Options, total=False):
     init: Any
     max_iters: int | None
     tol: float | None
-    nonneg: bool | Iterable[int]
+    nonneg: bool | Iterable[int | str]
     reg: float
     line_search: bool
     mask: Any

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tcomp.io.labels import label_texts, mode_names
+from tcomp.io.labels import label_texts
 from tcomp.io.streams import Stream
 from tcomp.io.text.lines import shortest
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels, mode_titles
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 _ROWS_AT_ONCE = 1 << 12
 
@@ -20,7 +21,7 @@ def write_model(stream: Stream, model: CPModel) -> None:
     """Write a model with a column for each component: a row of weights, then a row for each index of each mode."""
     heading = ["mode", "label", *(f"component{number + 1}" for number in range(model.rank))]
     _write(stream, [heading, ["weight", "", *model.weights.tolist()]], "utf-8-sig")  # Excel needs the BOM
-    names = mode_names(model.labels, len(model.factors))
+    names = mode_titles(model.labels, len(model.factors))
     for mode, (name, factor) in enumerate(zip(names, model.factors, strict=True)):
         for start in range(0, len(factor), _ROWS_AT_ONCE):
             rows = factor[start : start + _ROWS_AT_ONCE]
@@ -30,7 +31,7 @@ def write_model(stream: Stream, model: CPModel) -> None:
 
 def write_sparse(stream: Stream, tensor: SparseTensor) -> None:
     """Write a row for each entry, as a table that `from_table` reads back."""
-    names = mode_names(tensor.labels, tensor.ndim)
+    names = mode_titles(tensor.labels, tensor.ndim)
     value = "value"
     while value in map(str.casefold, names):
         value += "_"

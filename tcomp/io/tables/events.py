@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tcomp.errors import LimitError, OptionError, ShapeError
 from tcomp.io.integers import EXACT_BELOW, any_long
-from tcomp.io.labels import named
 from tcomp.io.notices import counted, notify
 from tcomp.io.request import cast, checked_dtype
 from tcomp.io.tables import spellings
@@ -18,6 +17,7 @@ from tcomp.ir.limits import MAX_ORDER
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import label_array
 from tcomp.tensor.entries import Entries
+from tcomp.tensor.labels import named
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 

@@ -12,7 +12,8 @@ from tcomp.io import labels
 from tcomp.io.streams import Stream
 from tcomp.io.text.lines import TextFile, write_line
 from tcomp.tensor.checks import checked_shape
-from tcomp.tensor.sparse_tensor import Labels, SparseTensor
+from tcomp.tensor.labels import Labels, mode_titles, named
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 VERSION = 1
 _NOTE = re.compile(r"[#%] tcomp (\d{1,9}) (\{.*)")
@@ -28,7 +29,7 @@ class Note:
         if self.labels is None or len(shape) != len(self.shape):
             return None
         kept = [array if a == b else None for array, a, b in zip(self.labels, shape, self.shape, strict=True)]
-        return labels.named(kept, labels.mode_names(self.labels, len(shape)))
+        return named(kept, mode_titles(self.labels, len(shape)))
 
 
 def find_note(text: TextFile) -> Note | None:
