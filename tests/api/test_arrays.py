@@ -14,7 +14,6 @@ from small_tensors import DENSE, A, assert_equal, densely, integers, scattered
 import tcomp
 from tcomp import SparseTensor
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
-from tcomp.io.labels import mode_names, named
 
 T = scattered((2, 3, 3), 9)
 ROW, COLUMN = np.array([1.0, 2, 4]), np.array([[2.0], [4], [8]])
@@ -219,8 +218,8 @@ def test_labels_follow_their_axes():
 
 
 def test_a_tables_modes_keep_their_names():
-    table = SparseTensor._of(A._entries, named(SALES.labels, ["shop", "day"]))
-    assert mode_names((2 * table * A).sum(axis=0).labels, 1) == ("day",)
+    table = A.with_labels({"shop": SHOPS, "day": DAYS})
+    assert (2 * table * A).sum(axis=0).mode_names == ("day",)
 
 
 @pytest.mark.parametrize("function", [operator.add, operator.mul, operator.matmul])

@@ -131,7 +131,7 @@ def test_the_callers_arrays_are_left_alone():
         ({"seed": -1}, "seed"),
         ({"nonneg": [3]}, "from 0 to 2"),
         ({"nonneg": 1}, "list of modes"),
-        ({"nonneg": [True, False, True]}, "list of modes"),
+        ({"nonneg": [True, False, True]}, "each mode in nonneg"),
         ({"line_search": "no"}, "True or False"),
         ({"callback": 3}, "must be a function"),
         ({"update_order": (0, 1, 1)}, "each of the modes"),
