@@ -13,7 +13,7 @@ import numpy as np
 import tcomp
 from tcomp.decompose.als.sweep import compile_sweep
 from tcomp.decompose.data.update_order import chosen_update_order
-from tcomp.decompose.random_start import random_factors
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.plan.cost.events import CYCLES
 from tcomp.processes.group import ALONE

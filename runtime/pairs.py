@@ -124,7 +124,8 @@ def _matrix_product(first_in_order: bool, second_in_order: bool, is_small: bool)
 
     def multiply(a: Array, b: Array, out: Array | None) -> Any:
         a, b = a if first_in_order else a.T, b if second_in_order else b.T
-        if is_small and a.flags.forc and b.flags.forc:  # `dot` would copy any other operand.
+        # `dot` would copy any other operand, and tells apart integer types of one size.
+        if is_small and a.flags.forc and b.flags.forc and a.dtype.kind in "fc":
             return a.dot(b, out)
         return np.matmul(a, b, out)
 

@@ -4,6 +4,7 @@ from functools import cache as _cache
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+import tcomp.models.projection as _projection
 import tcomp.tensor.algebra as _algebra
 from tcomp.errors import TcompError as TcompError
 from tcomp.moved import _register_old_paths
@@ -16,6 +17,7 @@ def _load_algebra() -> _algebra.Algebra:
 
 
 _algebra.load = _cache(_load_algebra)
+_projection.load = lambda: _import_module("tcomp.decompose.constrained.projection").new_rows
 _register_old_paths()
 
 # A name's module is imported at its first use, so that `tcomp --help` waits for neither NumPy nor LLVM.
@@ -31,7 +33,7 @@ _HOMES = {
     "tcomp.api.functions": ["compile", "evaluate", "load_program", "mttkrp"],
     "tcomp.api.options": ["Options"],
     "tcomp.api.program": ["Program"],
-    "tcomp.decompose.als.functions": ["cp_als", "cp_many"],
+    "tcomp.decompose.least_squares": ["cp_als", "cp_many"],
     "tcomp.decompose.gcp.functions": ["gcp", "gcp_many"],
     "tcomp.models.cp": ["CPModel"],
     "tcomp.tensor.sparse_tensor": ["SparseTensor"],
@@ -57,10 +59,10 @@ if TYPE_CHECKING:
     from tcomp.api.functions import mttkrp as mttkrp
     from tcomp.api.options import Options as Options
     from tcomp.api.program import Program as Program
-    from tcomp.decompose.als.functions import cp_als as cp_als
-    from tcomp.decompose.als.functions import cp_many as cp_many
     from tcomp.decompose.gcp.functions import gcp as gcp
     from tcomp.decompose.gcp.functions import gcp_many as gcp_many
+    from tcomp.decompose.least_squares import cp_als as cp_als
+    from tcomp.decompose.least_squares import cp_many as cp_many
     from tcomp.io.files import convert as convert
     from tcomp.io.files import read as read
     from tcomp.io.files import write as write

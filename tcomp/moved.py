@@ -7,7 +7,7 @@ from types import ModuleType
 
 _NEW_PATHS = {
     "tcomp.cp": "tcomp.decompose",
-    "tcomp.cp.als": "tcomp.decompose.als.functions",
+    "tcomp.cp.als": "tcomp.decompose.least_squares",
     "tcomp.cp.generalized.functions": "tcomp.decompose.gcp.functions",
     "tcomp.cp.collection": "tcomp.models.collection",
     "tcomp.formats": "tcomp.tensor",

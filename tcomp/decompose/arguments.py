@@ -1,6 +1,7 @@
 """Checks on the arguments that all decompositions share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ def checked_init(init: Any, ownership: RowOwnership, wanted: Wanted, budget: Bud
 
 def _given_model(init: Any, ownership: RowOwnership, rank: int) -> CPModel:
     """Check `init`, a list of factor matrices or any library's model, and return this process's rows in float64."""
+    if isinstance(init, CPModel) and init._biases and init.rank != rank:  # The first sweep finds the biases again.
+        kept = slice(-init._biases)
+        init = replace(init, weights=init.weights[kept], factors=[factor[:, kept] for factor in init.factors])
     shape, distribution = ownership.shape, init._distribution if isinstance(init, CPModel) else None
     if distribution and distribution.group is not ownership.group:
         raise OperandError("init holds only one process's rows; give the comm= that it came from, or gather() it")

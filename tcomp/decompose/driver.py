@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from tcomp.api.backends import BACKENDS, CPU
@@ -15,11 +16,12 @@ from tcomp.decompose.arguments import Wanted
 from tcomp.decompose.budget import reporting_exhaustion
 from tcomp.decompose.checkpoint import Checkpoint, opened_checkpoint, settled_defaults
 from tcomp.decompose.distributed.resources import with_fair_share
-from tcomp.decompose.endings import warn_of_endings
-from tcomp.decompose.initial import model_seed
+from tcomp.decompose.endings import warn_of_endings, warn_of_thin_rows
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Decomposition, Method, Outcome, Queue, Run
 from tcomp.decompose.progress import progress_bar
+from tcomp.decompose.ridge import chosen_ridge
+from tcomp.decompose.starts.initial import model_seed
 from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel, Iteration
 from tcomp.processes.joining import group_of
@@ -41,15 +43,31 @@ def decompose(
     """
     backend, init = BACKENDS.get(str(options.get("device")), CPU), given.get("init")
     backend.refuse({decomposition.name: "a GPU" not in decomposition.features})
-    backend.refuse({f"{name}=": given.get(name) is not None for name in ("comm", "mask")})
+    backend.refuse(
+        {f"{name}=": given.get(name) is not None for name in ("comm", "mask", "cell_weights", "constraints", "fixed")}
+    )
     backend.refuse({"absent='missing'": given.get("absent") == "missing", "line_search": given.get("line_search")})
     backend.refuse({"init='svd'": isinstance(init, str) and init == "svd", "accelerate": given.get("accelerate")})
+    backend.refuse({"bias": given.get("bias")})
     with (group := group_of(given.get("comm"))).sharing_errors(), reporting_exhaustion(), blas_threads(1):
         options = with_fair_share(options, group)
         settled = settled_defaults(given.get("checkpoint"), group)
         given = {**given, **{name: value for name, value in settled.items() if given.get(name) is None}}
         with backend.selected(resolve(options, 1).machine):
-            return _fit(decomposition.start(Job.of(X, wanted(), given, options, group, decomposition.samples_zeros)))
+            chooses_ridge = (
+                "reg='auto'" in decomposition.features and isinstance(given["reg"], str) and given["reg"] == "auto"
+            )
+            job = Job.of(
+                X,
+                wanted(),
+                {**given, "reg": 0} if chooses_ridge else given,
+                options,
+                group,
+                decomposition.samples_zeros,
+            )
+            if chooses_ridge:
+                job = replace(job, reg=chosen_ridge(job, lambda trial: _fit(decomposition.start(trial))[0]))
+            return _fit(decomposition.start(job))
 
 
 def _fit(method: Method) -> CPModels:
@@ -75,6 +93,7 @@ def _fit(method: Method) -> CPModels:
     models = CPModels((finished[run.number] for run in runs), seed)
     if group.leads:
         warn_of_endings(runs, models)
+        warn_of_thin_rows(job, models[0])
     return models
 
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from tcomp.decompose.job import Job
 from tcomp.decompose.method import Run
 from tcomp.errors import ConvergenceWarning
 from tcomp.io.notices import notify
 from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 _FOR_DIVERGENCE = "try a lower rank, nonneg=True, or a small ridge such as reg=0.001"
 
@@ -44,3 +48,18 @@ def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alo
         also = f", with a like fault at rank {', '.join(map(str, others))}" if others else ""
         parts.append(faults[first] if is_alone else f"in {subject(first)}, {faults[first]}{also}")
     return ", and ".join(parts)
+
+
+def warn_of_thin_rows(job: Job, model: CPModel) -> None:
+    """A row with no more cells than components fits them exactly, and may predict anything elsewhere."""
+    mask, rank = job.data.mask, max(job.ranks)
+    if mask is None or job.reg or model.loss_name != "gaussian" or job.data.group.size > 1:
+        return
+    for mode, length in enumerate(job.data.shape):
+        if isinstance(mask, SparseTensor):
+            counts = np.bincount(mask._entries.columns[mode].astype(np.int64), minlength=length)
+        else:
+            counts = np.count_nonzero(mask, tuple(other for other in range(mask.ndim) if other != mode))
+        if thin := np.count_nonzero((counts > 0) & (counts <= rank)):
+            found = f"{thin:,} of the {length:,} rows of mode {mode} have too few observed cells for rank {rank}"
+            return notify(f"{found}, so predictions may be wild; for ratings, use bias=True and reg='auto'")

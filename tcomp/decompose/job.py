@@ -18,6 +18,8 @@ from tcomp.decompose.data.blocks import Block, own_block, renumbered
 from tcomp.decompose.data.observed import Observed, Tensor, observe_on_gpu, storage_order
 from tcomp.decompose.data.occupied import Occupied
 from tcomp.decompose.data.update_order import chosen_update_order
+from tcomp.decompose.data.weighted import observe_weighted
+from tcomp.errors import UnsupportedError
 from tcomp.ir.caching import cached_property
 from tcomp.ir.machine import Machine
 from tcomp.ir.units import format_shape
@@ -57,8 +59,12 @@ class Job:
         machine, mask, absent = resolve(options, 1).machine, given.get("mask"), given.get("absent", "zero")
         backend, budget = backend_of(machine), Budget(machine.memory)
         on_host = budget.on_host(backend)
+        if given.get("cell_weights") is not None and group.size > 1:
+            raise UnsupportedError("cell_weights does not work with several processes")
         if is_on_gpu(X) and not backend.is_host:
             block = Block(observe_on_gpu(X, absent, options.get("dtype")), group)
+        elif (weights := given.get("cell_weights")) is not None:
+            block = Block(observe_weighted(X, weights, mask, absent, options.get("dtype"), on_host), group)
         else:
             block = own_block(X, mask, absent, options, group, on_host, boxes)
         if given.get("samples") is not None and given.get("update_order", ()) is None:
@@ -99,6 +105,12 @@ class Job:
         return self.accelerate or not self.automatic.isdisjoint(("tol", "max_iters"))
 
     @property
+    def automatic_settings(self) -> dict[str, object]:
+        """What a checkpoint records of them. Both are None for the first release's plain ALS."""
+        automatic = sorted(self.automatic - {"accelerate"} - (set() if self.accelerate else {"init"}))
+        return {"accelerate": self.accelerate or None, "set of automatic settings": automatic or None}
+
+    @property
     def ranks(self) -> list[int]:
         return [rank for rank, _ in self.wanted]
 
@@ -110,11 +122,11 @@ class Job:
 
     @cached_property
     def observed_share(self) -> float:
-        """The share of the cells that are observed, which is about the diagonal of a row's normal matrix."""
+        """The share of the cells that are observed, by weight. It is about the diagonal of a row's normal matrix."""
         if (mask := self.data.mask) is None:
             return 1.0
-        observed = self.entries if isinstance(mask, SparseTensor) else int(np.count_nonzero(mask))
-        return observed / math.prod(self.data.ownership.shape)
+        total = (mask.values if isinstance(mask, SparseTensor) else mask).sum(dtype=np.float64)
+        return self.data.group.sum(float(total)) / math.prod(self.data.ownership.shape)
 
     @cached_property
     def machine(self) -> Machine:

@@ -81,8 +81,8 @@ class Method(Protocol):
         """Resume those of `runs`, all the job's runs, that were running when `state` was saved."""
 
 
-Feature = Literal["a GPU", "several processes", "missing cells", "nonneg", "reg", "line_search"]
-ON_A_CPU = tuple(feature for feature in get_args(Feature) if feature != "a GPU")
+Feature = Literal["a GPU", "several processes", "missing cells", "nonneg", "reg", "line_search", "reg='auto'"]
+ON_A_CPU = tuple(feature for feature in get_args(Feature) if feature not in ("a GPU", "reg='auto'"))
 
 
 class Decomposition(NamedTuple):

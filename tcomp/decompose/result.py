@@ -9,6 +9,7 @@ from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Run
 from tcomp.errors import OperandError
+from tcomp.models.constraints import Constraints
 from tcomp.models.cp import CPModel
 from tcomp.processes.helpers import CHUNK, by_chunks
 from tcomp.tensor.arrays import Array
@@ -16,10 +17,16 @@ from tcomp.tensor.arrays import Array
 
 def cp_model(job: Job, run: Run, weights: Array, factors: Sequence[Array], norms: Array, **fields: Any) -> CPModel:
     """Build the model. `weights` apply to the columns divided by `norms`; `fields` are the method's own fields."""
+    weights, columns = _standard_form(weights, factors, norms, job.data.ownership, job.nonneg)
+    constraints = tuple(Constraints(nonneg=mode in job.nonneg) for mode in range(len(factors)))
+    return described_model(job, run, weights, columns, _constraints=constraints if job.nonneg else (), **fields)
+
+
+def described_model(job: Job, run: Run, weights: Array, columns: Sequence[Array], **fields: Any) -> CPModel:
+    """Give finished weights and factors the record of their run."""
     data = job.data
     if np.abs(weights).max() > np.finfo(data.dtype).max:
         raise OperandError(f"the model's weights are past the range of {data.dtype}; use dtype='float64'")
-    weights, columns = _standard_form(weights, factors, norms, data.ownership, job.nonneg)
     return CPModel(
         weights.astype(data.dtype),
         [factor.astype(data.dtype, copy=False) for factor in columns],
@@ -29,6 +36,7 @@ def cp_model(job: Job, run: Run, weights: Array, factors: Sequence[Array], norms
         seed=run.seed,
         history=tuple(run.history),
         labels=data.labels,
+        reg=job.reg,
         _init=job.init if isinstance(job.init, str) else None,
         _distribution=data.ownership.model_distribution,
         **fields,

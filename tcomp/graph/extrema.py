@@ -29,8 +29,8 @@ class Extrema:
         expression = map_children(expression, self.extracted)
         if not isinstance(expression, Sum) or expression.reduction == SUM:
             return expression
-        sparse = self._sparse_indices(expression)
         domain, terms, has_range = self._terms(expression)
+        sparse = self._sparse_indices(expression, has_range)
         value = self._value((within(domain, terms),), expression.free, self._owner.type.dtype, sparse)
         extremum = self._builder.share(replace(value, reduction=expression.reduction.of_type(value.type.dtype)))
         if has_range or not domain:
@@ -38,12 +38,12 @@ class Extrema:
         with_zero = Apply((extremum, Number(0)), expression.reduction.operator)
         return Apply((self._is_full(expression.index, product(domain), sparse), extremum, with_zero), "where")
 
-    def _sparse_indices(self, extremum: Sum) -> Collection[str]:
+    def _sparse_indices(self, extremum: Sum, has_range: bool) -> Collection[str]:
         """It is dense, and has the identity where it has no term, if the result is. Else the usual rule decides."""
         sparse, owner = self._graph.sparse_in(extremum), self._owner
         if set(extremum.free) <= set(owner.indices):
             return sparse.intersection(owner.sparse_indices)
-        return sparse if len(sparse) > 1 or sparse.intersection(owner.sparse_indices) else ()
+        return sparse if not has_range or len(sparse) > 1 or sparse.intersection(owner.sparse_indices) else ()
 
     def _terms(self, extremum: Sum) -> tuple[tuple[Expression, ...], Expression, bool]:
         """Return the factors that say where there is a term, the term with no sum in it, and whether `in` was used."""

@@ -15,11 +15,11 @@ class CPModels(Sequence[CPModel]):
 
     @property
     def ranks(self) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(model.rank for model in self._models))
+        return tuple(dict.fromkeys(model.rank - model._biases for model in self._models))
 
     def best(self, rank: int | None = None) -> CPModel:
         """Return the model with the least loss, among those of one rank or among all."""
-        rivals = [model for model in self._models if rank in (None, model.rank)]
+        rivals = [model for model in self._models if rank in (None, model.rank - model._biases)]
         if not rivals:
             raise OptionError(f"no model has rank {rank!r}; the ranks are {', '.join(map(str, self.ranks))}")
         return min(rivals, key=loss_key)

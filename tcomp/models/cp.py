@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from tcomp.arguments import flag
 from tcomp.errors import CoordinateError, MemoryLimitError, OperandError, OptionError, ShapeError
 from tcomp.ir.units import format_bytes, format_shape
+from tcomp.models import projection
+from tcomp.models.constraints import Constraints
 from tcomp.models.losses import built_in
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.optional import require
@@ -46,6 +48,9 @@ class CPModel:
     history: tuple[Iteration, ...] = field(default=(), kw_only=True)
     update_order: tuple[int, ...] | None = field(default=None, kw_only=True)
     labels: Labels | None = field(default=None, kw_only=True)
+    reg: float = field(default=0.0, kw_only=True)  # as given, or as `reg="auto"` chose it
+    _constraints: tuple[Constraints, ...] = field(default=(), kw_only=True)  # by mode, if there were any
+    _biases: int = field(default=0, kw_only=True)  # How many components, at the end, are biases or their offset.
     _init: str | None = field(default=None, kw_only=True)  # "random" or "svd", if it is known to be either
     _distribution: RowDistribution | None = field(default=None, kw_only=True)
 
@@ -121,6 +126,23 @@ class CPModel:
             rows = math.prod(factor[row[part]] for factor, row in zip(self.factors, cells, strict=True))
             values[part] = rows @ self.weights
         return values
+
+    def transform(
+        self,
+        X: Any,
+        mode: int | str = 0,
+        *,
+        mask: Any = None,
+        absent: str = "zero",
+        cell_weights: Any = None,
+        **options: Any,
+    ) -> Array:
+        """Return the least-squares rows for new slices along `mode`, on the scale of `factors[mode]`.
+
+        `X` has the model's lengths in the other modes. The rows honour that mode's constraints, and `reg`.
+        """
+        given = {"mask": mask, "absent": absent, "cell_weights": cell_weights}
+        return np.asarray(projection.load()(self._whole(), X, mode, given, options))
 
     def todense(self) -> Array:
         self._whole()

@@ -9,9 +9,9 @@ from interruptions import despite_interruptions
 from tcomp.decompose.arguments import ranks_and_starts
 from tcomp.decompose.checkpoint import ByRow, Checkpoint
 from tcomp.decompose.driver import decompose
-from tcomp.decompose.initial import initial_factors
 from tcomp.decompose.method import Decomposition, Outcome
 from tcomp.decompose.result import cp_model
+from tcomp.decompose.starts.initial import initial_factors
 from tcomp.errors import UnsupportedError
 from tcomp.models.cp import Iteration
 

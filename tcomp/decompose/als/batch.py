@@ -18,7 +18,7 @@ from tcomp.decompose.als.updates.factor_update import FactorUpdate, InverseUpdat
 from tcomp.decompose.als.updates.gpu import GpuUpdate
 from tcomp.decompose.factors import Place
 from tcomp.decompose.job import Job
-from tcomp.decompose.revival import revived_columns
+from tcomp.decompose.starts.revival import revived_columns
 from tcomp.ir.plan import Plan
 from tcomp.tensor.arrays import Array
 

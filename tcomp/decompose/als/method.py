@@ -17,10 +17,10 @@ from tcomp.decompose.als.steering.model import Steering
 from tcomp.decompose.als.sweep import EXPECTED_SWEEPS, outline
 from tcomp.decompose.checkpoint import ByRow, SavedState, State
 from tcomp.decompose.factors import Place
-from tcomp.decompose.initial import initial_factors, scaled_to_unit_peaks
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Outcome, Queue, Run
 from tcomp.decompose.result import cp_model
+from tcomp.decompose.starts.initial import initial_factors, scaled_to_unit_peaks
 from tcomp.ir.caching import cached_property
 from tcomp.models.cp import CPModel, Iteration
 from tcomp.runtime.cuda.arrays import to_host
@@ -40,8 +40,7 @@ class ALS:
         data = job.data.in_range(job.budget.on_host(job.backend))
         self.job = job = with_acceleration(replace(job, data=data, options=defaults | job.options))
         self.settings: dict[str, object] = {"method": "als", "line_search": job.line_search, "update_order": job.order}
-        automatic = sorted(job.automatic - {"accelerate"} - ({"init"} if not job.accelerate else set()))
-        self.settings |= {"accelerate": job.accelerate or None, "set of automatic settings": automatic or None}
+        self.settings |= job.automatic_settings
         self.running: dict[int, Run] = {}
         self._steering: dict[int, Steering] = {}
         self._memory = spare_memory(job)

@@ -39,6 +39,7 @@ class Observed:
     labels: Labels | None = None
     scale: float = 1.0  # what the user's values were divided by
     given_ownership: RowOwnership | None = None
+    is_weighted: bool = False  # If so, `mask` holds each cell's weight, and `values` has been multiplied by it.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,9 +67,13 @@ class Observed:
         return self.group.broadcast(math.hypot(*self.group.allgather(self._own_norm())))
 
     def _own_norm(self) -> float:
-        if isinstance(self.values, SparseTensor):
+        if self.is_weighted and self.mask is not None:
+            flat, weights = _stored(self.values), _stored(self.mask)
+            flat = flat / np.sqrt(np.where(weights, weights, 1))
+        elif isinstance(self.values, SparseTensor):
             return self.values.norm()
-        flat = self.values.ravel("K")
+        else:
+            flat = self.values.ravel("K")
         with np.errstate(over="ignore", under="ignore"):
             plain = math.sqrt(_sum_of_squares(flat))
         if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max())):
@@ -137,6 +142,10 @@ def observe_on_gpu(array: Array, absent: str, dtype: DTypeLike | None) -> Observ
     if values.dtype != array.dtype and 0 < max(float(array.max()), -float(array.min())) < np.finfo(values.dtype).tiny:
         raise _out_of_range(values.dtype.name)
     return Observed(values, None, values.dtype.name)
+
+
+def _stored(tensor: Tensor) -> Array:
+    return tensor.values if isinstance(tensor, SparseTensor) else tensor.ravel("K")
 
 
 def _check_absent(absent: object) -> None:

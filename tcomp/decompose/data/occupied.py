@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tcomp.decompose.budget import Budget, entry_bytes, sorting_bytes
-from tcomp.decompose.data.observed import Observed, ones_at
+from tcomp.decompose.data.observed import Observed
 from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -47,7 +47,7 @@ class Occupied:
         }
         indices = {mode: numbers[held[mode]] for mode, numbers in ownership.indices.items()}
         ownership = replace(ownership, owned=tuple(map(len, owned)), indices=indices, halos=halos)
-        mask = None if whole.mask is None else ones_at(values)
+        mask = values.with_values(whole.mask.values) if isinstance(whole.mask, SparseTensor) else None
         return cls(whole, replace(whole, values=values, mask=mask, given_ownership=ownership), owned)
 
     def restricted(self, factors: Sequence[Array]) -> Sequence[Array]:

@@ -17,11 +17,11 @@ from tcomp.decompose.gcp.objective import Objective
 from tcomp.decompose.gcp.start import balanced, scaled_start
 from tcomp.decompose.gcp.strata import Cells
 from tcomp.decompose.gcp.survey import survey
-from tcomp.decompose.initial import initial_factors
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Outcome, Queue, Run
 from tcomp.decompose.result import cp_model
-from tcomp.decompose.revival import revived_columns
+from tcomp.decompose.starts.initial import initial_factors
+from tcomp.decompose.starts.revival import revived_columns
 from tcomp.errors import OperandError, OptionError
 from tcomp.models.cp import CPModel, Iteration
 from tcomp.tensor.arrays import Array

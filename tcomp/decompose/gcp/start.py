@@ -8,8 +8,8 @@ import numpy as np
 from tcomp.decompose.gcp.criterion import Criterion
 from tcomp.decompose.gcp.strata import Cells
 from tcomp.decompose.gcp.survey import Survey
-from tcomp.decompose.initial import peaks
 from tcomp.decompose.job import Job
+from tcomp.decompose.starts.initial import peaks
 from tcomp.errors import OperandError
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array

@@ -10,6 +10,7 @@ from tcomp.io import labels
 from tcomp.io.codecs.npz import DAMAGE, Archive, Stacked, opened, write_arrays
 from tcomp.io.request import Request
 from tcomp.io.streams import Stream, reading
+from tcomp.models.constraints import Constraints
 from tcomp.models.cp import CPModel, Iteration
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.processes.group import ALONE
@@ -80,6 +81,9 @@ def _model(archive: Archive, request: Request, distribution: RowDistribution | N
         history=tuple(Iteration(*step) for step in about["history"]),
         update_order=about["update_order"] and tuple(about["update_order"]),
         labels=labels.from_json(about["labels"], tuple(lengths)),
+        reg=float(about.get("reg", 0)),
+        _constraints=tuple(Constraints(**own) for own in about.get("constraints", ())),
+        _biases=int(about.get("biases", 0)),
         _init=about.get("init"),
         _distribution=None if group is ALONE else distribution or RowDistribution.evenly(group, tuple(lengths)),
     )
@@ -88,6 +92,7 @@ def _model(archive: Archive, request: Request, distribution: RowDistribution | N
 def write_model(stream: Stream, model: CPModel) -> None:
     about = {name: getattr(model, name) for name in ("loss", "fit", "converged", "seed", "history", "update_order")}
     about |= {"loss_name": model.loss_name, "loss_is_exact": model.loss_is_exact, "init": model._init}
+    about |= {"reg": model.reg, "constraints": [own._asdict() for own in model._constraints], "biases": model._biases}
     about |= {"order": len(model.factors), "labels": labels.to_json(model.labels)}
     factors = {f"factor{mode}": Stacked(one.shape, one.dtype, [one]) for mode, one in enumerate(model.factors)}
     text = json.dumps(about, default=lambda scalar: scalar.item())

@@ -7,7 +7,7 @@ from naive_als import ARRAY, SEEN, SPARSE, assert_like_naive, assert_same_model,
 import tcomp
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.data.observed import observe
-from tcomp.decompose.svd import svd_factors
+from tcomp.decompose.starts.svd import svd_factors
 
 START = start_for(ARRAY.shape, 3)
 SHORT_RUN = {"init": START, "max_iters": 6, "tol": 0}

@@ -13,7 +13,7 @@ from tcomp.decompose.distributed.grid import choose_grid
 from tcomp.decompose.distributed.resources import fair_threads
 from tcomp.decompose.gcp.strata import own_samples
 from tcomp.decompose.gcp.survey import _order_statistics
-from tcomp.decompose.random_start import random_factors
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.processes.group import ALONE
 

@@ -13,7 +13,7 @@ from tcomp.decompose.als.sampled.leverage import NEGLIGIBLE, drawn_rows, leverag
 from tcomp.decompose.als.state import Move
 from tcomp.decompose.als.steering.trajectory import Trajectory
 from tcomp.decompose.job import Job
-from tcomp.decompose.random_start import random_factors
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.hashing import Columns

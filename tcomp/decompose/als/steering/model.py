@@ -11,11 +11,11 @@ from tcomp.decompose.als.state import Move
 from tcomp.decompose.als.steering.newton import Newton
 from tcomp.decompose.als.steering.trajectory import PLAIN_SWEEPS, Trajectory
 from tcomp.decompose.checkpoint import SavedState, State
-from tcomp.decompose.initial import model_seed
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Outcome, Run
-from tcomp.decompose.random_start import random_factors
-from tcomp.decompose.revival import wasted_component
+from tcomp.decompose.starts.initial import model_seed
+from tcomp.decompose.starts.revival import wasted_component
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.models.degeneracy import cancellation, congruences
 
 _ROUNDINGS = 4
@@ -63,7 +63,7 @@ class Steering:
         if "tol" in job.automatic:
             gain = 0.0 if shortfall + self.noise < _EXACT else trajectory.gain_left(run.tol, self.noise)
         else:
-            gain = abs(fit - (run.history[-1].fit or 0.0)) if run.history and trajectory.is_warm else math.inf
+            gain = trajectory.change_in(fit, run.history)
         outcome = Outcome(errors.residual * job.data.scale * job.data.scale, fit, gain)
         if "tol" in job.automatic and gain < run.tol:  # The fit settles even where the weights grow without bound.
             return outcome._replace(may_be_minimum=not self._diverges(batch, errors))

@@ -13,11 +13,13 @@ returning, and it costs nothing to find.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tcomp.decompose.als.state import Move
+from tcomp.models.cp import Iteration
 from tcomp.tensor.arrays import Array
 
 _SEPARATING_SWEEPS = 3
@@ -68,6 +70,10 @@ class Trajectory:
         """Whether a long stretch of sweeps has just ended, and has gained next to nothing."""
         stretches, rest = divmod(len(self.scores), _STRETCH)
         return stretches > 1 and not rest and 0 <= self.scores[-1] - self.scores[-_STRETCH] < _CREEPING
+
+    def change_in(self, fit: float, history: Sequence[Iteration]) -> float:
+        """Return what a given `tol` is compared with."""
+        return abs(fit - (history[-1].fit or 0.0)) if history and self.is_warm else math.inf
 
     def gain_left(self, enough: float, noise: float) -> float:
         """Estimate what the last few sweeps and all later ones gain together. Past `enough`, it is only a bound.

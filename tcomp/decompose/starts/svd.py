@@ -10,7 +10,7 @@ from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget, entry_bytes, sorting_bytes
 from tcomp.decompose.data.observed import Observed, storage_order
 from tcomp.decompose.data.occupied import Occupied
-from tcomp.decompose.random_start import random_factors
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.runtime.blas import blas_threads
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.sparse_tensor import SparseTensor

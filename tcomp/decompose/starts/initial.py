@@ -5,8 +5,8 @@ import numpy as np
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.job import Job
 from tcomp.decompose.method import Run
-from tcomp.decompose.random_start import random_factors
-from tcomp.decompose.svd import svd_factors
+from tcomp.decompose.starts.svd import svd_factors
+from tcomp.decompose.starts.uniform import random_factors
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array, aligned_copy
 

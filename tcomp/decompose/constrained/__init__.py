@@ -1,0 +1,1 @@
+"""Least squares with constraints on each mode, fixed modes or biases."""

@@ -1,0 +1,87 @@
+"""The table of proximal operators. Each maps a factor to the nearest one that its constraint or penalty favours.
+
+The factor has the weights in its columns, so a column's scale is free: on the simplex it is only non-negative, and the
+model divides it by its sum in the end.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tcomp.decompose.constrained.isotonic import Isotonic
+from tcomp.ir.machine import Machine
+from tcomp.models.constraints import Constraints
+from tcomp.tensor.arrays import Array
+
+Proximal = Callable[[Array, float], Array]  # Its second argument is the weight of staying near the first.
+_LEAST_LENGTH = 1e-12  # of the longest orthogonal column
+
+
+class Mode(NamedTuple):
+    """What an operator is made for."""
+
+    constraints: Constraints
+    shape: tuple[int, int]
+    norm: float  # of the data
+    machine: Machine
+
+
+def _isotonic(mode: Mode) -> Proximal:
+    wanted = mode.constraints
+    project = Isotonic(
+        mode.shape, not wanted.increasing, 0.0 if wanted.nonneg or wanted.simplex else -np.inf, mode.machine
+    )
+    return lambda factor, _: project(factor)
+
+
+def _shrinking(mode: Mode) -> Proximal:
+    threshold = mode.constraints.l1 * mode.norm
+    return lambda factor, weight: factor - np.clip(factor, -threshold / weight, threshold / weight)
+
+
+def _orthogonal(factor: Array, weight: float) -> Array:
+    """Alternate between the columns' lengths and, by Procrustes's solution, their directions."""
+    lengths = np.linalg.norm(factor, axis=0)
+    for _ in range(2):
+        left, _, right = np.linalg.svd(factor * lengths, full_matrices=False)
+        directions = left @ right
+        lengths = np.einsum("ir,ir->r", directions, factor)
+    return np.asarray(directions * np.maximum(lengths, _LEAST_LENGTH * (lengths.max() or 1)))
+
+
+def _smoothing(mode: Mode) -> Proximal:
+    """The cosine transform makes the sum of squared differences diagonal."""
+    from scipy.fft import dct, idct
+
+    length = mode.shape[0]
+    roughness = mode.constraints.smooth * (2 - 2 * np.cos(np.pi * np.arange(length) / length))[:, None]
+    return lambda factor, weight: np.asarray(idct(dct(factor, axis=0) * (weight / (weight + roughness)), axis=0))
+
+
+# Each of these keeps what those before it have achieved, so in this order they compose into one operator.
+_CHAINED: dict[tuple[str, ...], Callable[[Mode], Proximal]] = {
+    ("unimodal", "increasing"): _isotonic,
+    ("l1",): _shrinking,
+    ("nonneg", "simplex"): lambda mode: lambda factor, _: np.maximum(factor, 0),
+    ("orthogonal",): lambda mode: _orthogonal,
+}
+
+
+def operators(mode: Mode) -> list[Proximal]:
+    """Return the operators that ADMM must bring to agree. The last one's result meets every hard constraint."""
+    chain = [make(mode) for names, make in _CHAINED.items() if any(getattr(mode.constraints, name) for name in names)]
+
+    def chained(factor: Array, weight: float) -> Array:
+        for operator in chain:
+            factor = operator(factor, weight)
+        return factor
+
+    return [*([_smoothing(mode)] if mode.constraints.smooth else []), *([chained] if chain else [])]
+
+
+def penalties(constraints: Constraints, columns: Array, weights: Array, norm: float) -> tuple[Array, Array]:
+    """Return what a mode's unit columns add to the squared error: one part times each weight, and one its square."""
+    linear = 2 * constraints.l1 * norm * np.abs(columns).sum(axis=0) if constraints.l1 else np.zeros_like(weights)
+    roughness = constraints.smooth * np.square(np.diff(columns, axis=0)).sum(axis=0) if constraints.smooth else 0
+    return linear, np.full_like(weights, constraints.ridge) + roughness

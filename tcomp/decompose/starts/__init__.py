@@ -1,0 +1,1 @@
+"""Where a model begins, and where a wasted component begins again."""
