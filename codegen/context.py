@@ -22,6 +22,7 @@ class Cursor:
     depth: int = 0  # the number of levels descended
     position: Expr = ZERO  # the position in the last of those levels
     present: Expr = TRUE  # whether the operand stores anything at the coordinates so far
+    tabled: tuple[Expr, Expr] | None = None  # the range of its children, once they are in their level's table
 
     @property
     def next_loop(self) -> str | None:

@@ -6,6 +6,7 @@ from typing import cast
 
 from tcomp.codegen.builder import Builder
 from tcomp.codegen.passes.rewriting import nodes, variables
+from tcomp.codegen.passes.vector_sums import as_vector_sum
 from tcomp.ir.loops import FALSE, INDEX, TRUE, Constant, Expr, For, If, Statement, Type, While, binary, convert
 from tcomp.ir.operations import Reduction
 from tcomp.ir.precision import SAFE_TERMS, doubled
@@ -41,10 +42,12 @@ class RunningSum:
             with code.if_(self._room.equals(0), rare=True):
                 self._carry()
 
-    def finish(self, may_copy_loop: bool) -> None:
+    def finish(self, may_copy_loop: bool, unrolled: bool) -> None:
         """Call this right after the loop that adds the terms."""
         code = self._code
-        if self._long and may_copy_loop:
+        if unrolled:
+            code.revise_last(self._in_vectors)
+        elif self._long and may_copy_loop:
             code.revise_last(self._uncounted_if_short)
         if self._chains[1:]:
             code.assign(self.value, self._chained())
@@ -52,15 +55,29 @@ class RunningSum:
             with code.if_(self._carried, rare=True):
                 code.assign(self.value, self.value + convert(self._total, self.value.type.name))
 
+    def _in_vectors(self, loop: Statement) -> list[Statement]:
+        """The lanes of a long sum add in double precision, so its terms need no counting."""
+        if not isinstance(loop, For):
+            return [loop]
+        if not self._long:
+            return as_vector_sum(loop, self.value, self._identity) or [loop]
+        wide = Constant(self._total.type, self._identity.value)
+        if vector_sum := as_vector_sum(self._uncounted(loop), self.value, wide):
+            self._long = False
+        return vector_sum or self._uncounted_if_short(loop)
+
+    def _uncounted(self, loop: For) -> For:
+        return replace(loop, body=tuple(statement for statement in loop.body if self._room not in variables(statement)))
+
     def _uncounted_if_short(self, loop: Statement) -> list[Statement]:
         """Give an innermost loop a second version that does not count terms, for trip counts below one block."""
         if not isinstance(loop, For) or any(isinstance(node, For | While) for node in nodes(loop.body)):
             return [loop]
-        plain = tuple(statement for statement in loop.body if self._room not in variables(statement))
-        if len(loop.body) - len(plain) != 2:  # The term is added under a condition.
+        plain = self._uncounted(loop)
+        if len(loop.body) - len(plain.body) != 2:  # The term is added under a condition.
             return [loop]
         length = loop.stop - loop.start
-        return [If(length < _BLOCK, (replace(loop, body=plain),)), If(length >= _BLOCK, (loop,), rare=True)]
+        return [If(length < _BLOCK, (plain,)), If(length >= _BLOCK, (loop,), rare=True)]
 
     def _carry(self) -> None:
         code = self._code

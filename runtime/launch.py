@@ -251,7 +251,10 @@ class Launcher(Extents):
         if not is_repeat or arguments.offsets is None:
             arguments.offsets = self._count(arguments, memory)
         size = self._size(arguments, count := int(arguments.offsets[-1]), memory)
-        stored = np.zeros((count, *arguments.block_shape), result.dtype)
+        # Zeroing recycled memory would take one thread a good part of the kernel's time.
+        stored = (np.empty if self.kernel.overwrites_entries else np.zeros)(
+            (count, *arguments.block_shape), result.dtype
+        )
         columns = [np.empty(count, width) for width in result.widths]
         for index, column in zip(result.sparse, columns, strict=True):
             arguments.point(column, "result_coordinates", index)
@@ -265,7 +268,8 @@ class Launcher(Extents):
     def _refilled(self, arguments: Arguments, storage: Storage, written: list[Array]) -> Storage:
         """Write new values into the intermediate of the last run. Its packed copies stay valid if they share them."""
         stored = written[0]
-        stored.fill(0)
+        if not self.kernel.overwrites_entries:
+            stored.fill(0)
         self._run_stoppably("compute", arguments)
         copies = map(storage.packed, storage.formats)
         storage.keep_only(

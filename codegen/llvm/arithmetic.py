@@ -9,14 +9,13 @@ _FLOAT = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _INTEGER = {"+": "add", "-": "sub", "*": "mul", "/": "udiv"}
 _INTEGER |= {"<<": "shl", ">>": "lshr", "&": "and", "|": "or", "^": "xor"}
 _COMPARE = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
+_UNSIGNED_COMPARE = _COMPARE | {"<": "ult", "<=": "ule"}
 _FLOAT_COMPARE = {"<": "olt", "<=": "ole", "==": "oeq", "!=": "une"}
 
 
 def binary(text: FunctionText, operator: str, element: Element, a: Register, b: Register, hint: str = "t") -> Register:
-    if operator in _COMPARE and element.floating:
-        return text.compute("i1", f"fcmp {_FLOAT_COMPARE[operator]} {a}, {b.name}", hint)
     if operator in _COMPARE:
-        return text.compute("i1", f"icmp {_COMPARE[operator]} {a}, {b.name}", hint)
+        return text.compute("i1", f"{_test(operator, element)} {a}, {b.name}", hint)
     if operator in ("min", "max"):
         # For floats these are the intrinsics that propagate NaN, as NumPy's do.
         name = f"{operator}imum" if element.floating else f"{'u' if element.kind == 'u' else 's'}{operator}"
@@ -33,12 +32,18 @@ def binary(text: FunctionText, operator: str, element: Element, a: Register, b: 
     return text.compute(a.type, f"{opcode} {a}, {b.name}", hint)
 
 
+def _test(comparison: str, element: Element) -> str:
+    if element.floating:
+        return f"fcmp {_FLOAT_COMPARE[comparison]}"
+    return f"icmp {(_UNSIGNED_COMPARE if element.kind == 'u' else _COMPARE)[comparison]}"
+
+
 def choose(
     text: FunctionText, comparison: str, element: Element, a: Register, b: Register, then: Register, otherwise: Register
 ) -> Register:
-    ordered = _COMPARE[comparison].replace("sl", "ul" if element.kind == "u" else "sl")
-    test = f"fcmp {_FLOAT_COMPARE[comparison]}" if element.floating else f"icmp {ordered}"
-    holds = text.compute(f"<{_slots(a)} x i1>" if _slots(a) > 1 else "i1", f"{test} {a}, {b.name}")
+    holds = text.compute(
+        f"<{_slots(a)} x i1>" if _slots(a) > 1 else "i1", f"{_test(comparison, element)} {a}, {b.name}"
+    )
     return text.compute(a.type, f"select {holds}, {then}, {otherwise}, {NO_BRANCH}")
 
 
@@ -87,6 +92,13 @@ def broadcast(text: FunctionText, element: Element, scalar: Register, lanes: int
     if element.slots == 1:
         scalar = text.compute(f"<1 x {scalar.type}>", f"insertelement <1 x {scalar.type}> poison, {scalar}, i32 0")
     return text.shuffle(scalar, element.slot, [*range(element.slots)] * lanes)
+
+
+def pack(text: FunctionText, element: Element, scalars: list[Register], hint: str) -> Register:
+    packed = Register(element.of(len(scalars)), "poison")
+    for lane, scalar in enumerate(scalars):
+        packed = text.compute(packed.type, f"insertelement {packed}, {scalar}, i32 {lane}", hint)
+    return packed
 
 
 def reduce(text: FunctionText, operator: str, element: Element, pieces: list[Register]) -> Register:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import cache
+from itertools import islice
 
 from tcomp.codegen.llvm import arithmetic, elementary
 from tcomp.codegen.llvm.text import NO_BRANCH, RARELY, Element, FunctionText, Register
@@ -251,10 +252,8 @@ class Emitter:
                 filled = {lanes: arithmetic.broadcast(text, element, one, lanes) for lanes in dict.fromkeys(pieces)}
                 return [filled[lanes] for lanes in pieces]
             case loops.Pack(_, scalars):
-                packed = Register(element.of(len(scalars)), "poison")
-                for lane, one in enumerate(map(self.scalar, scalars)):
-                    packed = text.compute(packed.type, f"insertelement {packed}, {one}, i32 {lane}", hint)
-                return [packed]
+                pending = map(self.scalar, scalars)
+                return [arithmetic.pack(text, element, list(islice(pending, lanes)), hint) for lanes in pieces]
             case loops.Lane(_, vector, number):
                 return [
                     text.compute(element.slot, f"extractelement {self.scalar(vector)}, {self.scalar(number)}", hint)

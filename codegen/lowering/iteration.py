@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from tcomp.codegen.context import Context, Cursor, Scope
 from tcomp.codegen.lowering import spaces
-from tcomp.codegen.lowering.levels import children, digit_at, is_last_child, level_size, locate, seek
+from tcomp.codegen.lowering.levels import children, digit_at, fill_table, is_last_child, level_size, locate, seek
 from tcomp.codegen.lowering.read_ahead import read_ahead
 from tcomp.codegen.lowering.spaces import Everywhere, Space, Stored
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import INDEX, TRUE, ZERO, Constant, Expr, Poll, Variable, binary, convert, select
-from tcomp.ir.nest import Loop, index_of
+from tcomp.ir.nest import Accumulate, Loop, index_of, read_by
 from tcomp.ir.parameters import END_ROW, FIRST_ROW, Parameter
 
 Body = Callable[[Scope], None]
@@ -23,25 +23,33 @@ _EXHAUSTED = Constant(INDEX, 2**63 - 1)
 
 
 def lower_loop(context: Context, loop: Loop, scope: Scope, body: Body, ahead: Ahead) -> None:
+    space = spaces.space_of(loop, scope)
+    required = spaces.conjuncts(space)
+
     def enter(inner: Scope) -> None:
         if loop.index in context.kernel.polled:
             context.add(Poll(context.buffer(Parameter("stop"), "stop", INDEX.name)))
-        body(_locate_bound_levels(context, inner))
+        inner = _locate_bound_levels(context, inner)
+        # A failed lookup skips the loops inside. A lone addition makes its own test, perhaps with no branch.
+        needed = () if isinstance(loop.body, Accumulate) else required
+        found = [inner.cursors[part.operand].present for part in needed if isinstance(part, Stored)]
+        with context.if_(reduce(Expr.__and__, found or [TRUE])):
+            body(_assuming(inner, found))
 
-    space = spaces.space_of(loop, scope)
-    required = spaces.conjuncts(space)
     guard = spaces.fold(space, _invariant_part, "&", "|")
     with context.if_(guard):
         scope = _assuming(scope, [part.condition for part in required if isinstance(part, Everywhere)])
-        stored = [scope.cursors[name] for name in spaces.stored_in(space)]
+        scope = _with_tables(context, loop, scope)
+        stepped = spaces.without_direct_levels(space, scope)
+        stored = [scope.cursors[name] for name in spaces.stored_in(stepped) or spaces.stored_in(space)]
         # A level that cannot be searched must be the one iterated. The others are looked up once the index is bound.
         leaders = [cursor for cursor in stored if not cursor.operand.levels[cursor.depth].searchable] or stored
         if context.kernel.lanes and loop.index == context.kernel.lanes.index:
             lane_loop(context, scope, enter)
         elif len(leaders) == 1 and Stored(leaders[0].operand.name) in required:
             _level_loop(context, loop.index, leaders[0], scope, enter, ahead)
-        elif spaces.stored_in(space := spaces.without_dense_levels(space, scope)):
-            _merge_loop(context, loop.index, space, scope, enter)
+        elif spaces.stored_in(stepped):
+            _merge_loop(context, loop.index, stepped, scope, enter)
         else:
             jam, header = context.kernel.jam, (loop.index, *_bounds(context, loop.index))
             with (
@@ -73,6 +81,12 @@ def _invariant_part(leaf: Everywhere | Stored) -> Expr:
 def _assuming(scope: Scope, conditions: list[Expr]) -> Scope:
     known = [replace(cursor, present=TRUE) for cursor in scope.cursors.values() if cursor.present in conditions]
     return scope.moving(*known)
+
+
+def _with_tables(context: Context, loop: Loop, scope: Scope) -> Scope:
+    """Scatter each fibre that is to be looked up, just outside the outermost loop that reads it."""
+    due = (cursor for cursor in scope.cursors.values() if cursor.depth in cursor.operand.tabled and not cursor.tabled)
+    return scope.moving(*(fill_table(context, cursor) for cursor in due if cursor.operand.name in read_by(loop)))
 
 
 def _bounds(context: Context, loop: str) -> tuple[Expr, Expr]:

@@ -1,8 +1,10 @@
 """Access to one level of a sparse operand: the range of a position's children, their coordinates, and search."""
 
+from dataclasses import replace
+
 from tcomp.codegen.context import Context, Cursor
 from tcomp.ir.levels import Kind
-from tcomp.ir.loops import ONE, TRUE, ZERO, Expr, Variable, binary, load_index, select
+from tcomp.ir.loops import ONE, TRUE, ZERO, Clear, Expr, Variable, binary, convert, load_index, select
 from tcomp.ir.nest import Operand
 from tcomp.ir.parameters import LEVEL_RANGES, Parameter
 
@@ -48,11 +50,14 @@ def is_last_child(context: Context, operand: Operand, depth: int, position: Expr
 
 
 def digit_at(context: Context, operand: Operand, depth: int, position: Expr, when: Expr = TRUE) -> Expr:
-    level = operand.levels[depth]
-    if level.kind == Kind.DENSE:
+    if operand.levels[depth].kind == Kind.DENSE:
         return position
+    return load_index(_coordinates(context, operand, depth) + position, when)
+
+
+def _coordinates(context: Context, operand: Operand, depth: int) -> Expr:
     name = f"{operand.name}_coordinates{depth}"
-    return load_index(context.buffer(Parameter("coordinates", operand.name, depth), name, level.width) + position, when)
+    return context.buffer(Parameter("coordinates", operand.name, depth), name, operand.levels[depth].width)
 
 
 def seek(context: Context, cursor: Cursor, position: Variable, stop: Expr, wanted: Expr) -> None:
@@ -71,10 +76,43 @@ def seek(context: Context, cursor: Cursor, position: Variable, stop: Expr, wante
         context.assign(position, position + select(step_falls_short(), step, ZERO))
 
 
+def first_child(context: Context, cursor: Cursor) -> tuple[Expr, Expr]:
+    """Return the position of a cursor's first child, and the address of its coordinate. Neither need exist."""
+    start, _ = children(context, cursor)
+    return start, _coordinates(context, cursor.operand, cursor.depth) + start
+
+
+def _table(context: Context, operand: Operand, depth: int) -> Expr:
+    """For each coordinate, one more than the position at which this task last saw it, or else zero."""
+    assert operand.format
+    table = Parameter("scratch", operand.name, depth, (operand.loops[depth],))
+    return context.task_part(table, f"{operand.name}_table{depth}", operand.format.pointer_width)
+
+
+def clear_tables(context: Context, operand: Operand) -> None:
+    """Once for each task is enough, since what earlier fibres leave in a table lies outside the range of later ones."""
+    for depth in operand.tabled:
+        context.add(Clear(_table(context, operand, depth), context.length(operand.loops[depth])))
+
+
+def fill_table(context: Context, cursor: Cursor) -> Cursor:
+    operand, depth = cursor.operand, cursor.depth
+    start, stop = children(context, cursor)
+    with context.for_(f"{operand.name}_p{depth}", start, stop) as position:
+        context.store(_table(context, operand, depth) + digit_at(context, operand, depth, position), position + 1)
+    return replace(cursor, tabled=(start, stop))
+
+
 def locate(context: Context, cursor: Cursor, wanted: Expr) -> Cursor:
     """Descend to a coordinate that an enclosing loop has already fixed."""
     if cursor.operand.levels[cursor.depth].kind == Kind.DENSE:
         return cursor.down(wanted)
+    if cursor.tabled:
+        (start, stop), name = cursor.tabled, cursor.operand.name
+        after = context.let("after", load_index(_table(context, cursor.operand, cursor.depth) + wanted))
+        # The distance to a position beyond the stop wraps around, so one comparison tests both ends.
+        is_ours = convert(stop - after, "uint64") < convert(stop - start, "uint64")
+        return cursor.down(context.let(f"{name}_p{cursor.depth}", after - 1), context.let(f"{name}_found", is_ours))
     start, stop = children(context, cursor)
     if cursor.depth and cursor.operand.levels[cursor.depth].digit == cursor.operand.levels[cursor.depth - 1].digit:
         return cursor.down(start, context.let(f"{cursor.operand.name}_found", start < stop))  # It is on a diagonal.

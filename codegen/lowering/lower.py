@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial, reduce
 
 from tcomp.codegen.context import Context, Cursor, Scope, Temporary
 from tcomp.codegen.lowering.iteration import Body, lane_loop, lower_loop
-from tcomp.codegen.lowering.levels import holds_entries
+from tcomp.codegen.lowering.levels import clear_tables, first_child, holds_entries
 from tcomp.codegen.results.dense import DenseWriter
 from tcomp.codegen.results.sparse import AppendingWriter, WorkspaceWriter
 from tcomp.codegen.results.tree import TreeWriter
@@ -18,21 +19,25 @@ from tcomp.ir.loops import (
     TASK,
     TRUE,
     ZERO,
+    Binary,
     Constant,
     Expr,
     Function,
+    Load,
     Module,
     Prefetch,
     Reduce,
     Type,
+    Unary,
     Variable,
+    binary,
     convert,
     load,
     or_zero,
     widen,
 )
-from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where
-from tcomp.ir.operations import Point
+from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where, read_by
+from tcomp.ir.operations import SUM, Point
 from tcomp.ir.parameters import Parameter
 
 Writer = DenseWriter | AppendingWriter | WorkspaceWriter
@@ -66,6 +71,8 @@ class _Lowering:
             self.writer = (WorkspaceWriter if self.kernel.result.scattered else AppendingWriter)(context, counting)
 
     def run(self) -> None:
+        for operand in self.kernel.operands:
+            clear_tables(self.context, operand)
         self.nest(self.kernel.body, Scope({operand.name: Cursor(operand) for operand in self.kernel.operands}))
         self.writer.finish()
 
@@ -91,7 +98,7 @@ class _Lowering:
     def where(self, where: Where, scope: Scope) -> None:
         context, name = self.context, where.temporary.tensor
         home: Expr
-        running = None
+        running, unrolled = None, False
         if where.block:
             block = self.scratch_block(where, scope)
             scratch = Parameter("scratch", name, indices=block)
@@ -101,15 +108,18 @@ class _Lowering:
         else:
             block = ()
             type = context.element.over(context.lanes_over(where.temporary.indices, scope))
-            running = RunningSum(
-                context, name, type, self.kernel.reduction, _chains(where, type), name in self.kernel.long_sums
-            )
+            loop = _innermost_scalar_sum(where, type)
+            unrolled = loop in self.kernel.unrolled
+            # Such a sum is bound by the latency of addition, so unless it has lanes it gets two accumulators.
+            chains = 2 if loop and not unrolled else 1
+            running = RunningSum(context, name, type, self.kernel.reduction, chains, name in self.kernel.long_sums)
             home = running.value
         filled = TRUE if self.always_fills(scope) else context.variable(f"{name}_filled", FALSE)
         scope = scope.holding(name, Temporary(home, block, filled, running))
         self.nest(where.producer, scope)
         if running:
-            running.finish(may_copy_loop=not self.kernel.team)  # The GPU passes take the loop in one version.
+            # The GPU passes take the loop in one version.
+            running.finish(may_copy_loop=not self.kernel.team, unrolled=unrolled)
         if where.save:
             self.each(where.block, scope, partial(self.save, where.temporary, where.save))
         self.nest(where.consumer, scope)
@@ -151,6 +161,8 @@ class _Lowering:
         lanes = context.lanes_over(target.indices, scope)
         across_lanes = value.type.lanes and not lanes
         value = Reduce(context.element, self.kernel.reduction.operator, value) if across_lanes else widen(value, lanes)
+        if self.add_without_branch(accumulate, scope, value, present):
+            return
         with context.if_(TRUE if present == scope.known else present):
             if target.tensor == RESULT:
                 self.writer.add(scope, value, accumulate.once)
@@ -162,6 +174,19 @@ class _Lowering:
                 temporary.running.add(value)
             elif not self.counting:
                 context.reduce_into(temporary.home + context.offset(temporary.block, scope.coordinates), value)
+
+    def add_without_branch(self, accumulate: Accumulate, scope: Scope, value: Expr, present: Expr) -> bool:
+        """No predictor foresees what a table holds, so a term that is looked up in one is added even if it is zero."""
+        temporary = scope.temporaries.get(accumulate.target.tensor)
+        operands = (operand for operand in self.kernel.operands if operand.name in read_by(accumulate))
+        is_looked_up = any(len(operand.levels) - 1 in operand.tabled for operand in operands)
+        if not (is_looked_up and temporary and temporary.running and self.kernel.reduction == SUM):
+            return False
+        if term := _zero_unless(present, value):
+            temporary.running.add(term)
+            if isinstance(temporary.filled, Variable):
+                self.context.assign(temporary.filled, temporary.filled | present)
+        return bool(term)
 
     def value(self, expression: Expression, scope: Scope) -> tuple[Expr, Expr]:
         """Return an expression's value and the condition under which it is present. An absent value is undefined."""
@@ -207,7 +232,15 @@ class _Lowering:
         return values + self.context.offset(operand.block, scope.coordinates, row)
 
     def prefetch(self, scope: Scope, index: str, soon: Expr) -> None:
-        """Prefetch row `soon` of each dense matrix, operand or result, whose rows `index` selects."""
+        """Prefetch row `soon` of each dense matrix whose rows `index` selects, and the start of each CSR matrix's."""
+        for operand in self.kernel.operands:
+            if operand.format and operand.loops[0] == index and operand.levels[0].kind == Kind.DENSE:
+                # In a blocked format, `soon` mixes the digits of two entries, and may lie past the last row.
+                root = binary("min", soon, self.context.length(index) - 1)
+                position, coordinate = first_child(self.context, Cursor(operand).down(root))
+                self.context.add(Prefetch(coordinate, 1))
+                if operand.format.value_type and not operand.block and not self.counting:
+                    self.context.add(Prefetch(self.address(operand, position, scope), 1))
         if self.counting or not self.kernel.lanes or not scope.lanes:
             return
         row, later = (index, self.kernel.lanes.index), scope.at(index, soon)
@@ -218,10 +251,32 @@ class _Lowering:
             self.context.add(Prefetch(self.writer.address(later), scope.lanes))
 
 
-def _chains(where: Where, type: Type) -> int:
-    """An innermost sum of scalar floats is bound by the latency of addition, so it gets two accumulators."""
-    innermost = isinstance(where.producer, Loop) and isinstance(where.producer.body, Accumulate)
-    return 2 if innermost and not type.lanes and type.name.startswith("float") else 1
+def _innermost_scalar_sum(where: Where, type: Type) -> str | None:
+    """Return the loop that produces a temporary, if it has no loop inside it and adds up single floats."""
+    match where.producer:
+        case Loop(index, Accumulate()) if not type.lanes and type.name.startswith("float"):
+            return index
+    return None
+
+
+def _zero_unless(condition: Expr, term: Expr) -> Expr | None:
+    """Return a product of scalar loads as one that is zero unless the condition holds, or None for any other term.
+
+    Each load reads a zero instead, since zero times NaN would be NaN, and x86 selects between floats by a branch.
+    """
+    match term:
+        case _ if term.type.lanes:
+            return None
+        case Constant():
+            return or_zero(condition, term)
+        case Load(_, _, when):
+            return replace(term, when=condition if when == condition else when & condition)
+        case Unary(_, "convert", operand) if narrow := _zero_unless(condition, operand):
+            return replace(term, operand=narrow)
+        case Binary(_, "*", left, right):
+            first, second = _zero_unless(condition, left), _zero_unless(condition, right)
+            return first * second if first and second else None
+    return None
 
 
 def _is_vector(value: Expr) -> bool:

@@ -5,9 +5,8 @@ through the operand in storage order, a block ahead of the tiles and at the pace
 """
 
 from tcomp.codegen.context import Context, Scope
-from tcomp.ir.algebra import accesses
 from tcomp.ir.loops import ZERO, Assign, Prefetch, Statement, binary
-from tcomp.ir.nest import Accumulate, Loop, Nest, Where
+from tcomp.ir.nest import Loop, read_by
 from tcomp.ir.parameters import Parameter
 
 _FRACTION_BITS = 16  # Where many tiles share the same rows, a step uses up less than one element.
@@ -21,7 +20,7 @@ def read_ahead(context: Context, loop: Loop, scope: Scope) -> list[Statement]:
     for operand in kernel.operands if jam in kernel.prefetch else ():
         inside = tuple(index for index in operand.block if index == jam or index not in scope.coordinates)
         if (
-            operand.name not in _read_by(loop)
+            operand.name not in read_by(loop)
             or jam not in inside
             or lane in inside
             or inside != operand.block[-len(inside) :]
@@ -39,9 +38,3 @@ def read_ahead(context: Context, loop: Loop, scope: Scope) -> list[Statement]:
         cursor = context.variable("cursor", ZERO)
         steps += [Prefetch(start + (cursor >> _FRACTION_BITS), 1), Assign(cursor, cursor + pace)]
     return steps
-
-
-def _read_by(nest: Nest) -> set[str]:
-    if isinstance(nest, Accumulate):
-        return {access.tensor for access in accesses(nest.value)}
-    return _read_by(nest.producer) | _read_by(nest.consumer) if isinstance(nest, Where) else _read_by(nest.body)

@@ -92,13 +92,14 @@ def _join(kind: type[Intersection | Union], spaces: Iterable[Space]) -> Space:
     return parts[0] if len(parts) == 1 else kind(tuple(parts))
 
 
-def without_dense_levels(space: Space, scope: Scope) -> Space:
-    """A dense level holds every coordinate, so in a merge it is looked up rather than stepped through."""
+def without_direct_levels(space: Space, scope: Scope) -> Space:
+    """A dense level or a table finds any coordinate at once, so it is looked up rather than stepped through."""
     match space:
-        case Stored(name) if scope.cursors[name].operand.levels[scope.cursors[name].depth].kind == Kind.DENSE:
-            return Everywhere()
+        case Stored(name):
+            cursor = scope.cursors[name]
+            return Everywhere() if cursor.tabled or cursor.operand.levels[cursor.depth].kind == Kind.DENSE else space
         case Intersection(parts) | Union(parts):
-            return _join(type(space), (without_dense_levels(part, scope) for part in parts))
+            return _join(type(space), (without_direct_levels(part, scope) for part in parts))
     return space
 
 

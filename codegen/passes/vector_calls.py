@@ -5,29 +5,13 @@ Only their arguments are gathered. The loop's own body still runs once for each 
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tcomp.codegen.passes.rewriting import buffer_of, dependent, nodes, read_only, renamed, variables
-from tcomp.ir.loops import (
-    Assign,
-    Binary,
-    Expr,
-    For,
-    If,
-    Lane,
-    Let,
-    Load,
-    MathCall,
-    Pack,
-    Statement,
-    Variable,
-    While,
-    binary,
-    widen,
-)
+from tcomp.codegen.passes.rewriting import buffer_of, dependent, nodes, read_only, variables
+from tcomp.codegen.passes.side_by_side import SideBySide
+from tcomp.ir.loops import Assign, Expr, For, If, Lane, Let, Load, MathCall, Statement, While, binary
 
 _NESTING = For | While | If
 
@@ -71,34 +55,10 @@ def with_vector_calls(body: Sequence[Statement], symbols: Collection[str], vecto
 
 def _batched(loop: For, lets: list[Let], calls: list[Expr], lanes: int) -> list[Statement]:
     first, last = (replace(loop.variable, name=f"{loop.variable.name}.{end}") for end in ("first", "last"))
-    defined = {let.variable: let.value for let in lets}
-    copies = [
-        {own: replace(own, name=f"{own.name}.lane{n}") for own in (loop.variable, *defined)} for n in range(lanes)
-    ]
-    # The spare lanes of the last batch repeat its last entry. LLVM deletes the copies that no call needs.
-    ahead: list[Statement] = [Let(last, binary("min", first + lanes, loop.stop) - 1)]
-    ahead += [Let(names[loop.variable], binary("min", first + n, last)) for n, names in enumerate(copies)]
-    ahead += [renamed(let, names) for names in copies for let in lets]
-
-    @cache
-    def vector(scalar: Expr) -> Variable:
-        """Arithmetic is done on whole registers, and all else lane by lane."""
-        type = scalar.type.over(lanes)
-        match scalar:
-            case Variable() if scalar in defined:
-                return vector(defined[scalar])
-            case _ if variables(scalar).isdisjoint(copies[0]):
-                value = widen(scalar, lanes)
-            case Binary(_, operator, left, right):
-                value = binary(operator, vector(left), vector(right))
-            case MathCall(_, symbol, operand):
-                value = MathCall(type, symbol, vector(operand))
-            case _:
-                value = Pack(type, tuple(renamed(scalar, names) for names in copies))
-        ahead.append(Let(named := Variable(type, f"{first.name}.vector{len(ahead)}"), value))
-        return named
-
-    picked = {call: Lane(call.type, vector(call), loop.variable - first) for call in calls}
+    # The spare lanes of the last batch repeat its last entry.
+    batch = SideBySide(first.name, loop.variable, [binary("min", first + n, last) for n in range(lanes)], lets)
+    picked = {call: Lane(call.type, batch.vector(call), loop.variable - first) for call in calls}
+    ahead = (Let(last, binary("min", first + lanes, loop.stop) - 1), *batch.statements)
     body = tuple(
         statement if isinstance(statement, _NESTING) else _replaced(statement, picked) for statement in loop.body
     )

@@ -92,10 +92,12 @@ class WorkspaceWriter(_SparseWriter):
     def add(self, scope: Scope, value: Expr, once: bool) -> None:
         context = self.context
         key = context.let("key", context.offset(self.result.scattered, scope.coordinates))
-        for level, marks in enumerate(self.marks):
-            word = context.let("word", marks + (key >> WORD_BITS * (level + 1)))
-            context.store(word, load(word) | _bit(key, level))
-        context.assign(self.root, self.root | _bit(key, len(self.marks)))
+        words = [context.let("word", marks + (key >> WORD_BITS * (n + 1))) for n, marks in enumerate(self.marks)]
+        # Each update of a word waits for the last. A test does not, but pays only if its outcome is predictable.
+        with context.if_((load(words[0]) & _bit(key, 0)).equals(0) if words and self.result.crowded else TRUE):
+            for level, word in enumerate(words):
+                context.store(word, load(word) | _bit(key, level))
+            context.assign(self.root, self.root | _bit(key, len(words)))
         if not self.counting:
             context.reduce_into(self.row + context.offset(self.result.block, scope.coordinates, key), value)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcomp.export.lengths import Axes, length_names
 from tcomp.ir.instructions import Launch
-from tcomp.ir.levels import Format, Level
+from tcomp.ir.levels import Format, Kind, Level
 from tcomp.ir.loops import INDEX, Constant, Expr, Function, If, Let, Module
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import Kernel, Lanes, Operand
@@ -38,7 +38,7 @@ def generalised(launch: Launch, axes: Axes, pinned: Collection[str], target: Tar
         for index, width in zip(result.sparse, result.widths, strict=True)
     )
     kernel = replace(
-        _with_top_levels(kernel, widened),
+        _with_affordable_tables(_with_top_levels(kernel, widened), names, pinned),
         result=replace(result, widths=widths),
         lanes=_for_any_length(lanes, kernel.dtype, target) if lanes and lanes.index not in fixed else lanes,
         pinned=tuple(fixed.items()),
@@ -93,6 +93,17 @@ def _with_top_levels(kernel: Kernel, change: Callable[[str, Level], Level]) -> K
         return replace(operand, format=replace(operand.format, levels=levels))
 
     return replace(kernel, operands=tuple(map(changed, kernel.operands)), saves=tuple(map(changed, kernel.saves)))
+
+
+def _with_affordable_tables(kernel: Kernel, names: Mapping[str, str], pinned: Collection[str]) -> Kernel:
+    """An axis may turn out to be too long for a table, unless it is pinned or a dense level spans it anyway."""
+    rooted = (operand for operand in kernel.operands if operand.levels and operand.levels[0].kind == Kind.DENSE)
+    spanned = {*pinned, *(names[operand.loops[0]] for operand in rooted)}
+
+    def kept(operand: Operand) -> Operand:
+        return replace(operand, tabled=tuple(at for at in operand.tabled if names[operand.loops[at]] in spanned))
+
+    return replace(kernel, operands=tuple(map(kept, kernel.operands)))
 
 
 def _span(width: str) -> int:

@@ -118,14 +118,14 @@ class Reduce(Expr):
 
 @dataclass(frozen=True)
 class Pack(Expr):
-    """A vector of real scalars that fits in one register."""
+    """A vector of real scalars."""
 
     parts: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
 class Lane(Expr):
-    """One lane of such a vector."""
+    """One lane of a real vector that fits in one register."""
 
     vector: Expr
     number: Expr

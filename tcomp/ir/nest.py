@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tcomp.ir.algebra import Access, Expression
+from tcomp.ir.algebra import Access, Expression, accesses
 from tcomp.ir.caching import cached_property
 from tcomp.ir.levels import Format, Level
 from tcomp.ir.operations import SUM, Reduction
@@ -26,6 +26,7 @@ class Operand:
     format: Format | None = None
     loops: tuple[str, ...] = ()  # the loop that binds each level's digit
     memo: str | None = None  # the buffer of partial sums that replaces the source's values
+    tabled: tuple[int, ...] = ()  # the levels whose current fibre is scattered into a dense table, and looked up there
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
@@ -44,6 +45,7 @@ class Result:
     widths: tuple[str, ...] = ()  # their integer types
     scattered: tuple[str, ...] = ()  # the innermost sparse indices, if a workspace gathers their entries
     canonical: bool = True  # entries come out sorted and without repeats
+    crowded: bool = False  # most terms go to an entry of the workspace that an earlier term has marked
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Accumulate:
 
 Nest = Loop | Where | Assemble | Accumulate
 RESULT = "out"
+UNROLLED_ENTRIES = 4  # in one step of an unrolled sum. With more, short fibres would seldom fill a step.
 _Count = TypeVar("_Count")
 
 
@@ -130,6 +133,7 @@ class Kernel:
     long_sums: tuple[str, ...] = ()  # the result or temporaries whose totals need double precision
     polled: tuple[str, ...] = ()  # the loops that check at each step whether they have been asked to stop
     reduction: Reduction = SUM
+    unrolled: tuple[str, ...] = ()  # the innermost loops whose scalar sums take several entries at a time
 
     def task_buffers(self, volume: Callable[[tuple[str, ...]], _Count]) -> TaskBuffers[_Count]:
         """Return the sizes of the per-task buffers. `volume` gives the product of the lengths of some indices."""
@@ -139,6 +143,21 @@ class Kernel:
     def is_guarded(self) -> bool:
         """Whether it reads a guard's term count, which can make a value absent even where no sparse operand is."""
         return any(counts_terms(operand.source) for operand in self.operands)
+
+    @cached_property
+    def overwrites_entries(self) -> bool:
+        """Whether it stores every value of its sparse result, which then need not start as zeros."""
+        nest = self.body
+        while not isinstance(nest, Accumulate):
+            nest = nest.consumer if isinstance(nest, Where) else nest.body
+        return bool(self.result.scattered) or (nest.once and not self.result.block)
+
+
+def read_by(nest: Nest) -> set[str]:
+    """Return the names of the operands and temporaries that a nest reads."""
+    if isinstance(nest, Accumulate):
+        return {access.tensor for access in accesses(nest.value)}
+    return read_by(nest.producer) | read_by(nest.consumer) if isinstance(nest, Where) else read_by(nest.body)
 
 
 def digit_loop(index: str, shift: int) -> str:

@@ -24,7 +24,7 @@ Role = Literal[
     "span",  # the distance between the sums that the round leaves
     "spare",  # each task's boundary row, or its private copy of the result
     "totals",  # the double-precision totals of long sums: a block over `indices`, plus one slice for each task
-    "scratch",  # each task's block for the temporary `owner`, over `indices`
+    "scratch",  # each task's block over `indices`: the temporary `owner`, or the table of an operand's level `depth`
     "workspace",  # each task's dense workspace over `indices`; zero on entry and on exit
     "stop",  # a word that another thread sets to end the phase early
     "marks",  # level `depth` of each task's bitmap over `indices`; zero on entry and on exit

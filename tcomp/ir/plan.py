@@ -11,6 +11,7 @@ from tcomp.errors import OperandTypeError, PlanError
 from tcomp.plain_data import conform
 
 _FORMAT, _VERSION = "tcomp plan", 3
+_LATER_STEP_FIELDS = "unroll", "lookup"  # Version 1 lacks them.
 
 LayoutKind = Literal["csf", "coo", "hicoo", "csr", "fcoo", "hbcsf"]
 GPU_LAYOUTS = ("fcoo", "hbcsf")
@@ -51,6 +52,10 @@ class Step:
     tasks_per_thread: int = 1
     lane: str | None = None  # the dense index to vectorise; by default the compiler chooses
     jam: str | None = None  # in a dense product, a result index of which several rows are computed at once
+    unroll: tuple[str, ...] = field(
+        default=(), kw_only=True
+    )  # the indices whose scalar sums take several entries a step
+    lookup: tuple[str, ...] = field(default=(), kw_only=True)  # the indices that are intersected by tables, not merged
 
 
 @dataclass(frozen=True)
@@ -93,11 +98,15 @@ class Plan:
             object.__setattr__(self, name, _checked(tuple[str, ...] | None, getattr(self, name), name))
 
     def to_json(self) -> str:
-        steps = ",\n".join(f"    {json.dumps(name)}: {json.dumps(asdict(step))}" for name, step in self.steps.items())
+        written = {name: _without_unused_fields(step) for name, step in self.steps.items()}
+        steps = ",\n".join(f"    {json.dumps(name)}: {json.dumps(step)}" for name, step in written.items())
         splits = [{name: value for name, value in asdict(split).items() if value is not False} for split in self.splits]
         fields = {"format": _FORMAT, "version": 1, "splits": splits}
+        has_later_parts = any(split.dense for split in self.splits) or any(
+            name in step for step in written.values() for name in _LATER_STEP_FIELDS
+        )
         # Any other plan stays readable by the first release.
-        if self.rewrites or (self.outputs, self.nested) != (None, None) or any(split.dense for split in self.splits):
+        if self.rewrites or (self.outputs, self.nested) != (None, None) or has_later_parts:
             fields |= {"version": _VERSION, "outputs": self.outputs, "nested": self.nested}
             fields["rewrites"] = list(map(asdict, self.rewrites))
         header = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
@@ -122,6 +131,10 @@ class Plan:
         if unknown := data.keys() - {"format", "version", "steps", "splits", "rewrites", "outputs", "nested"}:
             raise PlanError(f"the plan has an unknown field: {min(unknown)!r}")
         return cls(**{name: value for name, value in data.items() if name not in ("format", "version")})
+
+
+def _without_unused_fields(step: Step) -> dict[str, Any]:
+    return {name: value for name, value in asdict(step).items() if value or name not in _LATER_STEP_FIELDS}
 
 
 def _checked(wanted: Any, value: Any, where: str) -> Any:

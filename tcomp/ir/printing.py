@@ -16,6 +16,8 @@ def format_kernel(kernel: nest.Kernel) -> str:
             case nest.Loop(index, body):
                 lanes = kernel.lanes
                 role = f" in lanes of {', '.join(map(str, lanes.widths))}" if lanes and lanes.index == index else ""
+                tables = [each.name for each in kernel.operands if index in (each.loops[at] for at in each.tabled)]
+                role += f" with tables of {', '.join(tables)}" if tables else ""
                 yield from _indented(f"for {index}{role}:", lines(body))
             case nest.Where(temporary, _, nest.Accumulate(_, value), consumer, None):
                 yield f"{temporary} = {value}"
@@ -104,6 +106,8 @@ def _bare(expression: loops.Expr) -> str:
             return f"{symbol.removeprefix('llvm.')}({_bare(operand)})"
         case loops.Reduce(_, operator, operand):
             return f"reduce({operator}, {_bare(operand)})"
+        case loops.Pack(_, parts):
+            return f"[{', '.join(map(_bare, parts))}]"
         case loops.Exchange(_, operand, distance):
             return f"exchange({_bare(operand)}, {distance})"
         case loops.Select(_, condition, then, otherwise):

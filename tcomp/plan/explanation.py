@@ -76,7 +76,7 @@ def _launch(launch: Launch, step: Step, scheduled: ScheduledProgram) -> Iterator
     kernel, forecast = launch.kernel, scheduled.forecasts[launch.value.name]
     notes = [f"{launch.tasks} tasks: {_POLICIES[kernel.tasks.conflict]}" if launch.tasks > 1 else "one task"]
     notes += [f"lanes over {kernel.lanes.index}"] if kernel.lanes else []
-    notes += [f"prefetch by {','.join(step.prefetch)}"] if step.prefetch and kernel.lanes else []
+    notes += [f"prefetch by {','.join(step.prefetch)}"] if kernel.prefetch else []
     notes += [f"the workspace is over {','.join(kernel.result.scattered)}"] if kernel.result.scattered else []
     notes += [] if kernel.result.canonical else ["entries are sorted afterwards"]
     yield f"  {launch.value}"
@@ -108,6 +108,8 @@ def _summary(step: Step) -> str:
     notes += [f"loops {','.join(step.loops)}"] if step.loops else []
     notes += [step.conflict] if step.conflict else []
     notes += ["with a workspace"] if step.workspace else []
+    notes += [f"unrolls {','.join(step.unroll)}"] if step.unroll else []
+    notes += [f"looks up {','.join(step.lookup)} in tables"] if step.lookup else []
     notes += [f"reads the memo of level {step.reads}"] if step.reads is not None else []
     notes += [f"memoizes level {' and '.join(map(str, step.saves))}"] if step.saves else []
     return ", ".join(notes)

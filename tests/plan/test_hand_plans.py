@@ -23,6 +23,14 @@ def test_round_trip():
     assert tcomp.compile(SWEEP, OPERANDS, plan=plan).plan == plan
 
 
+@pytest.mark.parametrize(("later", "version"), [({}, 1), ({"unroll": ("j",)}, 3), ({"lookup": ("j",)}, 3)])
+def test_a_step_needs_a_later_version_only_if_it_uses_a_later_field(later, version):
+    plan = Plan({"y": Step((ROWS,), **later)})
+    written = json.loads(plan.to_json())
+    assert (written["version"], written["steps"]["y"].keys() & {"unroll", "lookup"}) == (version, later.keys())
+    assert Plan.from_json(plan.to_json()) == plan
+
+
 def test_editing_a_plan_leaves_its_program_alone():
     program = tcomp.compile("y = A(i,j)", {"A": A})
     program.plan.steps.clear()
@@ -79,6 +87,8 @@ def test_damaged_json(text, says):
         (Step((ROWS,), reads=0), "no earlier step"),
         (Step((ROWS,), tasks_per_thread=0), "tasks per thread"),
         (Step((ROWS,), prefetch=("k",)), "prefetch may name only i, j"),
+        (Step((ROWS,), unroll=("k",)), "unroll may name only i, j"),
+        (Step((ROWS,), lookup=("k",)), "lookup may name only i, j"),
         (Step((ROWS,), lane="j"), "dense index"),
         (Step((ROWS,), jam="i"), "dense product"),
     ],

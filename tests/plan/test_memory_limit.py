@@ -35,7 +35,8 @@ def optimist(monkeypatch):
     "source", [WALKS, "Y(i,k) = C(i,j) * C(j,k)", "P(i,k) = C(i,j) * C(j,k); Y = sum(i, sum(k, abs(P(i,k) - P(k,i))))"]
 )
 def test_the_prediction_is_near_the_peak(source):
-    program = tcomp.compile(source, {"C": GRAPH}, outputs="Y")
+    """The graph is so dense that an intermediate pays, and outweighs the copies that only the first run makes."""
+    program = tcomp.compile(source, {"C": scattered((4000, 4000), 40_000)}, outputs="Y")
     program()
     program._compiled.frames.clear()  # They hold the buffers and intermediates of that run.
     assert 0.9 < program._compiled.scheduled.memory / peak_bytes(program) < 2

@@ -35,6 +35,7 @@ def test_every_kind_of_layout_and_schedule_is_accepted(sweeps):
     for field in ("tile", "singletons", "by_length"):
         assert any(getattr(layout, field) for layout in layouts), field
     assert any(step.prefetch for step in steps)
+    assert any(step.unroll for step in steps)
     assert any(plan.splits for plan in plans)
 
 
@@ -44,9 +45,10 @@ def test_memos_are_saved_and_read(sweeps):
     assert {step.reads for step in steps} >= {None, 1}
 
 
-def test_a_sparse_result_is_accepted_with_a_workspace_and_from_csr():
+def test_a_sparse_result_is_accepted_with_a_workspace_or_tables_and_from_csr():
     steps = steps_of(maker.shuffled() for maker in makers("C(i,j) = A(i,k) * A(k,j)", {"A": A}, 20))
     assert any(step.workspace for step in steps)
+    assert any(step.lookup for step in steps)
     assert any(layout.kind == "csr" for step in steps for layout in step.layouts)
 
 

@@ -71,6 +71,8 @@ def random_step(random, graph, contraction):
         random.choice([None, None, "boundary", "owned", "private", "atomic"]),
         prefetch=tuple(index for index in loops if random.random() < 0.4),
         workspace=random.random() < 0.5,
+        unroll=tuple(index for index in loops if random.random() < 0.5),
+        lookup=tuple(index for index in loops if len(sparse) > 1 and random.random() < 0.5),
         **random_division(random),
     )
 
@@ -155,6 +157,7 @@ class PlanMaker:
         for name in self.plan.steps:
             self.change(name, conflict=random.choice([None, None, "private", "atomic"]))
             self.change(name, prefetch=tuple(i for i in self.graph.lengths(self.graph.values[name].factors)))
+            self.change(name, unroll=self.plan.steps[name].prefetch[:: random.choice([1, 2])])
             any(self.change(name, reads=level) for level in random.sample(saved, len(saved)))
             for level in random.sample(range(len(order)), min(len(order), 3)):
                 if self.change(name, saves=(*self.plan.steps[name].saves, level)):

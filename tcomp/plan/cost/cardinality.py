@@ -53,7 +53,7 @@ class Cardinality:
     def _hub_bias(self, access: Access, bound: Collection[str]) -> float:
         """A slice that is reached along another operand's entries is often a hub, and so longer than the mean.
 
-        By the Cauchy-Schwarz inequality the excess is at most the geometric mean of the two operands' skews.
+        The excess is their skew if the two operands have the same hubs, and none if either has no hubs at all.
         """
         own = [index for index in self.graph.stored_indices(access) if index in bound]
         if len(own) != 1:
@@ -63,7 +63,7 @@ class Cardinality:
             for other in self._sparse
             if own[0] in (stored := self.graph.stored_indices(other)) and len(set(stored).intersection(bound)) > 1
         ]
-        return math.sqrt(self.skew(own[0], [access]) * self.skew(own[0], arriving)) if arriving else 1.0
+        return min(self.skew(own[0], [access]), self.skew(own[0], arriving)) if arriving else 1.0
 
     def fanout(self, bound: Collection[str], index: str, expression: Expression | None = None) -> float:
         stored = self._stored(expression or self.expression, bound, index)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tcomp.ir.algebra import Access, Apply, Expression, Number, accesses, map_accesses, walk
+from tcomp.ir.algebra import Access, Apply, Expression, Number, accesses, map_accesses, necessary, walk
 from tcomp.ir.levels import Kind
 from tcomp.ir.machine import Machine
-from tcomp.ir.nest import RESULT, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where
+from tcomp.ir.nest import RESULT, UNROLLED_ENTRIES, Accumulate, Assemble, Kernel, Loop, Nest, Operand, Where, index_of
 from tcomp.plan.cost.caches import level_sizes, miss_rates, prefix_of
 from tcomp.plan.cost.cardinality import Cardinality
-from tcomp.plan.schedule.step import Schedule
+from tcomp.plan.schedule.step import LARGEST_WORKSPACE, Schedule
 from tcomp.tensor.arrays import CACHE_LINE
 
 # Cycles of one core; only the ratios matter to a choice. benchmarks/calibrate.py fits those before "merge".
@@ -33,6 +33,7 @@ CYCLES = {
     "memory_stream": 16.0,
     "conversion": 0.9,  # a narrow value widened
     "merge": 6.0,  # a step of a co-iteration
+    "lookup": 5.0,  # a coordinate written to a table, or looked up in one
     "function": 1.0,  # a cycle of an element-wise function, as its row in the table of operations counts them
     "mark": 6.0,  # an addition to a workspace
     "entry": 12.0,  # an entry of a sparse result
@@ -41,6 +42,10 @@ CYCLES = {
     "atomic": 25.0,
 }
 FITTED = tuple(CYCLES)[: tuple(CYCLES).index("merge")]
+_UNROLLING_SAVES = 0.4  # of the steps and operations, for the entries that fill whole groups
+_SHORT_ROW = 32  # entries
+_TABLE_CLEARINGS = 4  # for each thread, as each of its tasks has a table
+_TABLE_SHARE = 1 / 64  # the most of the memory that a table for each thread may take
 Events = defaultdict[str, float]
 
 
@@ -66,6 +71,8 @@ class Work:
     parents: dict[str, str] = field(default_factory=dict)
     drivers: dict[str, list[Operand]] = field(default_factory=dict)  # whose entries each loop visits; none if dense
     prefetch: dict[str, None] = field(default_factory=dict)  # the indices whose rows are worth fetching ahead
+    unroll: list[str] = field(default_factory=list)  # the loops that are counted as unrolled
+    lookup: list[str] = field(default_factory=list)  # the loops that are counted as intersecting by tables
     writes: float = 0.0  # elements added to the result
     appended: float = 0.0  # entries of a sparse result, repeats included
 
@@ -128,6 +135,8 @@ class _Counter:
                     size = math.prod(self.schedule.lengths[index] for index in block if index != self.schedule.lane)
                     self.count(at, "update", size * self.registers(temporary.indices, at) + 8)
                 self.nest(producer, at)
+                if isinstance(producer, Loop) and isinstance(producer.body, Accumulate) and not block:
+                    self.consider_unrolling(producer.index, producer.body, at)
                 self.nest(consumer, at)
             case Assemble(body):
                 self.work.appended = at.visits
@@ -150,6 +159,26 @@ class _Counter:
                     self.count(at, "ragged_update", updates * self.is_ragged(target.indices))
                     self.rows(self.kernel.result.scattered + self.kernel.result.block, at, weight=1.5)
                     self.count(at, "mark", bool(self.kernel.result.scattered))
+
+    def consider_unrolling(self, loop: str, addition: Accumulate, at: _Point) -> None:
+        """Groups of entries take fewer instructions, but leave a second loop with an exit of its own."""
+        holders = [operand for operand in self.sparse if loop in operand.loops]
+        is_scalar = self.schedule.lane not in (*addition.target.indices, *addition.value.free)
+        if self.problem.machine.gpu or len(holders) != 1 or not is_scalar or np.dtype(self.kernel.dtype).kind != "f":
+            return
+        (holder,), events, visits = holders, self.work.events[loop], self.work.visits[loop]
+        if holder.levels[holder.loops.index(loop)].kind != Kind.COMPRESSED or not visits:
+            return
+        if holder.access not in necessary(addition.value):
+            return
+        share = _UNROLLING_SAVES * (1 - at.visits * (UNROLLED_ENTRIES - 1) / 2 / visits)
+        change: Events = defaultdict(float, {kind: -share * events[kind] for kind in ("step", "vector", "conversion")})
+        change["exit"] += events["exit"]
+        change["vector"] += 2 * at.visits  # adding up the lanes
+        if price(change) < 0:
+            self.work.unroll.append(loop)
+            for kind, count in change.items():
+                events[kind] += count
 
     def elements(self, indices: tuple[str, ...], at: _Point) -> float:
         lane = self.schedule.lane
@@ -192,11 +221,14 @@ class _Counter:
         fanout = self.cardinality.fanout(at.bound, loop.index, expression)
         if self.cardinality.is_stored(at.bound, loop.index, expression):
             self.work.drivers[loop.index] = stepping
-        lists = sorted(
-            self.cardinality.list_length(sources[operand.name], at.bound, loop.index)
+        lengths = {
+            operand.name: self.cardinality.list_length(sources[operand.name], at.bound, loop.index)
             for operand in stepping
             if operand.levels[operand.loops.index(loop.index)].kind != Kind.DENSE
-        )
+        }
+        lists = sorted(lengths.values())
+        if lists and at.bound and any(self.has_far_rows(each) for each in stepping if each.name not in lengths):
+            self.work.prefetch[loop.index] = None
         vectors = sum(operand.loops == (loop.index, loop.index) for operand in stepping)
         if lists and vectors:  # Each coordinate of the shortest list is looked up, whether or not it is found.
             self.count(inside, "merge", vectors * lists[0])
@@ -204,8 +236,38 @@ class _Counter:
             searches = sum(
                 max(lists[0], 1) * (1 + 2 * math.log2(1 + length / max(lists[0], 1))) for length in lists[1:]
             )
-            self.count(inside, "merge", max(searches, fanout))
+            merging: Events = defaultdict(float, merge=at.visits * max(searches, fanout))
+            if (tables := self.by_tables(loop, lengths, at)) and price(tables) < price(merging):
+                self.work.lookup.append(loop.index)
+            for kind, count in (tables if loop.index in self.work.lookup else merging).items():
+                self.work.events[loop.index][kind] += count
         return stepping[0], fanout
+
+    def has_far_rows(self, csr: Operand) -> bool:
+        """Whether a matrix exceeds L2, and a row that is picked at random ends before the hardware fetches ahead."""
+        (rows, entries), cache = self.sizes[csr.name], self.problem.machine.caches[1]
+        return len(set(csr.loops)) > 1 and cache / self.itemsize < entries < _SHORT_ROW * rows
+
+    def by_tables(self, loop: Loop, lengths: dict[str, float], at: _Point) -> Events:
+        """Count the work of intersecting lists of these lengths by lookup. There is none if that is not an option."""
+        events, machine, index = defaultdict[str, float](float), self.problem.machine, loop.index
+        tabled, size = self.schedule.looked_up(index), self.schedule.lengths[index]
+        stepped = lengths.keys() - {operand.name for operand in tabled}
+        is_intersection = lengths.keys() <= {access.tensor for access in necessary(_inlined(loop))}
+        fits = size <= min(LARGEST_WORKSPACE, _TABLE_SHARE * machine.memory / machine.threads / 8)
+        if len(stepped) != 1 or not is_intersection or not fits or self.problem.is_thrifty:
+            return events
+        lookups = at.visits * lengths[stepped.pop()]
+        for operand in tabled:
+            assert operand.format
+            fillings = self.work.visits[operand.loops[operand.loops.index(index) - 1]]
+            table = size * np.dtype(operand.format.pointer_width).itemsize
+            events["lookup"] += (accessed := lookups + fillings * lengths[operand.name])
+            events["exit"] += fillings
+            events["l3_line"] += accessed * max(0.0, 1 - machine.caches[1] / max(table, 1))
+            events["memory_line"] += accessed * max(0.0, 1 - machine.caches[2] / max(table, 1))
+            events["memory_stream"] += _TABLE_CLEARINGS * machine.threads * table / CACHE_LINE
+        return events
 
     def level(self, operand: Operand, depth: int, fanout: float, at: _Point, inside: _Point) -> None:
         format, level, sizes = operand.format, operand.levels[depth], self.sizes[operand.name]
@@ -248,8 +310,9 @@ class _Counter:
         row = size * math.prod(self.schedule.lengths[i] for i in block if i not in (*operand.loops, self.schedule.lane))
         depth, machine = operand.loops.index(index), self.problem.machine
         statistics = self.problem.profiles[operand.source].statistics
-        if depth == 0:  # the root's rows come in order, each once
-            rows = statistics.fibres(prefix_of(operand.format, 1))
+        # The root's rows come in order, each once. If the root is their tile, they do so nearly.
+        if depth == 0 or (depth == 1 and index == index_of(operand.loops[0])):
+            rows = statistics.fibres(prefix_of(operand.format, depth + 1))
             new = size * min(1.0, rows * at.tiles / max(at.visits, 1))
             self.stream(at, weight * new, row * rows)
             if row * rows > machine.caches[1]:

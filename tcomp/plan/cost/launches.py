@@ -16,6 +16,7 @@ from tcomp.tensor.arrays import CACHE_LINE
 
 _WORTH_THREADS = 40_000  # cycles of work
 _WORTH_DIVIDING = 600_000  # The same for an operand that lasts for one call, and so needs a new task table each time.
+_CROWDED = 4  # Elements that are added to each entry of a workspace.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def launch_on_threads(pricing: StepPricing, step: Step, kernel: Kernel) -> tuple
     schedule, value = pricing.schedule, pricing.schedule.contraction
     cost = pricing.cost(kernel.tasks.conflict, step.saves, step.reads)
     kernel = replace(kernel, uncached=_uncached(pricing, kernel), polled=polled_loops(pricing))
+    if kernel.result.scattered and pricing.work.writes > _CROWDED * pricing.written_entries:
+        kernel = replace(kernel, result=replace(kernel.result, crowded=True))
     threads = pricing.threads
     tasks = threads * step.tasks_per_thread if kernel.tasks.loop or kernel.tasks.operand else 1
     if _is_too_brief_to_divide(pricing, step):

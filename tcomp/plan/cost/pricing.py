@@ -68,9 +68,9 @@ class StepPricing:
         )
         each = min(_TASKS_PER_THREAD, max(1, int(self.cycles / self.threads / _WORTH_A_TASK))) if free else 1
         tasks = each if self.threads > 1 else 1
-        return replace(
-            self.base, conflict=conflict, saves=tuple(saves), reads=reads, prefetch=prefetch, tasks_per_thread=tasks
-        )
+        step = replace(self.base, conflict=conflict, saves=tuple(saves), reads=reads, tasks_per_thread=tasks)
+        unroll = tuple(index for index in self.work.unroll if index not in skipped)
+        return replace(step, prefetch=prefetch, unroll=unroll, lookup=tuple(self.work.lookup))
 
     def cost(self, conflict: Conflict, saves: Collection[int] = (), reads: int | None = None) -> Cost:
         if (choice := (conflict, tuple(saves), reads)) not in self._costs:
@@ -126,6 +126,8 @@ class StepPricing:
         loop = self.schedule.owned_loop
         if loop is None:
             return 1
+        if any(layout.by_length and layout.tile and layout.tile[0] == layout.order[0] for layout in self.base.layouts):
+            return self.threads  # Tiles of sorted rows are proposed only if they divide well.
         coordinates = self.work.visits[loop] / max(self.work.starts(loop), 1e-9)
         # Whole slices seldom divide evenly among threads, and the imbalance grows as they get fewer.
         return max(

@@ -62,7 +62,8 @@ class TeamSchedule(Schedule):
         return tuple(policy for policy in super().conflicts if policy != "owned" or not by_nonzeros)
 
     def kernel(self, step: Step, memos: Mapping[Hashable, str] | None = None) -> Kernel:
-        self._require(step.jam is None, "jam is for a CPU")
+        for field, given in {"jam": step.jam, "unroll": step.unroll, "lookup": step.lookup}.items():
+            self._require(not given, f"{field} is for a CPU")
         if any(layout.kind in GPU_LAYOUTS for layout in self.layouts):
             self._require(self.partitioned is not None, "fcoo and hbcsf are for the only sparse factor of a product")
             assert self.partitioned

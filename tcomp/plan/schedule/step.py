@@ -250,6 +250,21 @@ class Schedule:
         block = tuple(sorted(dense, key=lambda index: index == self.lane))
         return Result(dtype, block, columns, widths, scattered, 0 < in_order == len(around)), frozenset(around)
 
+    def looked_up(self, index: str) -> list[Operand]:
+        """Return the operands that get a table if the loop over `index` intersects by lookup.
+
+        One operand is stepped through instead: the one that cannot be searched, or else the one whose fibre changes
+        most often, and whose table would therefore be used least. A root has no table, since it can be dense.
+        """
+
+        def lead(operand: Operand) -> tuple[bool, int]:
+            depth = operand.loops.index(index)
+            return not operand.levels[depth].searchable, self.order.index(operand.loops[depth - 1]) if depth else -1
+
+        holders = [operand for operand in self.sparse if index in operand.loops]
+        leader = max(holders, key=lead, default=None)
+        return [operand for operand in holders if operand is not leader and operand.loops[0] != index]
+
     def _register_tile(self, jam: str | None, body: Nest) -> tuple[Lanes | None, tuple[str, int] | None]:
         if jam is None:
             return self.lanes, None
@@ -269,7 +284,13 @@ class Schedule:
         tasks, expression, operands = self.tasks(step), self.expression, dict(self.operands)
         levels = [*step.saves, *([] if step.reads is None else [step.reads])]
         self._require(set(levels) <= set(self.partials), f"it has partial sums only at levels {list(self.partials)}")
-        self._require(set(step.prefetch) <= set(self.lengths), f"prefetch may name only {', '.join(self.lengths)}")
+        for field, named in {"prefetch": step.prefetch, "unroll": step.unroll, "lookup": step.lookup}.items():
+            self._require(set(named) <= set(self.lengths), f"{field} may name only {', '.join(self.lengths)}")
+        for index in step.lookup:
+            self._require(self.lengths[index] <= LARGEST_WORKSPACE, f"{index} is too long for a table to look it up in")
+            for operand in self.looked_up(index):
+                tabled = (*operands[operand.name].tabled, operand.loops.index(index))
+                operands[operand.name] = replace(operand, tabled=tabled)
         self._require(not levels or tasks.operand is not None, 'memoization does not go with conflict="owned"')
         self._require(step.reads is None or all(level < step.reads for level in step.saves), "it saves what it skips")
 
@@ -308,5 +329,6 @@ class Schedule:
             tuple(saves.values()),
             jam,
             reduction=self.contraction.reduction,
+            unrolled=step.unroll,
         )
         return with_long_sums(kernel, self.lengths.__getitem__)

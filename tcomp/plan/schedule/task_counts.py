@@ -42,6 +42,7 @@ def task_bytes(launch: Launch) -> int:
         parameters.append(Parameter("spare"))
     if result.scattered:
         parameters.append(Parameter("workspace", indices=result.scattered + result.block))
+    parameters += [Parameter("scratch", indices=(each.loops[at],)) for each in kernel.operands for at in each.tabled]
     buffers = kernel.task_buffers(lambda indices: math.prod(launch.lengths[index] for index in indices))
     dtype = doubled(kernel.dtype) if kernel.long_sums else kernel.dtype
     return np.dtype(dtype).itemsize * sum(map(buffers.part, parameters))

@@ -14,6 +14,9 @@ _ALL_ORDERS_UP_TO = 4
 _MOST_ORDERS = 40
 _SHORT_FIBRE = 6  # With fewer leaves under a node, the loop over them may cost more than it saves.
 _SORTED_FIBRE = 32  # Sorting fibres by length is tried only if their mean length is below this.
+_SORTED_ROWS = 1024, 512, 256  # In a tile. Fewer leave short runs of one length, and more scatter the result's writes.
+_TILES_PER_THREAD = 16
+_SORTING_GAINS = 1.5  # The usual speed-up, and so the most imbalance that is worth it.
 
 
 def compact_orders(statistics: Statistics, top: Sequence[int], axes: Sequence[int], count: int) -> list[Order]:
@@ -86,10 +89,29 @@ def flattenings(profile: Profile, layout: Layout) -> list[Layout]:
     return found
 
 
-def sortings(profile: Profile, layout: Layout) -> list[Layout]:
-    """Propose the layout with its leaf fibres sorted by length, if they are short and not directly under the root."""
+def sortings(profile: Profile, layout: Layout, row_bytes: int, machine: Machine) -> list[Layout]:
+    """Propose the layout with its leaf fibres sorted by length, if they are short. The root itself stays in order."""
     above = layout.order[: -1 - layout.singletons]
-    if layout.kind != "csf" or len(above) + bool(layout.tile) < 2:
+    if layout.kind != "csf" or profile.statistics.count >= _SORTED_FIBRE * profile.statistics.fibres(whole(above)):
         return []
-    fibres = profile.statistics.fibres(whole(above))
-    return [replace(layout, by_length=True)] if profile.statistics.count < _SORTED_FIBRE * fibres else []
+    if len(above) + bool(layout.tile) > 1:
+        return [replace(layout, by_length=True)]
+    # A result with longer rows loses more by being written out of order than the loops gain.
+    is_matrix_by_vector = len(layout.order) == 2 and above and row_bytes <= 8
+    found = _row_tiles(profile, above[0], machine.threads) if is_matrix_by_vector else []
+    return [replace(layout, tile=tile, by_length=True) for tile in found[:1]]
+
+
+def _row_tiles(profile: Profile, axis: int, threads: int) -> list[tuple[int, int]]:
+    """Return the tiles within which a matrix's rows could be sorted, the best first.
+
+    A task takes whole tiles. So there must be many, and none may hold up the rest even if it has all the fullest rows.
+    """
+    statistics = profile.statistics
+    slices = statistics.fibres(whole([axis]))
+    return [
+        (axis, rows)
+        for rows in _SORTED_ROWS
+        if rows * _TILES_PER_THREAD * threads <= slices
+        and statistics.hot_share(axis, rows / slices) * threads <= _SORTING_GAINS
+    ]

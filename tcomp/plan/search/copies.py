@@ -194,7 +194,7 @@ class CopySearch:
         best = min([*([] if forced else [plain]), *(Layout(plain.order, tile=tile) for tile in tilings)], key=time)
         for flattened in (best, *flattenings(profile, best)):
             if format in (None, format_name(flattened)):
-                for layout in (flattened, *sortings(profile, flattened)):
+                for layout in (flattened, *sortings(profile, flattened, self.row_bytes, self.problem.machine)):
                     time(layout)
 
     def _compact(self) -> list[Arrangement]:
