@@ -11,6 +11,7 @@ import pytest
 import random_exports
 import random_gpu_programs
 from c_driver import require_compiler
+from random_gradients import check_random_gradient
 from random_programs import check, random_case
 
 
@@ -19,6 +20,11 @@ def test_on_the_cpu(seed):
     case = random_case(seed)
     print(case)  # pytest shows this only after a failure.
     check(case)
+
+
+@pytest.mark.parametrize("seed", range(8, 300))
+def test_gradients(seed):
+    check_random_gradient(seed)
 
 
 @pytest.mark.parametrize("seed", range(600, 640))

@@ -203,6 +203,8 @@ class _Lowering:
                 terms = [self.value(part, scope) for part in parts]
                 zeroed = (or_zero(present, value) for value, present in terms)
                 return reduce(Expr.__add__, zeroed), reduce(Expr.__or__, (present for _, present in terms))
+            case Apply((Access(_, (index,)),), "coordinate"):
+                return convert(scope.coordinates[index], self.kernel.dtype), TRUE
             case Apply(parts):
                 terms = [self.value(part, scope) for part in parts]
                 function, at = expression.definition, Point(context.let, [or_zero(on, value) for value, on in terms])

@@ -1,8 +1,9 @@
 """Converts the operands that users pass into the data that the runtime reads."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tcomp.api.options import Resolved
 from tcomp.errors import MemoryLimitError, OperandTypeError, OptionError, ShapeError
 from tcomp.ir.algebra import Assignment, Statement, accesses, distinct
 from tcomp.ir.units import format_bytes
-from tcomp.ir.values import TensorType
+from tcomp.ir.values import TensorType, gradient_name
 from tcomp.runtime.launch import Datum
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import is_masked, numeric_array
@@ -21,6 +22,11 @@ from tcomp.tensor.storage import Storage
 _PYTHON_SCALARS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
+class Gradient(NamedTuple):
+    result: str
+    operands: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Parsed statements, and the names that they read before assigning them."""
@@ -29,6 +35,7 @@ class Source:
     inputs: tuple[str, ...]
     functions: tuple[str, ...]
     outputs: tuple[str, ...] | None = None  # The results that are wanted; by default all.
+    gradient: Gradient | None = None  # It adds a result for each of its operands.
 
     @classmethod
     def of(cls, statements: Sequence[Statement]) -> "Source":
@@ -42,6 +49,13 @@ class Source:
             inputs += [access.tensor for access in read if access.tensor not in assigned]
             assigned.add(statement.target.tensor)
         return cls(tuple(statements), distinct(inputs), distinct(functions))
+
+
+@lru_cache(maxsize=256)
+def with_gradient(source: Source, gradient: Gradient, with_result: bool = True) -> Source:
+    """Return the source whose outputs are a scalar result, if that is wanted, and its gradients."""
+    outputs = (*[gradient.result] * with_result, *map(gradient_name, gradient.operands))
+    return replace(source, inputs=distinct([*source.inputs, *gradient.operands]), outputs=outputs, gradient=gradient)
 
 
 @dataclass

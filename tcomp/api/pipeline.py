@@ -69,7 +69,14 @@ class Compiled:
 
 def graph_for(source: Source, bound: Bound, options: Resolved, types: Mapping[str, TensorType]) -> ContractionGraph:
     nested = options.plan.nested if options.plan else None
-    return build_graph(source.statements, types, bound.functions, options.dtype, bound.formats, bound.out_types, nested)
+    statements, formats = source.statements, bound.formats
+    graph = build_graph(statements, types, bound.functions, options.dtype, formats, bound.out_types, nested)
+    if source.gradient is None:
+        return graph
+    from tcomp.graph.gradient.reverse import differentiated
+
+    result, names = source.gradient
+    return differentiated(graph, statements, result, {name: types.get(name) for name in names}, formats, options.dtype)
 
 
 def problem_for(source: Source, bound: Bound, options: Resolved) -> Problem:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,12 +13,13 @@ import numpy as np
 
 from tcomp.api.backends import CUDA, backend_of
 from tcomp.api.declared import Declared, stand_in
-from tcomp.api.operands import Bound, Source, bind, checked_out, widening_types
+from tcomp.api.operands import Bound, Gradient, Source, bind, checked_out, widening_types, with_gradient
 from tcomp.api.options import Resolved
 from tcomp.api.pipeline import Compiled
 from tcomp.api.reuse import compiled_for, prefer
 from tcomp.errors import MemoryLimitError, OperandError, OperandTypeError, OptionError, UnsupportedError
 from tcomp.io.streams import StrPath
+from tcomp.ir.algebra import distinct
 from tcomp.ir.plan import Plan
 from tcomp.ir.printing import format_kernel
 from tcomp.ir.values import TensorType
@@ -197,6 +198,17 @@ class Program(BoundProgram[Compiled]):
         if executable.takes_gpu_arrays:
             return partial(self, out=out)
         return executable.repeater(bound.data, bound.functions, out)
+
+    def grad(self, result: str, operands: Iterable[str]) -> Program:
+        """Return a program that gives the real scalar `result`, and as "d_X" its gradient for each named operand X.
+
+        A sparse operand's gradient has its pattern. The program has this one's operands and options, and its own plan.
+        """
+        names = (operands,) if isinstance(operands, str) or not isinstance(operands, Iterable) else tuple(operands)
+        if not isinstance(result, str) or not names or not all(isinstance(name, str) for name in names):
+            raise OptionError('grad takes the name of a result and names of operands, as in grad("loss", ["U", "V"])')
+        source = with_gradient(self._source, Gradient(result, distinct(names)))
+        return Program(source, self._operands, self._options._replace(plan=None))
 
     @property
     def plan(self) -> Plan:

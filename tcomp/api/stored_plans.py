@@ -27,7 +27,7 @@ def key_of(source: Source, view: View, options: Resolved) -> str | None:
     """
     if options.select in ("measure", "learned") or not disk.is_on() or not _compiler():
         return None
-    return f"{_compiler()} {source.statements} {source.outputs} {view} {options} {options.machine!r}"
+    return f"{_compiler()} {source.statements} {source.outputs} {source.gradient} {view} {options} {options.machine!r}"
 
 
 @cache

@@ -47,9 +47,9 @@ class ContractionGraph:
 
     @cached_property
     def fixed(self) -> set[str]:
-        """The values that no rewrite may drop or store in another way: results, and those that a check may read."""
+        """The values that no rewrite may drop or store in another way, such as results and what a check may read."""
         reread = (name for value in self.checked for name in (value.name, *_checks_read(value)))
-        return {*self.outputs.values(), *reread}
+        return {*self.outputs.values(), *reread, *(value.name for value in self.contractions if value.is_fixed)}
 
     @cached_property
     def with_poles(self) -> set[str]:

@@ -2,6 +2,9 @@
 
 The parser, the type rules, the rules for absent entries, the lowering, differentiation and the GPU's checks all read
 this table, so a new function is one new row.
+
+A slope is one argument's term of the chain rule, written in the language. It may use the first two arguments `a` and
+`b`, the result `y`, and once that argument's own derivative `d`. At a kink it is the mean of both sides.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcomp.ir.loops import TRUE, Constant, Expr, MathCall, Operator, Type, binary, choice, convert, select
+from tcomp.ir.loops import TRUE, Constant, Expr, MathCall, Operator, Type, binary, choice, convert
 
 Numbers = tuple[complex | None, ...]  # For each argument, its value if it is a plain number.
 _COMPARISONS: tuple[Operator, ...] = "<", "<=", "==", "!="
@@ -36,16 +39,13 @@ class Point(NamedTuple):
         return self.arguments[1]
 
 
-Slope = Callable[[Point, Expr, Expr], Expr]  # (arguments, result, one argument's derivative) -> a chain rule term
-
-
 @dataclass(frozen=True)
 class Elementwise:
     """An element-wise function. An absent argument counts as 0."""
 
     name: str  # An identifier is written as a call, and a symbol between its arguments.
     code: Callable[[Point], Expr]
-    slopes: tuple[Slope, ...]  # Each argument's term of the chain rule. At a kink, it is the mean of both sides.
+    slopes: tuple[str | None, ...]  # One for each argument. None, unlike 0, stays 0 when multiplied by infinity.
     support: tuple[int, ...] = ()  # The result is absent where all these arguments are absent; if empty, it never is.
     poles: tuple[int, ...] = ()  # The result may be infinite where one of these arguments is 0.
     keeps_integers: bool = False
@@ -88,11 +88,6 @@ def _call(symbol: str) -> Callable[[Point], Expr]:
     return lambda at: MathCall(at.a.type, symbol, at.a)
 
 
-def _unless_zero(factor: Expr, term: Expr) -> Expr:
-    """Return `term`, or 0 where `factor` is 0, so that `sqrt(max(m, 0))` has slope 0 and not 0 * inf for m < 0."""
-    return select(factor.equals(factor.like(0)), term.like(0), term)
-
-
 def _multiplied(at: Point, exponent: int) -> Expr:
     if exponent > LONGEST_MULTIPLIED and at.a.type.name.startswith("float"):
         return binary("**", at.a, at.a.like(exponent))
@@ -122,10 +117,7 @@ def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
         return replace(row, code=lambda at: _multiplied(at, int(exponent)), cycles=2)
     if not isinstance(exponent, int) or exponent < 0:
         return row
-
-    def slope(at: Point, _: Expr, d: Expr) -> Expr:
-        return d * at.b * _multiplied(at, exponent - 1) if exponent else d.like(0)
-
+    slope = {0: None, 1: "d"}.get(exponent, "d * b * a ** (b - 1)")
     row = replace(row, keeps_integers=True, takes_complex=True, runs_on_gpu=exponent <= LONGEST_MULTIPLIED)
     cycles = exponent.bit_length() if exponent <= LONGEST_MULTIPLIED else row.cycles
     return replace(row, code=lambda at: _multiplied(at, exponent), slopes=(slope, row.slopes[1]), cycles=cycles)
@@ -138,17 +130,11 @@ def _extremum(name: Operator, side: int) -> Elementwise:
         deciding = tuple(place for place, number in enumerate(numbers) if number is None or number.real * side < 0)
         return replace(row, support=deciding or row.support)
 
-    def share(at: Point, is_chosen: Expr, d: Expr) -> Expr:
-        return select(at.a.equals(at.b), d * d.like(0.5), select(is_chosen, d, d.like(0)))
-
-    slopes = (lambda at, y, d: share(at, y.equals(at.a), d), lambda at, y, d: share(at, y.differs(at.a), d))
+    wins = "<=" if name == "min" else ">="
+    slopes = tuple(f"where({own} {wins} {other}, d * where(a == b, 0.5, 1), 0)" for own, other in ("ab", "ba"))
     return Elementwise(
         name, lambda at: binary(name, at.a, at.b), slopes, (0, 1), keeps_integers=True, runs_on_gpu=True, given=given
     )
-
-
-def _no_slope(at: Point, y: Expr, d: Expr) -> Expr:
-    return d.like(0)
 
 
 def _comparison(name: str, operator: Operator, is_mirrored: bool = False) -> Elementwise:
@@ -162,16 +148,15 @@ def _comparison(name: str, operator: Operator, is_mirrored: bool = False) -> Ele
         zeros = [(number or 0).real for number in numbers[:: -1 if is_mirrored else 1]]
         return row if holds(*zeros) else replace(row, support=tuple(n for n in (0, 1) if numbers[n] is None))
 
-    return Elementwise(name, code, (_no_slope, _no_slope), keeps_integers=True, given=given)
+    return Elementwise(name, code, (None, None), keeps_integers=True, given=given)
 
 
 def _where(name: str, deciding: tuple[int, int]) -> Elementwise:
     """The result is absent where the second branch is, together with either the first branch or the condition."""
-    slopes = _no_slope, lambda at, y, d: choice(at.a, "!=", 0, d, 0), lambda at, y, d: choice(at.a, "!=", 0, 0, d)
     return Elementwise(
         name,
         lambda at: choice(at.a, "!=", 0, *at.arguments[1:]),
-        slopes,
+        (None, f"{name}(a, d, 0)", f"{name}(a, 0, d)"),
         keeps_integers=True,
         is_internal=name != "where",
         given=lambda row, numbers: replace(row, support=tuple(place for place in deciding if numbers[place] != 0)),
@@ -205,7 +190,7 @@ _ROWS = (
     Elementwise(
         "/",
         lambda at: at.a / at.b,
-        (lambda at, y, d: d / at.b, lambda at, y, d: -(y * d) / at.b),
+        ("d / b", "-(y * d) / b"),
         support=(0,),
         poles=(1,),
         runs_on_gpu=True,
@@ -215,21 +200,18 @@ _ROWS = (
     Elementwise(
         "**",
         lambda at: binary("**", at.a, at.b),
-        (
-            lambda at, y, d: _unless_zero(d * at.b, d * at.b * binary("**", at.a, at.b - at.b.like(1))),
-            lambda at, y, d: _unless_zero(y, d * y * _call("log")(at)),
-        ),
+        ("scaled(d * b, a ** (b - 1))", "where(y, d * y * log(a), 0)"),
         poles=(0,),
         given=_power_given,
         cycles=60,
     ),
-    Elementwise("exp", _call("exp"), (lambda at, y, d: d * y,), cycles=13),
-    Elementwise("log", _call("log"), (lambda at, y, d: d / at.a,), poles=(0,), cycles=20),
-    Elementwise("log1p", _call("log1p"), (lambda at, y, d: d / (y.like(1) + at.a),), support=(0,), cycles=20),
+    Elementwise("exp", _call("exp"), ("d * y",), cycles=13),
+    Elementwise("log", _call("log"), ("d / a",), poles=(0,), cycles=20),
+    Elementwise("log1p", _call("log1p"), ("d / (1 + a)",), support=(0,), cycles=20),
     Elementwise(
         "sqrt",
         _call("llvm.sqrt"),
-        (lambda at, y, d: _unless_zero(d, d * d.like(0.5) / y),),
+        ("scaled(d, 0.5 / y)",),
         support=(0,),
         is_multiplicative=True,
         cycles=6,
@@ -238,25 +220,25 @@ _ROWS = (
     Elementwise(
         "abs",
         _call("llvm.fabs"),
-        (lambda at, y, d: select(at.a < y.like(0), -d, select(y.like(0) < at.a, d, d.like(0))),),
+        ("where(a, d * sign(a), 0)",),
         support=(0,),
         keeps_integers=True,
         runs_on_gpu=True,
     ),
     _extremum("min", 1),
     _extremum("max", -1),
-    Elementwise("tanh", _tanh, (lambda at, y, d: d * (y.like(1) - y * y),), support=(0,), cycles=25),
+    Elementwise("tanh", _tanh, ("d * (1 - y ** 2)",), support=(0,), cycles=25),
     Elementwise(
         "sigmoid",
         lambda at: at.a.like(1) / (at.a.like(1) + MathCall(at.a.type, "exp", -at.a)),
-        (lambda at, y, d: d * y * (y.like(1) - y),),
+        ("d * y * (1 - y)",),
         cycles=17,
     ),
-    Elementwise("sign", _sign, (_no_slope,), support=(0,), keeps_integers=True, cycles=2),
+    Elementwise("sign", _sign, (None,), support=(0,), keeps_integers=True, cycles=2),
     Elementwise(
         "conj",
         lambda at: _call("conj")(at) if at.a.type.name.startswith("complex") else at.a,
-        (lambda at, y, d: d,),
+        ("d",),
         support=(0,),
         keeps_integers=True,
         takes_complex=True,
@@ -270,21 +252,23 @@ _ROWS = (
     Elementwise(
         "stored",
         lambda at: Constant(Type(at.a.type.name), 1),
-        (_no_slope,),
+        (None,),
         support=(0,),
         keeps_integers=True,
         takes_complex=True,
         runs_on_gpu=True,
     ),
     # This is the second argument, or 0 if that is absent, wherever the first is present. An extremum ranges over it.
-    Elementwise(
-        "within", lambda at: at.b, (_no_slope, lambda at, y, d: d), support=(0,), keeps_integers=True, is_internal=True
-    ),
+    Elementwise("within", lambda at: at.b, (), support=(0,), keeps_integers=True, is_internal=True),
+    # In this product 0 times infinity is 0, so that `sqrt(max(m, 0))` has the slope 0 for a negative `m`.
+    Elementwise("scaled", lambda at: choice(at.a, "!=", 0, at.a * at.b, 0), (), (0,), is_internal=True),
+    # The lowering gives this one its value, which is the coordinate at which a vector is read.
+    Elementwise("coordinate", lambda at: at.a, (), is_internal=True),
     # graph/absence.py uses this to keep an empty sum absent.
     Elementwise(
         "unless_empty",
         lambda at: at.a,
-        (),
+        ("d", None),
         support=(0,),
         runs_on_gpu=True,
         is_internal=True,

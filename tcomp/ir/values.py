@@ -54,6 +54,8 @@ class Contraction:
     as_written: tuple[Value, ...] = field(default=(), compare=False, repr=False)
     # If its terms may cancel, the name of a scalar that is negative when they have left too few digits.
     margin: str | None = field(default=None, compare=False, repr=False)
+    # Whether it must be stored, and not be computed again by each reader, who might round it differently.
+    is_fixed: bool = field(default=False, compare=False, repr=False)
 
     @cached_property
     def summed(self) -> tuple[str, ...]:
@@ -137,6 +139,10 @@ TERMS, MARGIN = ".terms", ".margin"
 def counts_terms(name: str) -> bool:
     """Whether the named value counts the terms of another value's sums, to tell an empty sum from one that is 0."""
     return TERMS in name
+
+
+def gradient_name(name: str) -> str:
+    return f"d_{name}"
 
 
 def is_margin(name: str) -> bool:

@@ -14,14 +14,20 @@ from tcomp.ir.operations import SUM
 from tcomp.ir.values import Contraction
 
 
+def sites(graph: ContractionGraph, value: Contraction) -> list[Access]:
+    alike = (
+        user.type.dtype == value.type.dtype and user.reduction == value.reduction == SUM
+        for user in contraction_users(graph, value)
+    )
+    return masks(graph, value) if value.type.sparse or not all(alike) else []
+
+
 def masks(graph: ContractionGraph, value: Contraction) -> list[Access]:
     """Return, under the value's own index names, the sparse operands without which its only user is absent."""
     users = contraction_users(graph, value)
     if len(users) != 1 or users[0].operands.count(value.name) != 1 or not equals_its_expression(graph, value):
         return []
     (user,) = users
-    if not value.type.sparse and value.type.dtype == user.type.dtype and value.reduction == user.reduction == SUM:
-        return []
     (use,) = (access for access in user.accesses if access.tensor == value.name)
     if use.free != use.indices or is_kept_apart(graph, value, user):
         return []

@@ -26,7 +26,7 @@ class Rule:
 
 RULES = {
     "inline": Rule(inlining.sites, inlining.inline, "{value} is inlined into {users}", cancels=inlining.is_squared),
-    "mask": Rule(masking.masks, masking.mask, "{value} is computed only at the entries of {term}", needs_a_sum=False),
+    "mask": Rule(masking.sites, masking.mask, "{value} is computed only at the entries of {term}", needs_a_sum=False),
     "hoist": Rule(hoisting.invariants, hoisting.hoist, "{term} is hoisted out of {value}", needs_a_sum=False),
     "expand": Rule(
         expansion.sites, expansion.expand, "{term} is multiplied out in {value}", True, expansion.multiplies_brackets

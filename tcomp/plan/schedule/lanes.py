@@ -6,7 +6,7 @@ import numpy as np
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.ir.algebra import accesses, guards
+from tcomp.ir.algebra import Apply, accesses, guards
 from tcomp.ir.machine import Target
 from tcomp.ir.nest import Lanes
 from tcomp.ir.values import Contraction
@@ -27,6 +27,8 @@ def choose_lanes(
     ruled_out = set(contraction.sparse_indices)
     for guard in guards(*contraction.factors):  # All lanes of a value are present or absent together.
         ruled_out.update(guard.parts[1].free)
+    for factor in contraction.factors:
+        ruled_out.update(factor.free if isinstance(factor, Apply) and factor.function == "coordinate" else ())
     for access in used:
         ruled_out.update(graph.stored_indices(access))
         ruled_out.update(index for index in access.indices if access.indices.count(index) > 1)
