@@ -52,7 +52,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--line-search", action="store_true", default=None, help="try a longer step after each iteration")
 
     model = parser.add_argument_group("the model")
-    model.add_argument("--reg", type=float, help="the weight of a ridge penalty on the factors (default: 0)")
+    model.add_argument("--reg", type=_ridge, metavar="X|auto", help="the weight of a ridge penalty (default: 0)")
+    model.add_argument("--bias", action="store_true", default=None, help="add an offset, and a bias for each index")
+    model.add_argument(
+        "--constraints",
+        type=_constraints,
+        action="append",
+        metavar="MODE:NAME[=W],...",
+        help="such as 2:nonneg,smooth=0.1; repeatable",
+    )
+    model.add_argument("--fixed", type=inputs.integers, metavar="M,N,...", help="modes that stay as in --init FILE")
+    model.add_argument("--cell-weights", type=Path, metavar="FILE", help="a tensor that weights each squared error")
     signs = model.add_mutually_exclusive_group()
     signs.add_argument("--nonneg", action="store_true", help="keep every factor non-negative")
     signs.add_argument("--nonneg-modes", type=inputs.integers, metavar="M,N,...", help="only these, counted from 1")
@@ -98,7 +108,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     report.check(arguments)
     options = losses.options(arguments) | planning.options(arguments)
     options |= inputs.given(
-        arguments, "max_iters", "tol", "accelerate", "line_search", "reg", "seed", "checkpoint", "absent"
+        arguments, "max_iters", "tol", "bias", "accelerate", "line_search", "reg", "seed", "checkpoint", "absent"
     )
 
     started = time.perf_counter()
@@ -109,7 +119,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
     tensor = held.pop if arguments.mpi else held[0]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice is for Python
-        models = _fit(tensor, len(shape), ranks, arguments, options | {"mask": mask, "comm": comm})
+        models = _fit(tensor, shape, ranks, arguments, options | {"mask": mask, "comm": comm})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
     cpd_results.note_endings(models, group, seeks_convergence=arguments.tol != 0)
@@ -129,8 +139,12 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
             cpd_results.print_summary(result, bool(targets))
 
 
-def _fit(tensor: Any, order: int, ranks: list[int], arguments: argparse.Namespace, options: dict[str, Any]) -> CPModels:
+def _fit(
+    tensor: Any, shape: tuple[int, ...], ranks: list[int], arguments: argparse.Namespace, options: dict[str, Any]
+) -> CPModels:
     from tcomp.models.collection import CPModels
+
+    order = len(shape)
 
     def modes(name: str) -> list[int] | None:
         given = getattr(arguments, name)
@@ -145,6 +159,16 @@ def _fit(tensor: Any, order: int, ranks: list[int], arguments: argparse.Namespac
         "nonneg": modes("nonneg_modes") or arguments.nonneg,
         "progress": not arguments.quiet,
     }
+    if fixed := modes("fixed"):
+        options["fixed"] = fixed
+    for mode, wanted in arguments.constraints or ():
+        if mode.isdigit() and not 1 <= int(mode) <= order:
+            raise OptionError(f"--constraints takes modes from 1 to {order}, or their names")
+        options.setdefault("constraints", {}).setdefault(int(mode) - 1 if mode.isdigit() else mode, []).extend(wanted)
+    if arguments.cell_weights:
+        options["cell_weights"] = inputs.checked_tensor(
+            tcomp.read(arguments.cell_weights, shape=shape), arguments.cell_weights
+        )
     if updates := modes("update_order"):
         if sorted(updates) != list(range(order)):
             raise OptionError(f"--update-order must hold each of the modes 1 to {order} once")
@@ -205,3 +229,15 @@ def _ranks(text: str) -> list[range]:
             raise argparse.ArgumentTypeError(f"expected a rank, or several such as 1:10 or 2,4,8, not {text!r}")
         spans.append(span)
     return spans
+
+
+def _ridge(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _constraints(text: str) -> tuple[str, list[object]]:
+    mode, _, names = text.rpartition(":")
+    if not mode:
+        raise argparse.ArgumentTypeError(f"expected a mode and its constraints, such as 2:unimodal, not {text!r}")
+    items = (item.partition("=") for item in names.split(","))
+    return mode, [(name, float(weight)) if weight else name for name, _, weight in items]

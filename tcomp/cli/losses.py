@@ -10,6 +10,7 @@ _FOR_ADAM = ("sampler", "samples", "rate", "epoch_steps")
 _FOR_ALS = {
     "update_order": "--update-order",
     "accelerate": "--accelerate or --no-accelerate",
+    **{name: inputs.flag(name) for name in ("bias", "constraints", "fixed", "cell_weights")},
     "line_search": "--line-search",
     "copies": "--csf",
     "formats": "--formats or --tile",

@@ -188,3 +188,14 @@ def test_checkpoint_and_resume(cpd):
 )
 def test_mistakes(cpd, flags, status, message):
     assert message in cpd(flags, status).err
+
+
+def test_constraints_biases_and_weights(cpd):
+    np.save("x.npy", X := np.random.default_rng(0).random((6, 7, 8)))
+    np.save("w.npy", X + 1)
+    cpd("x.npy -r 2 -i 5 -q --constraints 2:increasing,smooth=0.1 --bias --reg auto --cell-weights w.npy -o m.npz")
+    model = tcomp.read("m.npz")
+    assert model.rank == 6 and model.reg > 0 and (np.diff(model.factors[1][:, :2], axis=0) >= 0).all()
+    assert model.loss == pytest.approx(((X + 1) * (X - model.todense()) ** 2).sum())
+    cpd("x.npy -r 2 -i 2 -q --init m.npz --fixed 3 -o again.npz")
+    assert np.array_equal(tcomp.read("again.npz").factors[2], model.factors[2][:, :2])

@@ -1,6 +1,7 @@
 """One mode's least-squares problem, solved under its constraints by ADMM (Huang, Sidiropoulos and Liavas)."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -43,10 +44,11 @@ def constrained(
     base, pull = times(right, inverse), weight * inverse[..., :count, :]
     copies = [start[:, :count]] * len(operators)
     for _ in range(steps):
-        before, rows = copies[-1], base + times(np.add.reduce([*map(np.subtract, copies, duals)]), pull)
+        before, rows = copies[-1], base + times(reduce(np.add, map(np.subtract, copies, duals)), pull)
         duals += rows[:, :count]
         copies = [operator(dual, weight) for operator, dual in zip(operators, duals, strict=True)]
-        duals -= copies
+        for dual, copy in zip(duals, copies, strict=True):
+            dual -= copy
         if tolerance and _is_near(copies[-1], before, tolerance) and _is_near(copies[-1], rows[:, :count], tolerance):
             break
     rows[:, :count] = copies[-1]

@@ -78,10 +78,3 @@ def operators(mode: Mode) -> list[Proximal]:
         return factor
 
     return [*([_smoothing(mode)] if mode.constraints.smooth else []), *([chained] if chain else [])]
-
-
-def penalties(constraints: Constraints, columns: Array, weights: Array, norm: float) -> tuple[Array, Array]:
-    """Return what a mode's unit columns add to the squared error: one part times each weight, and one its square."""
-    linear = 2 * constraints.l1 * norm * np.abs(columns).sum(axis=0) if constraints.l1 else np.zeros_like(weights)
-    roughness = constraints.smooth * np.square(np.diff(columns, axis=0)).sum(axis=0) if constraints.smooth else 0
-    return linear, np.full_like(weights, constraints.ridge) + roughness
