@@ -27,10 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
+    from tcomp.cli.structure import summarize
     from tcomp.io.labels import label_texts
     from tcomp.selector.features import features
     from tcomp.tensor.labels import mode_titles
-    from tcomp.tensor.summary import summarize
 
     if arguments.plot:
         _check_plot(arguments.plot)
