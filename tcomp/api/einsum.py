@@ -8,6 +8,7 @@ import numpy as np
 
 from tcomp.api.casting import CASTINGS, cast_value, checked_dtype, type_of
 from tcomp.api.functions import RUNS_OF_A_CALL, with_dense
+from tcomp.api.labelling import with_labels
 from tcomp.api.operands import Source, as_datum
 from tcomp.api.options import Options, resolve_call
 from tcomp.arguments import one_of
@@ -17,6 +18,7 @@ from tcomp.runtime.launch import as_dtype
 from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import is_on_gpu
+from tcomp.tensor.sparse_tensor import SparseTensor
 
 
 def einsum(
@@ -54,6 +56,8 @@ def einsum(
     if out is not None:
         return cast_value(source, data, with_dense(RESULT, resolved, data), dtype, casting, out)
     result = cast_value(source, data, resolved, dtype, casting)
+    if isinstance(result, SparseTensor):
+        return with_labels(source, dict(zip(data, operands, strict=True)), RESULT, result)
     return result if order == "K" else _laid_out(result, order, data.values())
 
 

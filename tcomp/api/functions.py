@@ -7,16 +7,19 @@ from importlib import import_module
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
+from tcomp.api.labelling import with_labels
 from tcomp.api.operands import Source, as_datum, bind, widening_types
 from tcomp.api.options import Options, Resolved, resolve, resolve_call
 from tcomp.api.program import Program, checked_operands, run_planned
 from tcomp.api.reuse import compiled_for
+from tcomp.arguments import mode_number
 from tcomp.errors import OperandTypeError, OptionError, ShapeError
 from tcomp.io.streams import StrPath
 from tcomp.ir.algebra import distinct
 from tcomp.ir.operations import NOT_RESERVED
 from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import labels_of, names_of
 from tcomp.tensor.storage import Storage
 
 if TYPE_CHECKING:
@@ -81,7 +84,7 @@ def evaluate(
 
 
 def mttkrp(
-    tensor: Any, factors: Sequence[Any], mode: int, *, out: Array | None = None, **options: Unpack[Options]
+    tensor: Any, factors: Sequence[Any], mode: int | str, *, out: Array | None = None, **options: Unpack[Options]
 ) -> Any:
     """The tensor, matricised along `mode`, times the Khatri-Rao product of the other modes' factors.
 
@@ -95,6 +98,8 @@ def mttkrp(
         raise ShapeError(
             f"mttkrp needs an order of 2 or more and a factor for each mode, not {order} and {len(factors)}"
         )
+    if isinstance(mode, str):
+        mode = mode_number(mode, order, names_of(labels_of(tensor)), "mode")
     if not isinstance(mode, Integral) or not -order <= mode < order:
         raise OptionError(f"mode must be one of 0 to {order - 1}, not {mode!r}")
     data |= {f"A{other}": factor for other, factor in enumerate(factors)}
@@ -122,7 +127,8 @@ def last_value(source: Source, operands: Mapping[str, object], out: Array | None
     if out is not None:
         bound.out_types = widening_types({name: out}, {})
     compiled = compiled_for(source, bound, options)
-    return run_planned(source, options, compiled, bound, None if out is None else {name: out}, [])[0][name]
+    results, _ = run_planned(source, options, compiled, bound, None if out is None else {name: out}, [])
+    return with_labels(source, operands, name, results[name])
 
 
 if not TYPE_CHECKING:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tcomp.api.backends import CUDA, backend_of
 from tcomp.api.declared import Declared, stand_in
+from tcomp.api.labelling import with_labels
 from tcomp.api.operands import Bound, Gradient, Source, bind, checked_out, widening_types, with_gradient
 from tcomp.api.options import Resolved
 from tcomp.api.pipeline import Compiled
@@ -146,9 +147,9 @@ class BoundProgram(ABC, Generic[_Code]):
                 raise OperandError(f"{name} is only declared; pass its data in this call")
         bound = self._bind(merged)
         bound.out_types = widening_types(out, self._compiled.result_types) if out else {}
-        if bound.signature == self._signature:
-            return self._run(*self._own, bound, out)
-        return self._run(self._compile(bound, exact=False), [], bound, out)
+        compiled, frames = self._own if bound.signature == self._signature else (self._compile(bound, exact=False), [])
+        results = self._run(compiled, frames, bound, out)
+        return {name: with_labels(self._source, merged, name, result) for name, result in results.items()}
 
     def _run(
         self, compiled: _Code, frames: list[Frame], bound: Bound, out: Mapping[str, object] | None

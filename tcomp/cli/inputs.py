@@ -10,7 +10,7 @@ import tcomp
 from tcomp.errors import FileFormatError, OperandTypeError, OptionError
 
 _TENSOR_FLAGS = ("shape", "index_base", "matrix_by")
-_TABLE_FLAGS = ("value", "delimiter", "encoding", "decimal", "date_format", "missing")
+_TABLE_FLAGS = ("value", "agg", "delimiter", "encoding", "decimal", "date_format", "missing")
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|parquet|pq)(\.\w+)?", re.IGNORECASE)
 
 
@@ -26,8 +26,16 @@ def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: 
         "--matrix-by", choices=("rows", "columns"), help="for a Tensor Toolbox matrix: pyttb's rows or MATLAB's columns"
     )
     table = parser.add_argument_group("tables (CSV, TSV, Parquet)")
-    table.add_argument("--modes", type=_names, metavar="A,B,...", help="the columns that become modes")
+    table.add_argument(
+        "--modes",
+        type=_names,
+        metavar="A,B,...",
+        help="the columns that become modes, or parts of their dates: year(A), month, week, day, date, weekday, hour",
+    )
     table.add_argument("--value", metavar="COLUMN", help="the column to sum (default: count the rows)")
+    table.add_argument(
+        "--agg", choices=("sum", "mean", "count", "min", "max"), help="how to combine a cell's rows (default: sum)"
+    )
     table.add_argument("--missing", action="append", metavar="TEXT", help="a cell that counts as empty; repeatable")
     table.add_argument("--delimiter", metavar="CHARACTER", help="what separates the cells (default: detected)")
     table.add_argument("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
@@ -83,6 +91,14 @@ def integers(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[0-9]{1,30}( *[,x] *[0-9]{1,30})*", text):
         raise argparse.ArgumentTypeError(f"expected whole numbers with commas or x between them, not {text!r}")
     return tuple(map(int, re.split("[,x]", text)))
+
+
+def modes(text: str) -> list[int | str]:
+    """Read modes that are counted from 1, or named."""
+    try:
+        return list(integers(text))
+    except argparse.ArgumentTypeError:
+        return [int(name) if re.fullmatch(r"[0-9]{1,30}", name) else name for name in _names(text)]
 
 
 def _bases(text: str) -> int | tuple[int, ...]:

@@ -19,9 +19,10 @@ from tcomp.io.text import doubts
 from tcomp.io.text.lines import TextFile
 from tcomp.io.text.portions import check_shared
 from tcomp.models.cp import CPModel
+from tcomp.models.foreign import as_model, is_model
 from tcomp.processes.joining import group_of
 from tcomp.tensor.checks import checked_shape, numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign
+from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 DataKind = Literal["sparse tensor", "dense array", "model"]
@@ -143,6 +144,8 @@ def write(path: StrPath, data: object, *, format: str | None = None) -> None:
     write_all({target: lambda stream: chosen.writers[kind](stream, content)})
     if getattr(content, "labels", None) and not chosen.labels:
         notify(f"{target} has no place for the labels; {_suffixes(kind, 'labels')} would keep them")
+    elif is_data_array(data):
+        notify(f"{target} has no place for a DataArray's labels; its own to_netcdf() would keep them")
 
 
 def convert(source: StrPath, target: StrPath, *, format: str | None = None, **reading_options: Any) -> None:
@@ -183,6 +186,8 @@ def kind_of(data: Data) -> DataKind:
 def _writable(data: object) -> Data:
     if isinstance(data, SparseTensor | CPModel):
         return data
+    if is_model(data):
+        return as_model(data)
     if is_foreign(data):
         return SparseTensor.from_sparse(data)
     array = numeric_array(dense_data(data), "the data to write (the path comes first)")

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tcomp.arguments import flag
+from tcomp.arguments import flag, mode_number, whole_number
 from tcomp.errors import CoordinateError, MemoryLimitError, OperandError, OptionError, ShapeError
+from tcomp.ir.caching import cached_property
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.models import projection
 from tcomp.models.constraints import Constraints
+from tcomp.models.lookup import Lookup, is_by_label
 from tcomp.models.losses import built_in
+from tcomp.models.ranking import Recommendations, excluded, fixed_indices, highest
 from tcomp.models.row_distribution import RowDistribution
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array, read_only
-from tcomp.tensor.labels import Labels, names_of
+from tcomp.tensor.labels import Labels, checked_labels, names_of
 
 _PREDICTED_AT_ONCE = 1 << 14
 
@@ -30,8 +32,20 @@ class Iteration(NamedTuple):
     time: float  # seconds since the first iteration began
 
 
+class _Pair(tuple[Any, ...]):
+    """A real tuple, since TensorLy starts only from that or from its own class. It still compares by identity."""
+
+    def __new__(cls, weights: Any = None, factors: Any = None, **_: Any) -> Self:
+        return super().__new__(cls, (weights, factors))
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class CPModel:
+class CPModel(_Pair):
     """A weighted sum of rank-one tensors. It unpacks as `weights, factors`.
 
     A model fitted with `comm=` is distributed: its factors hold only the `rows` that this process owns.
@@ -60,6 +74,8 @@ class CPModel:
         for mode, factor in enumerate(self.factors):
             if np.shape(factor)[1:] != (self.rank,):
                 raise ShapeError(f"factor {mode} has shape {np.shape(factor)}, but there are {self.rank} weights")
+        if isinstance(self.labels, Mapping):
+            object.__setattr__(self, "labels", checked_labels(self.labels, self.shape))
 
     @property
     def rank(self) -> int:
@@ -100,9 +116,14 @@ class CPModel:
             raise OperandError("this model holds only one process's rows; call gather() on every process first")
         return self
 
-    def predict(self, coords: ArrayLike, *, mean: bool = False) -> Any:
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self.labels, self.shape)
+
+    def predict(self, coords: Any, *, mean: bool = False) -> Any:
         """Return the model's values at zero-based `coords`: (ndim, n) for n cells, or (ndim,) for one.
 
+        Cells may also be given by label, as a dict from modes to labels or as a data frame with a column for each mode.
         `mean=True` gives the data's expected values instead, which differ where the loss has a link such as a logit.
         """
         self._whole()
@@ -110,7 +131,7 @@ class CPModel:
             if (distribution := built_in(self.loss_name)) is None:
                 raise OptionError(f"only a built-in loss has a known mean, and this model's is {self.loss_name!r}")
             return distribution.mean(self.predict(coords))
-        cells = np.asarray(coords)
+        cells = self._lookup.coordinates(coords) if is_by_label(coords) else np.asarray(coords)
         if cells.ndim not in (1, 2) or len(cells) != len(self.factors) or (cells.size and cells.dtype.kind not in "iu"):
             raise ShapeError(
                 f"coords must be integers of shape ({len(self.factors)}, n), not {cells.shape} {cells.dtype}"
@@ -144,6 +165,22 @@ class CPModel:
         given = {"mask": mask, "absent": absent, "cell_weights": cell_weights}
         return np.asarray(projection.load()(self._whole(), X, mode, given, options))
 
+    def recommend(
+        self, given: Mapping[Any, Any], mode: int | str, k: int = 10, *, exclude: Any = None
+    ) -> Recommendations:
+        """Return the `k` labels of `mode` with the highest values, and those values, at the labels in `given`.
+
+        A mode that is neither given nor ranked is averaged over. `exclude` is a list of labels to leave out, or a
+        tensor, which leaves out those at which it has an entry under `given`.
+        """
+        lookup, ranked = self._whole()._lookup, mode_number(mode, len(self.shape), self.mode_names, "mode")
+        fixed, count = fixed_indices(lookup, given, ranked), whole_number("k", k, 1)
+        others = (pair for pair in enumerate(self.factors) if pair[0] != ranked)
+        rows = (factor[fixed[other]] if other in fixed else factor.mean(axis=0) for other, factor in others)
+        scores = self.factors[ranked] @ (self.weights * math.prod(rows))
+        best = highest(scores, excluded(lookup, [] if exclude is None else exclude, fixed, ranked), count)
+        return Recommendations(lookup.labels_at(ranked, best), scores[best])
+
     def todense(self) -> Array:
         self._whole()
         try:
@@ -156,6 +193,17 @@ class CPModel:
             leading = (leading[:, None, :] * factor).reshape(-1, self.rank)
         np.matmul(leading, self.factors[-1].T, out=dense.reshape(len(leading), self.shape[-1]))
         return dense
+
+    def to_frames(self) -> dict[Any, Any]:
+        """Return each factor as a pandas data frame indexed by label, under its mode's name or else its number."""
+        pandas, names = require("pandas", "to_frames"), self._whole().mode_names
+        keys = names if names and len(set(names)) == len(names) else range(len(self.shape))
+        columns = [f"component{number + 1}" for number in range(self.rank)]
+        frames = {}
+        for mode, (key, rows) in enumerate(zip(keys, self.rows, strict=True)):
+            index = pandas.Index(self._lookup.labels_at(mode, rows), name=names and names[mode], tupleize_cols=False)
+            frames[key] = pandas.DataFrame(self.factors[mode], index, columns, copy=True)
+        return frames
 
     def to_pyttb(self) -> Any:
         """Return the model as a `pyttb.ktensor`."""
@@ -170,14 +218,19 @@ class CPModel:
         weights, *factors = (tensorly.tensor(array.copy()) for array in (self.weights, *self.factors))
         return tensorly.cp_tensor.CPTensor((weights, factors))
 
+    def cp_copy(self) -> Any:
+        """TensorLy's name for a copy that it may change, as `cp_permute_factors` does."""
+        return self.to_tensorly()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lookup"}
+
     def __iter__(self) -> Iterator[Any]:
+        """The fields are read, and not the tuple's items, which a model from a released pickle lacks."""
         return iter((self.weights, self.factors))
 
-    def __getitem__(self, place: int) -> Any:
+    def __getitem__(self, place: Any) -> Any:
         return (self.weights, self.factors)[place]
-
-    def __len__(self) -> int:
-        return 2
 
     def __repr__(self) -> str:
         quality = f"fit={self.fit}" if self.loss_name == "gaussian" else f"loss={self.loss}"

@@ -23,22 +23,22 @@ _LAYOUTS = {"csr": Layout((0, 1), "csr"), "csc": Layout((1, 0), "csr")}
 _SKEW_SAMPLE = 4096  # entries
 
 
-def _is_instance(value: object, module: str, *classes: str) -> bool:
+def is_instance(value: object, module: str, *classes: str) -> bool:
     # A library that was never imported has no instances, so none is imported here.
     loaded = sys.modules.get(module)
     return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
 
 
 def _is_scipy(value: object) -> bool:
-    return _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
 def _is_pydata(value: object) -> bool:
-    return _is_instance(value, "sparse", "SparseArray")
+    return is_instance(value, "sparse", "SparseArray")
 
 
 def is_foreign(value: Any) -> bool:
-    return _is_scipy(value) or (_is_pydata(value) and value.ndim > 0) or _is_instance(value, "pyttb", "sptensor")
+    return _is_scipy(value) or (_is_pydata(value) and value.ndim > 0) or is_instance(value, "pyttb", "sptensor")
 
 
 def is_scipy_operator(caller: FrameType | None) -> bool:
@@ -54,16 +54,22 @@ def is_scipy_operator(caller: FrameType | None) -> bool:
     return False
 
 
+def is_data_array(value: object) -> bool:
+    return is_instance(value, "xarray", "DataArray")
+
+
 def is_on_gpu(value: object) -> TypeGuard[Array]:
     """Return whether the value is a CuPy array. Such arrays are annotated as NumPy's, whose interface they follow."""
-    return "cupy" in sys.modules and _is_instance(value, "cupy", "ndarray")
+    return "cupy" in sys.modules and is_instance(value, "cupy", "ndarray")
 
 
 def dense_data(value: Any) -> Any:
-    """Return the array in a dense pyttb tensor or in a pydata/sparse scalar, and any other value unchanged."""
+    """Return the array in a dense pyttb tensor, a `DataArray` or a pydata/sparse scalar, or else the value itself."""
+    if is_data_array(value):
+        return value.data
     if _is_pydata(value) and not value.ndim:
         return value.todense()
-    return value.data if _is_instance(value, "pyttb", "tensor") else value
+    return value.data if is_instance(value, "pyttb", "tensor") else value
 
 
 def borrow(tensor: Any) -> Storage:
@@ -87,7 +93,7 @@ def copy_of(tensor: Any) -> Entries:
             raise OperandError(f"absent entries must be zero, but this array's fill_value is {tensor.fill_value}")
         coo = tensor.asformat("coo")
         return checked_entries(coo.coords, coo.data, coo.shape)
-    if _is_instance(tensor, "pyttb", "sptensor"):
+    if is_instance(tensor, "pyttb", "sptensor"):
         return checked_entries(tensor.subs.T if tensor.vals.size else [], tensor.vals.ravel(), tensor.shape)
     raise OperandTypeError(f"expected a SciPy, pydata/sparse or pyttb sparse tensor, not {type(tensor).__name__}")
 

@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tcomp.arguments import mode_number
 from tcomp.errors import OperandTypeError, ShapeError
 from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.checks import label_array
+from tcomp.tensor.foreign import is_data_array
 
 Labels = tuple[Array | None, ...]
+_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 class NamedLabels(tuple[Array | None, ...]):
@@ -33,6 +38,22 @@ def names_of(labels: Labels | None) -> tuple[str, ...] | None:
 def mode_titles(labels: Labels | None, order: int) -> tuple[str, ...]:
     """Return the modes' names, or else mode1, mode2, ..., for wherever each mode must be called something."""
     return labels.names if isinstance(labels, NamedLabels) else tuple(f"mode{mode + 1}" for mode in range(order))
+
+
+def labels_of(tensor: Any) -> Labels | None:
+    """Return the labels of a `SparseTensor`, or a copy of those of an `xarray.DataArray`. Other tensors have none."""
+    if is_data_array(tensor):
+        arrays = [np.array(tensor[dim].values) if dim in tensor.coords else None for dim in tensor.dims]
+        return named(arrays, list(map(str, tensor.dims)))
+    return getattr(tensor, "_labels", None)
+
+
+def numbered(axes: Any, labels: Labels | None) -> Any:
+    """Replace the names among one or several axes by their numbers, and leave the rest for the caller to check."""
+    if isinstance(axes, list | tuple):
+        return tuple(numbered(axis, labels) for axis in axes)
+    names = names_of(labels)
+    return mode_number(axes, len(names), names, "an axis") if names and isinstance(axes, str) else axes
 
 
 def selected(labels: Labels | None, parts: Sequence[tuple[int, Any]]) -> Labels | None:
@@ -61,3 +82,25 @@ def checked_labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
         if array is not None and array.shape != (length,):
             raise ShapeError(f"mode {mode} has length {length}, but its labels have shape {array.shape}")
     return named(arrays, names)
+
+
+def are_equal(first: Array, second: Array) -> bool:
+    """A missing date or number is unequal to itself, but it is the same label."""
+    if first is second or first.shape != second.shape:
+        return first is second
+    return bool((same := first == second).all() or (same | ((first != first) & (second != second))).all())
+
+
+def first_difference(ours: Labels | None, theirs: Labels | None) -> int | None:
+    """Return the first mode that has labels on both sides, and not the same ones."""
+    for mode, (first, second) in enumerate(zip(ours or (), theirs or (), strict=False)):
+        if first is not None and second is not None and not are_equal(np.asarray(first), np.asarray(second)):
+            return mode
+    return None
+
+
+def nanoseconds(times: Array) -> list[Any]:
+    """Return the times as Python integers of nanoseconds, which compare exactly. A missing time becomes None."""
+    unit, scale = ("ns", 1) if np.datetime_data(times.dtype)[0] == "ns" else ("us", 1000)
+    counts = times.astype(f"{times.dtype.kind}8[{unit}]").view(np.int64).tolist()
+    return [None if count in (None, _NOT_A_TIME) else count * scale for count in counts]

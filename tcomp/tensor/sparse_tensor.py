@@ -20,12 +20,12 @@ from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.checks import checked_entries, checked_order, number_type, numeric_array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.foreign import copy_of, is_scipy_operator
-from tcomp.tensor.labels import Labels, checked_labels, names_of, selected
+from tcomp.tensor.labels import Labels, checked_labels, labels_of, names_of, numbered, selected
 from tcomp.tensor.reshaping import reshaped, untouched_axes
 from tcomp.tensor.slicing import select
 from tcomp.tensor.storage import Pattern, Storage
 
-Axes = int | Sequence[int] | None
+Axes = int | str | Sequence[int | str] | None
 _Operator = Callable[["SparseTensor", Any], Any]
 
 
@@ -64,12 +64,12 @@ class SparseTensor:
 
     @classmethod
     def from_dense(cls, array: ArrayLike) -> SparseTensor:
-        """Build a tensor from the nonzero elements of an array."""
+        """Build a tensor from the nonzero elements of an array. A `DataArray` gives it its labels."""
         dense = numeric_array(array, "the array")
         if not dense.ndim:
             raise ShapeError("a sparse tensor needs at least one axis, but this is a scalar")
         coords = np.nonzero(dense)
-        return cls(coords, dense[coords], dense.shape)
+        return cls(coords, dense[coords], dense.shape, labels=labels_of(array))
 
     @classmethod
     def from_sparse(cls, other: object) -> SparseTensor:
@@ -158,9 +158,9 @@ class SparseTensor:
             raise OperandTypeError(f"dtype must be a type of numbers, not {dtype!r}")
         return self if wanted == self.dtype else self.with_values(self.values.astype(wanted))
 
-    def transpose(self, axes: Sequence[int] | None = None) -> SparseTensor:
+    def transpose(self, axes: Sequence[int | str] | None = None) -> SparseTensor:
         """Return the tensor with its axes in another order, by default reversed."""
-        order = checked_order(axes, self.ndim)
+        order = checked_order(numbered(axes, self._labels), self.ndim)
         columns = {order.index(axis): column for axis, column in self._entries.columns.items()}
         labels = selected(self._labels, [(axis, ...) for axis in order])
         return self._of(Entries(tuple(self.shape[axis] for axis in order), columns, self._entries.values), labels)

@@ -1,5 +1,9 @@
 """A CP model stands for the same tensor after it is handed to another library."""
 
+import copy
+import dataclasses
+import pickle
+
 import numpy as np
 import pytest
 
@@ -17,3 +21,33 @@ def test_a_model_converts_to_pyttb():
 def test_a_model_converts_to_tensorly():
     pytest.importorskip("tensorly")
     np.testing.assert_allclose(MODEL.to_tensorly().to_tensor(), MODEL.todense())
+
+
+def test_tensorly_starts_from_a_model_and_permutes_one():
+    tensorly = pytest.importorskip("tensorly")
+    before = MODEL.todense()
+    resumed = tensorly.decomposition.parafac(before, 2, init=MODEL, n_iter_max=1)
+    np.testing.assert_allclose(resumed.to_tensor(), before, atol=1e-9)
+    swapped = tcomp.CPModel(MODEL.weights[::-1], [factor[:, ::-1] for factor in MODEL.factors])
+    for given in (swapped, [swapped]):
+        permuted, _ = tensorly.cp_tensor.cp_permute_factors(MODEL, given)
+        np.testing.assert_array_equal(permuted.weights, MODEL.weights)
+    assert swapped.weights.tolist() == [0.3, 2.0]
+    np.testing.assert_array_equal(MODEL.todense(), before)
+
+
+@pytest.mark.parametrize("library", ["pyttb", "tensorly"])
+def test_another_librarys_model_is_written(tmp_path, library):
+    pytest.importorskip(library)
+    tcomp.write(tmp_path / "model.npz", getattr(MODEL, f"to_{library}")())
+    np.testing.assert_array_equal(tcomp.read(tmp_path / "model.npz").todense(), MODEL.todense())
+
+
+def test_a_model_is_a_pair_that_compares_by_identity():
+    pickled = [pickle.loads(pickle.dumps(MODEL, protocol)) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)]
+    twins = [copy.copy(MODEL), copy.deepcopy(MODEL), dataclasses.replace(MODEL, seed=1), *pickled]
+    assert len({MODEL, *twins}) == len(twins) + 1
+    for twin in twins:
+        assert twin != MODEL and len(twin) == 2
+        assert twin[0] is twin.weights and tuple(twin)[1] is twin.factors
+        np.testing.assert_array_equal(twin.todense(), MODEL.todense())

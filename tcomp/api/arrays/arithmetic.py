@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tcomp.api.arrays.axes import Labelling, broadcast_indices, broadcast_shape
+from tcomp.api.arrays.axes import broadcast_indices, broadcast_shape
 from tcomp.api.casting import cast_value, type_of
 from tcomp.api.functions import RUNS_OF_A_CALL, parsed
+from tcomp.api.labelling import Labelling
 from tcomp.api.operands import as_datum
 from tcomp.api.options import resolve_call
 from tcomp.errors import OperandError, OperandTypeError, ShapeError

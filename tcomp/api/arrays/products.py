@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tcomp.api.arrays.axes import Labelling, broadcast_indices, broadcast_shape, checked_axes
+from tcomp.api.arrays.axes import broadcast_indices, broadcast_shape, checked_axes
 from tcomp.api.einsum import einsum
+from tcomp.api.labelling import Labelling
 from tcomp.api.operands import as_datum
 from tcomp.errors import OperandTypeError, ShapeError
 from tcomp.grammar.subscripts import subscripts_of

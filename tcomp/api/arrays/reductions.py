@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tcomp.api.arrays.axes import Labelling, checked_axes
+from tcomp.api.arrays.axes import checked_axes
 from tcomp.api.casting import cast_value, checked_dtype
 from tcomp.api.functions import RUNS_OF_A_CALL, parsed
+from tcomp.api.labelling import Labelling
 from tcomp.api.options import resolve_call
 from tcomp.arguments import flag
 from tcomp.errors import ShapeError
+from tcomp.tensor.labels import numbered
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 
@@ -31,7 +33,7 @@ def extremum(reduction: str, a: SparseTensor, axis: Any = None, *, keepdims: boo
 
 
 def _axes(tensor: SparseTensor, axis: Any) -> list[int]:
-    return sorted(range(tensor.ndim) if axis is None else checked_axes(axis, tensor.ndim))
+    return sorted(range(tensor.ndim) if axis is None else checked_axes(numbered(axis, tensor.labels), tensor.ndim))
 
 
 def _reduced(reduction: str, tensor: SparseTensor, axes: list[int], dtype: np.dtype[Any]) -> Any:

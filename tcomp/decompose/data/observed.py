@@ -18,8 +18,8 @@ from tcomp.ir.caching import cached_property
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import checked_shape, is_masked, numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign, is_on_gpu
-from tcomp.tensor.labels import Labels, names_of
+from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign, is_on_gpu
+from tcomp.tensor.labels import Labels, first_difference, labels_of, names_of
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 Tensor = SparseTensor | Array
@@ -113,21 +113,22 @@ def observe(
     """A cell is missing if `mask` is false there, if a dense `X` holds NaN there, or if `absent` says so."""
     _check_absent(absent)
     budget = budget or Budget()
+    labels = labels_of(X)
     hidden = np.ma.getmask(X) if is_masked(X) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
     check_modes(tensor.shape)
     wanted = _number_type(tensor, dtype)
     if isinstance(tensor, SparseTensor) and tensor is not X:
         budget.hold(entry_bytes(tensor), "a copy of the tensor")
-    given = None if mask is None else checked_mask(mask, tensor.shape)
+    given = None if mask is None else checked_mask(mask, tensor.shape, labels)
     if isinstance(tensor, SparseTensor):
-        return _sparse(tensor, given, absent == "missing", wanted, group, budget)
+        return replace(_sparse(tensor, given, absent == "missing", wanted, group, budget), labels=labels)
     if absent == "missing":
         raise OptionError("absent='missing' is for sparse tensors; in a dense one, mark cells with NaN or mask=")
     seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
     if hidden is not None:
         seen = np.asarray(~hidden if seen is None else seen & ~hidden)
-    return _dense(tensor, seen, wanted, budget)
+    return replace(_dense(tensor, seen, wanted, budget), labels=labels)
 
 
 def observe_on_gpu(array: Array, absent: str, dtype: DTypeLike | None) -> Observed:
@@ -181,24 +182,48 @@ def storage_order(array: Array) -> tuple[int, ...]:
 
 
 def _tensor(source: Any, what: str) -> Tensor:
+    source = dense_data(source)
     if is_on_gpu(source):
         raise OperandTypeError(f"{what} is on a GPU; fetch it with get(), or give it to cp_als with device='cuda'")
     if not isinstance(source, SparseTensor) and not is_foreign(source):
-        return numeric_array(dense_data(source), what)
+        return numeric_array(source, what)
     sparse = SparseTensor.from_sparse(source)
     return SparseTensor._of(sparse._entries, sparse.labels) if sparse._storage.type.block else sparse
 
 
-def checked_mask(source: Any, shape: tuple[int, ...]) -> Tensor:
-    mask = _tensor(source, "mask")
-    if mask.shape != shape:
+def checked_mask(source: Any, shape: tuple[int, ...], labels: Labels | None = None) -> Tensor:
+    """Return a mask of the tensor's shape. A dense one may broadcast to it, and is then a view."""
+    mask = _tensor(aligned(source, labels, "mask"), "mask")
+    stretches = not isinstance(mask, SparseTensor) and 0 < mask.ndim <= len(shape)
+    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+    if mask.shape != shape and not (stretches and all(own in (1, length) for own, length in pairs)):
         raise ShapeError(f"mask has shape {mask.shape}, but the tensor has shape {shape}")
     flags = mask.values if isinstance(mask, SparseTensor) else mask
     if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
         raise OperandError("mask must hold only true or 1, for observed, and false or 0; it cannot weight cells")
     if not isinstance(mask, SparseTensor):
-        return mask.astype(bool, copy=False)
+        try:
+            return np.broadcast_to(mask.astype(bool, copy=False), shape)
+        except ValueError:
+            raise ShapeError(f"a tensor of shape {shape} has too many cells for a dense mask") from None
     return mask if flags.all() else SparseTensor(mask.coords[:, flags != 0], flags[flags != 0], shape)
+
+
+def aligned(array: Any, labels: Labels | None, what: str) -> Any:
+    """Give a `DataArray` the tensor's modes in their order, if the tensor has all of its dimensions."""
+    names = names_of(labels)
+    if not is_data_array(array) or not names or not set(array.dims) <= set(names):
+        return array
+    array = array.expand_dims([name for name in names if name not in array.dims]).transpose(*names)
+    if (mode := first_difference(labels_of(array), labels)) is not None:
+        raise OperandError(f"{what} does not have the tensor's labels in mode {names[mode]!r}; use its reindex_like()")
+    return array
+
+
+def _count(mask: Array) -> int:
+    """Count the true cells without visiting those that broadcasting repeats."""
+    once = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
+    return int(np.count_nonzero(once)) * (mask.size // once.size)
 
 
 def ones_at(tensor: SparseTensor) -> SparseTensor:
@@ -208,9 +233,13 @@ def ones_at(tensor: SparseTensor) -> SparseTensor:
 def _sparse(
     tensor: SparseTensor, mask: Tensor | None, stored_only: bool, dtype: str, group: ProcessGroup, budget: Budget
 ) -> Observed:
-    labels = tensor.labels
-    if mask is not None:
-        cells = mask.nnz if isinstance(mask, SparseTensor) else int(np.count_nonzero(mask))
+    if isinstance(mask, np.ndarray) and stored_only:  # The mask may have far more true cells than the tensor stores.
+        budget.check(tensor.nnz * (32 * tensor.ndim + 48), "applying the mask")
+        kept = mask[tuple(tensor.coords)]
+        values = tensor.values[kept].astype(np.result_type(tensor.dtype, dtype))
+        tensor = SparseTensor(tensor.coords[:, kept], values, tensor.shape)
+    elif mask is not None:
+        cells = mask.nnz if isinstance(mask, SparseTensor) else _count(mask)
         # Coordinates are temporarily int64, for the tensor, for the mask and for their union.
         budget.check((tensor.nnz + cells) * (32 * tensor.ndim + 48), "applying the mask")
         seen = mask if isinstance(mask, SparseTensor) else SparseTensor.from_dense(mask)
@@ -222,11 +251,11 @@ def _sparse(
     if not (finite := np.isfinite(tensor.values)).all():
         raise _not_finite(tensor.values[finite.argmin()], tensor.coords[:, finite.argmin()])
     if mask is None and not stored_only:
-        return Observed(tensor, None, dtype, labels)
+        return Observed(tensor, None, dtype)
     if not group.sum(tensor.nnz):
         raise _nothing_observed()
     budget.hold(tensor.nnz + (mask is not None) * entry_bytes(tensor), "the observed cells")
-    return Observed(tensor, ones_at(tensor), dtype, labels)
+    return Observed(tensor, ones_at(tensor), dtype)
 
 
 def _dense(array: Array, seen: Any, dtype: str, budget: Budget) -> Observed:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tcomp.api.functions import evaluate
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.observed import Observed, observe
+from tcomp.decompose.data.observed import Observed, aligned, observe
 from tcomp.errors import OperandError, ShapeError
 from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.foreign import dense_data, is_foreign
@@ -17,6 +17,7 @@ from tcomp.tensor.sparse_tensor import SparseTensor
 def observe_weighted(X: Any, cell_weights: Any, mask: Any, absent: str, dtype: Any, budget: Budget) -> Observed:
     """A cell with no weight, or a weight of 0, is missing."""
     plain = observe(X, mask, absent, dtype, budget=budget)
+    cell_weights = aligned(cell_weights, plain.labels, "cell_weights")
     is_sparse = isinstance(cell_weights, SparseTensor) or is_foreign(cell_weights)
     weights = (
         SparseTensor.from_sparse(cell_weights) if is_sparse else numeric_array(dense_data(cell_weights), "cell_weights")

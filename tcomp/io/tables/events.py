@@ -1,16 +1,19 @@
 """`from_table`, which turns a table of events into a labelled tensor."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tcomp.arguments import one_of
 from tcomp.errors import LimitError, OptionError, ShapeError
 from tcomp.io.integers import EXACT_BELOW, any_long
 from tcomp.io.notices import counted, notify
 from tcomp.io.request import cast, checked_dtype
 from tcomp.io.tables import spellings
+from tcomp.io.tables.aggregates import AGGREGATES, aggregated
+from tcomp.io.tables.date_parts import UNIX_TIME, extracted
 from tcomp.io.tables.modes import UNKNOWN, index_column
 from tcomp.io.tables.source import FINE_DURATION, Column, Dialect, Table, opened
 from tcomp.ir.limits import MAX_ORDER
@@ -26,6 +29,7 @@ def from_table(
     modes: Sequence[str],
     value: str | None = None,
     *,
+    agg: Literal["sum", "mean", "count", "min", "max"] = "sum",
     labels: Sequence[ArrayLike | None] | None = None,
     dtype: DTypeLike | None = None,
     delimiter: str | None = None,
@@ -36,7 +40,8 @@ def from_table(
 ) -> SparseTensor:
     """Build a labelled tensor from a CSV, TSV or Parquet file, or from a pandas, Polars or Arrow table.
 
-    The columns in `modes` become the modes. Rows with the same labels are summed over `value`, or without it counted.
+    The columns in `modes` become the modes, and "weekday(at)" is a part of the dates in the column "at".
+    Rows with the same labels have their `value` combined by `agg`, or without a value are counted.
     `labels` fixes each mode's labels, usually to another tensor's; rows with other labels are dropped.
     The last five options are needed only where a message asks for them.
     """
@@ -45,6 +50,8 @@ def from_table(
         raise OptionError("modes must name at least one column")
     if len(names) > MAX_ORDER:
         raise LimitError(f"modes names {len(names)} columns; the limit is {MAX_ORDER}")
+    if one_of("agg", agg, AGGREGATES) not in ("sum", "count") and value is None:
+        raise OptionError(f"agg={agg!r} needs value (--value), the column of which to take the {agg}")
     if decimal not in (None, ".", ","):
         raise OptionError(f"decimal must be '.' or ',', not {decimal!r}")
     if not all(isinstance(option, str | None) for option in (delimiter, encoding, date_format)):
@@ -54,23 +61,27 @@ def from_table(
     if len(given) != len(names) or any(item is not None and item.ndim != 1 for item in given):
         raise ShapeError(f"labels must have a list, or None, for each of the {counted(len(names), 'mode')}")
     value_type = checked_dtype(dtype)
-    dialect = Dialect(delimiter, encoding, decimal, date_format, tuple(map(str, _listed(missing))))
+    is_unix_time, is_count = date_format == UNIX_TIME, value is None or agg == "count"
+    absent = tuple(map(str, _listed(missing)))
+    dialect = Dialect(delimiter, encoding, decimal, None if is_unix_time else date_format, absent)
 
     with opened(table, names if value is None else [*names, str(value)], dialect) as (source, columns):
+        columns = [extracted(source, column, is_unix_time) for column in columns]
         found, indices = zip(*(index_column(source, *pair) for pair in zip(columns, given, strict=False)), strict=True)
-        values = np.ones(len(indices[0])) if value is None else _values(source, columns[-1])
-        may_round = value is not None and value_type is None and _has_long_integers(source, columns[-1], values)
-    if date_format and not any(array.dtype.kind == "M" for array in found):
+        values = np.ones(len(indices[0])) if is_count else _values(source, columns[-1])
+        may_round = not is_count and value_type is None and _has_long_integers(source, columns[-1], values)
+    if date_format and not any(column.part for column in columns) and all(array.dtype.kind != "M" for array in found):
         raise OptionError(f"date_format {date_format!r} fits none of the columns {', '.join(names)} in every row")
     if labels is not None:
         known = _known_rows(source, names, indices)
         indices, values = tuple(column[known] for column in indices), values[known]
-    summed = Entries.from_unsorted(tuple(map(len, found)), dict(enumerate(indices)), values)
-    if value_type is not None and value_type.kind in "iu" and np.abs(values).sum() >= EXACT_BELOW:
+    combined = aggregated(tuple(map(len, found)), indices, values, agg)
+    sizes = np.abs(combined.values).max(initial=0) if agg in ("min", "max") else np.abs(values).sum()
+    if value_type is not None and value_type.kind in "iu" and sizes >= EXACT_BELOW:
         raise LimitError(f"{source.name}: values are summed as float64, so whole ones must total less than 2**53")
-    if may_round and (any_long(values) or any_long(summed.values)):
+    if may_round and (any_long(values) or any_long(combined.values)):
         notify(f"{source.name}: values are summed as float64, which may round the whole numbers of 2**53 or more here")
-    entries = Entries(summed.shape, summed.columns, cast(summed.values, value_type, source.name))
+    entries = Entries(combined.shape, combined.columns, cast(combined.values, value_type, source.name))
     return SparseTensor._of(entries, named(found, names))
 
 

@@ -10,6 +10,7 @@ from tcomp.io.notices import notify, quoted
 from tcomp.io.tables import spellings, times
 from tcomp.io.tables.source import FINE_DURATION, Column, Table
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import nanoseconds
 
 UNKNOWN = -1  # the index of a cell that is not among the given labels
 
@@ -88,11 +89,9 @@ def _text_labels(table: Table, column: Column) -> tuple[Array, Array]:
 
 
 def _notify_if_nearly_dates(table: Table, column: Column) -> None:
-    sample = "(FROM words ORDER BY hash(word) LIMIT 1000)"
-    dates = list(spellings.date_spellings(table, column).values())
-    total, *fitting = table.one(f"SELECT count(*), {', '.join(f'count({date})' for date in dates)} FROM {sample}")
-    if 2 * max(fitting) >= total:
-        odd = spellings.misfit(table, column, "words", dates[fitting.index(max(fitting))]) or ""
+    date, share = spellings.likeliest_date(table, column, "words")
+    if share >= 0.5:
+        odd = spellings.misfit(table, column, "words", date) or ""
         notify(
             f"{table.name}: column {column.name!r} is taken as text, since {quoted(odd)} is not a date like the rest"
         )
@@ -111,7 +110,7 @@ def _look_up(table: Table, column: Column, labels: Array) -> Array:
     if labels.dtype.kind == "O" and all(isinstance(label, timedelta) for label in labels):
         labels = np.array([getattr(label, "asm8", label) for label in labels], "timedelta64")  # pandas' asm8 keeps ns
     if labels.dtype.kind in "mM":
-        keys, words = times.nanoseconds(labels), _words_in_nanoseconds(table, column, labels.dtype.kind)
+        keys, words = nanoseconds(labels), _words_in_nanoseconds(table, column, labels.dtype.kind)
     else:
         keys = labels.tolist() if labels.dtype.kind in "biuf" else [str(label) for label in labels]
         words = _words_as(table, column, labels.dtype.kind).tolist()
@@ -147,7 +146,7 @@ def _words_in_nanoseconds(table: Table, column: Column, kind: str) -> list[Any]:
     if not column.is_text:
         words = _typed_words(table, column)
         if words.dtype.kind == kind:
-            return times.nanoseconds(words)
+            return nanoseconds(words)
     text = f"{cell}::VARCHAR"
     if kind == "m":
         count = spellings.duration(text)

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,13 @@ _KEPT_AS_TYPED = re.compile(
 _IN_MICROSECONDS = ("INTERVAL", "TIMESTAMP WITH TIME ZONE")  # DuckDB's types for columns that may be finer
 _NUMBER_OR_DATE = re.compile(r"\W*\d[\W\deETZ]*")
 _PADDING = r"\s\x{a0}\x00"  # in DuckDB's regular expressions
+# Each part of a date: its SQL, given that of a timestamp, and its type.
+DATE_PARTS = {
+    **{part: (part + "({})", "BIGINT") for part in ("year", "month", "week", "day", "hour")},
+    "date": ("({})::DATE", "DATE"),
+    "weekday": ("strftime({}, '%a')", "VARCHAR"),
+}
+_DATE_PART = re.compile(rf"\s*({'|'.join(DATE_PARTS)})\s*\((.+)\)\s*", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,16 @@ class Column:
     name: str  # as the caller wrote it
     sql: str  # its name in the table `cells`, which also has `row`, counted from the header
     type: str  # DuckDB's name for it
+    part: str | None = None  # the key in `DATE_PARTS` of what is wanted of it
 
     @property
     def is_text(self) -> bool:
         return self.type == "VARCHAR"
+
+
+class _Place(NamedTuple):
+    number: int  # of a column in the source
+    part: str | None
 
 
 @dataclass
@@ -131,11 +144,11 @@ def _load_frame(table: Table, frame: Any, names: Sequence[str]) -> list[Column]:
         table.database.register("frame", SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__))
     else:
         table.database.register("frame", frame)
-    return _copy(table, names, list(range(len(names))), _view_frame(table, frame, names), "false", "true", 0)
+    return _copy(table, names, *_view_frame(table, frame, names), "false", "true", 0)
 
 
-def _view_frame(table: Table, frame: Any, names: Sequence[str]) -> list[str]:
-    """Make the named columns the view `source`, and return their types.
+def _view_frame(table: Table, frame: Any, names: Sequence[str]) -> tuple[list[_Place], list[str]]:
+    """Make the named columns the view `source`, and return their places there and their types.
 
     Where DuckDB would drop the nanoseconds of a column of times, they are fetched from the frame through NumPy.
     """
@@ -143,20 +156,21 @@ def _view_frame(table: Table, frame: Any, names: Sequence[str]) -> list[str]:
     # DuckDB renames columns that differ only in case, so the frame's own names come first.
     header = getattr(frame, "column_names", None) or list(getattr(frame, "columns", ())) or source.columns
     joined = _numbered("frame", len(source.columns))
-    selected, types = [], []
-    for place in _places(table, names, header):
+    selected, places, types = [], list[_Place](), []
+    for place, part in _places(table, names, header):
         cell, type = f"frame.cell{place}", str(source.types[place])
         may_be_finer = type in _IN_MICROSECONDS and hasattr(frame, "shape")  # a stream cannot be read twice
-        if may_be_finer and is_finer_than_microseconds(times := np.asarray(frame[header[place]])):
+        if may_be_finer and not part and is_finer_than_microseconds(times := np.asarray(frame[header[place]])):
             table.database.register(f"fine{place}", {"count": np.ascontiguousarray(times).view(np.int64)})
             joined += f" POSITIONAL JOIN fine{place}"
             count = f"CASE WHEN {cell} IS NOT NULL THEN fine{place}.count END"
             is_duration = times.dtype.kind == "m"
             cell, type = (count, FINE_DURATION) if is_duration else (f"make_timestamp_ns({count})", "TIMESTAMP_NS")
         selected.append(cell)
+        places.append(_Place(len(places), part))
         types.append(type)
     table.database.execute(f"CREATE VIEW source AS SELECT {', '.join(selected)} FROM {joined}")
-    return types
+    return places, types
 
 
 def _plain_pandas(table: Table, frame: Any, names: Sequence[str]) -> Any:
@@ -165,7 +179,7 @@ def _plain_pandas(table: Table, frame: Any, names: Sequence[str]) -> Any:
     Times get pandas' plain types, in UTC, since DuckDB drops the nanoseconds of objects and of times with a zone.
     """
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    frame = frame.take(_places(table, names, frame.columns), axis=1)
+    frame = frame.take(sorted({place.number for place in _places(table, names, frame.columns)}), axis=1)
     for place, dtype in enumerate(frame.dtypes):
         column = frame.iloc[:, place]
         held = getattr(dtype, "categories", column).infer_objects().dtype
@@ -187,7 +201,7 @@ def _load_parquet(table: Table, path: Path, link: Path, names: Sequence[str]) ->
         source = table.database.read_parquet(glob.escape(str(target)), hive_partitioning=False)
     source.create_view("source")
     places = _places(table, names, source.columns)
-    types = [str(source.types[place]) for place in places]
+    types = [str(source.types[place]) for place, _ in places]
     return _copy(table, names, places, types, "false", "true", 0)
 
 
@@ -211,9 +225,9 @@ def _load_text(table: Table, path: Path, copy: Path, names: Sequence[str]) -> li
             if width > 1:  # files joined end to end repeat their header
                 filled += f" AND NOT ({_repeats(header)})"
             columns = _copy(table, names, places, ["VARCHAR"] * len(names), overflows, filled, above + 1)
-            _notify_if_header_may_be_data(table, columns, [header[place].strip() for place in places], above)
+            _notify_if_header_may_be_data(table, columns, [header[place].strip() for place, _ in places], above)
             return columns
-    wanted = set(map(_folded, names))
+    wanted = {_folded(column) for name in names for column, _ in _readings(name)}
     likeliest = max(rows, key=lambda row: (len(wanted & set(map(_folded, row))), sum(map(bool, row))))
     raise _no_such_columns(table, names, likeliest, "; if it is split wrongly, set delimiter (--delimiter)")
 
@@ -251,13 +265,24 @@ def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[int] | None:
-    """Return each name's position in the header, or None if one is absent. An exact match wins over a loose one."""
-    matches = [
-        [place for place, cell in enumerate(header) if cell == name]
-        or [place for place, cell in enumerate(header) if _folded(cell) == _folded(name)]
-        for name in names
-    ]
+def _readings(name: str) -> list[tuple[str, str | None]]:
+    """Return the columns that a name may mean, each with the part of its dates that is wanted. The first one wins."""
+    call = _DATE_PART.fullmatch(name)
+    return [(name, None), (call[2], call[1].lower())] if call else [(name, None)]
+
+
+def _matches(name: str, header: Sequence[str]) -> list[_Place]:
+    """An exact match wins over a loose one."""
+    for column, part in _readings(name):
+        for form in (str, _folded):
+            if found := [_Place(place, part) for place, cell in enumerate(header) if form(cell) == form(column)]:
+                return found
+    return []
+
+
+def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[_Place] | None:
+    """Return each name's position in the header, or None if one is absent."""
+    matches = [_matches(name, header) for name in names]
     if not all(matches):
         return None
     for name, places in zip(names, matches, strict=True):
@@ -268,7 +293,7 @@ def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[int
     return [places[0] for places in matches]
 
 
-def _places(table: Table, names: Sequence[str], columns: Iterable[object]) -> list[int]:
+def _places(table: Table, names: Sequence[str], columns: Iterable[object]) -> list[_Place]:
     header = [str(name) for name in columns]
     if (places := _find(table, names, header)) is None:
         raise _no_such_columns(table, names, header)
@@ -276,8 +301,10 @@ def _places(table: Table, names: Sequence[str], columns: Iterable[object]) -> li
 
 
 def _no_such_columns(table: Table, names: Sequence[str], header: Sequence[str], advice: str = "") -> TcompError:
-    absent = " or ".join(repr(name) for name in names if _folded(name) not in map(_folded, header))
+    absent = " or ".join(repr(name) for name in names if not _matches(name, header))
     present = ", ".join(quoted(cell, 80) for cell in header[:40] if cell)
+    if "(" in absent:
+        advice = f"; the parts of a date are {', '.join(DATE_PARTS)}{advice}"
     return table.error(f"{table.name} has no column {absent}; its header has {present}{advice}")
 
 
@@ -297,11 +324,11 @@ def _numbered(relation: str, count: int) -> str:
 
 
 def _copy(
-    table: Table, names: Sequence[str], places: list[int], types: list[str], overflows: str, filled: str, skip: int
+    table: Table, names: Sequence[str], places: list[_Place], types: list[str], overflows: str, filled: str, skip: int
 ) -> list[Column]:
     columns: list[Column] = []
     selected = []
-    for name, place, type in zip(names, places, types, strict=True):
+    for name, (place, part), type in zip(names, places, types, strict=True):
         cell = compared = f"source.cell{place}"
         if type in ("FLOAT", "DOUBLE"):
             cell = f"nullif({cell}, 'NaN')"
@@ -311,11 +338,12 @@ def _copy(
             cell, type = _tidied(f"{cell}::VARCHAR", table.dialect.missing), "VARCHAR"
         if type != "VARCHAR" and (table.dialect.missing or type.startswith("ENUM")):
             cell = _unless_missing(cell, compared, table.dialect.missing)
-        columns.append(Column(name, f"cell{len(columns)}", type))
+        columns.append(Column(name, f"cell{len(columns)}", type, part))
         selected.append(f"{cell} AS {columns[-1].sql}")
+    width = max(place.number for place in places) + 1
     table.database.execute(
         f"CREATE TABLE cells AS SELECT row_number() OVER () AS row, * FROM (SELECT {', '.join(selected)},"
-        f" {overflows} AS overflows, {filled} AS filled FROM {_numbered('source', max(places) + 1)} OFFSET {skip})"
+        f" {overflows} AS overflows, {filled} AS filled FROM {_numbered('source', width)} OFFSET {skip})"
     )
     return columns
 

@@ -108,6 +108,14 @@ def date_spellings(table: Table, column: Column) -> dict[str, str]:
     return spellings
 
 
+def likeliest_date(table: Table, column: Column, relation: str) -> tuple[str, float]:
+    """Return the spelling of dates that fits the most of a sample of the cells, and the share that it fits."""
+    sample = f"(FROM {relation} ORDER BY hash({column.sql}) LIMIT 1000)"
+    dates = list(date_spellings(table, column).values())
+    total, *fitting = table.one(f"SELECT count(*), {', '.join(f'count({date})' for date in dates)} FROM {sample}")
+    return dates[fitting.index(max(fitting))], max(fitting) / total
+
+
 def misfit(table: Table, column: Column, relation: str, spelling: str) -> str | None:
     """Return the first cell that does not fit the spelling, or None if all fit."""
     found = table.one(f"SELECT {column.sql} FROM {relation} WHERE {spelling} IS NULL LIMIT 1")

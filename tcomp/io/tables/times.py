@@ -1,13 +1,11 @@
 """Timestamps and durations to the nanosecond. DuckDB's usual types stop at microseconds."""
 
-from typing import Any
-
 import numpy as np
 
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import nanoseconds
 
 _COARSE_UNITS = {"M": ("D", "m", "s"), "m": ("D", "h", "m", "s", "ms")}
-_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 def is_finer_than_microseconds(times: Array) -> bool:
@@ -21,13 +19,6 @@ def with_nanoseconds(moments: Array, extra: Array) -> Array | None:
         return moments
     counts = [count + more for count, more in zip(nanoseconds(moments), extra.tolist(), strict=True)]
     return np.array(counts, "datetime64[ns]") if max(map(abs, counts)) < 2**63 else None
-
-
-def nanoseconds(times: Array) -> list[Any]:
-    """Return the times as Python integers of nanoseconds, which compare exactly. A missing time becomes None."""
-    unit, scale = ("ns", 1) if np.datetime_data(times.dtype)[0] == "ns" else ("us", 1000)
-    counts = times.astype(f"{times.dtype.kind}8[{unit}]").view(np.int64).tolist()
-    return [None if count in (None, _NOT_A_TIME) else count * scale for count in counts]
 
 
 def coarsened(labels: Array) -> Array:
