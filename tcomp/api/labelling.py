@@ -6,7 +6,8 @@ from typing import Any
 
 from tcomp.api.operands import Source
 from tcomp.errors import OperandError
-from tcomp.ir.algebra import Assignment, accesses
+from tcomp.ir.algebra import Access, Assignment, accesses
+from tcomp.ir.values import gradient_name
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.labels import Labels, are_equal, labels_of, mode_titles, named, names_of
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -31,11 +32,19 @@ def _origins(source: Source) -> dict[str, list[list[_Origin]]]:
     for statement in source.statements:
         found: dict[str, list[_Origin]] = {}
         for access in accesses(statement.value) if isinstance(statement, Assignment) else ():
-            earlier = assigned.get(access.tensor, [[(access.tensor, axis)] for axis in range(len(access.indices))])
+            earlier = assigned.get(access.tensor, _own_axes(access))
             for index, origins in zip(access.indices, earlier, strict=False):
                 found.setdefault(index, []).extend(origins)
         assigned[statement.target.tensor] = [[*dict.fromkeys(found.get(i, ()))] for i in statement.target.indices]
+    reads = accesses(*(statement.value for statement in source.statements if isinstance(statement, Assignment)))
+    for access in reads:
+        if source.gradient and access.tensor in source.gradient.operands:
+            assigned[gradient_name(access.tensor)] = _own_axes(access)
     return assigned
+
+
+def _own_axes(access: Access) -> list[list[_Origin]]:
+    return [[(access.tensor, axis)] for axis in range(len(access.indices))]
 
 
 class Labelling:

@@ -46,3 +46,8 @@ def test_an_axis_is_taken_by_name():
     assert described(SALES.transpose(["day", 0])) == described(SALES.T)
     factors = [np.ones((3, 2))] * 2
     np.testing.assert_array_equal(tcomp.mttkrp(SALES, factors, "day")[:, 0], PLAIN.todense().sum(axis=0))
+
+
+def test_a_gradient_has_its_operands_labels():
+    gradient = tcomp.compile("loss = A(i,j) * A(i,j)", {"A": SALES}).grad("loss", ["A"])
+    assert described(gradient()["d_A"]) == described(SALES)
