@@ -24,8 +24,10 @@ _register_old_paths()
 # A new name goes both into this table and, for type checkers and editors, among the imports below.
 _HOMES = {
     "tcomp.analysis.comparison": ["Comparison", "compare"],
-    "tcomp.analysis.components": ["factor_match"],
+    "tcomp.analysis.components": ["factor_match", "leverage"],
     "tcomp.analysis.consistency": ["core_consistency"],
+    "tcomp.analysis.halves": ["split_half"],
+    "tcomp.analysis.preprocessing": ["preprocess"],
     "tcomp.analysis.residuals": ["hold_out"],
     "tcomp.api.arrays.products": ["aslinearoperator", "tensordot", "transpose"],
     "tcomp.api.declared": ["Declared"],
@@ -46,7 +48,10 @@ if TYPE_CHECKING:
     from tcomp.analysis.comparison import Comparison as Comparison
     from tcomp.analysis.comparison import compare as compare
     from tcomp.analysis.components import factor_match as factor_match
+    from tcomp.analysis.components import leverage as leverage
     from tcomp.analysis.consistency import core_consistency as core_consistency
+    from tcomp.analysis.halves import split_half as split_half
+    from tcomp.analysis.preprocessing import preprocess as preprocess
     from tcomp.analysis.residuals import hold_out as hold_out
     from tcomp.api.arrays.products import aslinearoperator as aslinearoperator
     from tcomp.api.arrays.products import tensordot as tensordot

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from tcomp.analysis.components import as_model
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.findings import Findings
-from tcomp.analysis.residuals import error_norm, slice_errors
+from tcomp.analysis.provenance import Provenance
+from tcomp.analysis.residuals import error_norm
 from tcomp.analysis.suggestion import judged, suggest
 from tcomp.analysis.summary import RankSummary, summarise
 from tcomp.api.options import Options
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.io.notices import notify
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
+from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
@@ -53,14 +55,15 @@ def compare(
     _check_same_data(data, min(given, key=data.misfit))
     held = None if test is None else _held_out(test, data, given)
     rows: list[RankSummary] = []
-    for rank in sorted({model.rank for model in given}):
-        row = summarise(data, held, (model for model in given if model.rank == rank))
+    for rank in sorted({model.rank - model._biases for model in given}):
+        row = summarise(data, held, (model for model in given if model.rank - model._biases == rank))
         rows.append(judged(row, rows, data))
     if flawed := [row for row in rows if row.degeneracy]:
         first, *others = flawed
         also = f"; so is the best at rank {', '.join(str(row.rank) for row in others)}" if others else ""
         notify(f"the best model at rank {first.rank} is degenerate: {first.degeneracy}{also}")
-    return Comparison(data, rows)
+    run_seed = models.seed if isinstance(models, CPModels) else None
+    return Comparison(data, rows, Provenance(run_seed, mask is not None, absent, held.cells if held else 0))
 
 
 def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
@@ -126,8 +129,10 @@ def require_matplotlib() -> None:
 class Comparison:
     """The result of `tcomp.compare`. Its methods use the best model of the given rank, or of the suggested one."""
 
-    def __init__(self, data: Evidence, rows: list[RankSummary]) -> None:
-        self._data = data
+    _provenance: Provenance | None = None  # Pickles of earlier releases have none.
+
+    def __init__(self, data: Evidence, rows: list[RankSummary], provenance: Provenance | None = None) -> None:
+        self._data, self._provenance = data, provenance
         self.ranks = {row.rank: row for row in rows}
         self.rank, self.reason = suggest(rows)
 
@@ -137,33 +142,35 @@ class Comparison:
         return self.ranks[self.rank].models[0]
 
     def residuals(self, rank: int | None = None) -> list[Array]:
-        """Return, for each mode, the sum of squared errors over the known cells of each slice."""
-        model, scale = self._findings(rank, needs_squares=True).model, self._data.scale
-        return [slice_errors(self._data, model, mode) * scale * scale for mode in range(len(model.shape))]
+        """Return, for each mode, the squared error over each slice's known cells, or else the deviance."""
+        return [errors * self._data.scale * self._data.scale for errors in self._findings(rank).residuals]
 
     def plot(
-        self, what: Literal["ranks", "convergence", "components", "residuals"] = "ranks", rank: int | None = None
+        self,
+        what: Literal["ranks", "convergence", "components", "residuals", "leverage"] = "ranks",
+        rank: int | None = None,
     ) -> Figure:
         """Draw one part of the report as a pyplot figure."""
         require_matplotlib()
         from tcomp.analysis.plots import figure
 
-        return figure(self._findings(rank, needs_squares=what == "residuals"), what)
+        return figure(self._findings(rank), what)
 
     def report(self, path: StrPath, rank: int | None = None, *, title: str = "CP models") -> None:
         """Write the report as one self-contained HTML page."""
+        self._report(path, rank, title, command=None)
+
+    def _report(self, path: StrPath, rank: int | None, title: str, command: str | None) -> None:
         require_matplotlib()
         from tcomp.analysis.page import page
 
         check_writable(target := as_path(path))
-        write_text(target, page(self._findings(rank), str(title)))
+        write_text(target, page(self._findings(rank), str(title), self._provenance, command))
 
-    def _findings(self, rank: int | None, needs_squares: bool = False) -> Findings:
+    def _findings(self, rank: int | None) -> Findings:
         rank = self.rank if rank is None else rank
         if rank not in list(self.ranks):
             raise OptionError(f"rank must be one of those compared, {', '.join(map(str, self.ranks))}, not {rank!r}")
-        if needs_squares and self.model.fit is None:
-            raise OptionError("residuals are squared errors, so they are only for least-squares models")
         return Findings(self._data, list(self.ranks.values()), self.rank, self.reason, self.ranks[rank])
 
     def __repr__(self) -> str:

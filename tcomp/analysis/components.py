@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tcomp.arguments import mode_number
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.ir.units import format_shape
 from tcomp.models.cp import CPModel
@@ -30,6 +31,13 @@ def as_model(model: Any) -> CPModel:
     return CPModel(np.ones(rank) if weights is None else numeric_array(weights, "the weights"), factors)
 
 
+def without_biases(model: CPModel) -> CPModel:
+    """Return the components that were free to take any form. Any two models' biases would look alike."""
+    if not (biases := model._biases):
+        return model
+    return CPModel(model.weights[:-biases], [factor[:, :-biases] for factor in model.factors], labels=model.labels)
+
+
 class Components(NamedTuple):
     """A model's nonzero ("live") components in float64, with each column's norm moved into the weight."""
 
@@ -50,6 +58,10 @@ class Components(NamedTuple):
         columns = [factor.take(live, axis=1) / norm[live] for factor, norm in zip(factors, norms, strict=True)]
         return cls(weights[live], columns, live)
 
+    def without(self, mode: int) -> Components:
+        """Leave out a mode. The weights become 1, since they held that mode's scale."""
+        return Components(np.ones_like(self.weights), [*self.factors[:mode], *self.factors[mode + 1 :]], self.places)
+
     def cosines(self, other: Components) -> Array:
         """Return the cosine between each of these components and each of `other`'s, as rank-one tensors."""
         cosines: Array = np.outer(np.sign(self.weights), np.sign(other.weights))
@@ -58,16 +70,22 @@ class Components(NamedTuple):
         return cosines
 
 
-def factor_match(model: Any, other: Any) -> float:
+def factor_match(model: Any, other: Any, *, skip_mode: int | str | None = None) -> float:
     """Score how alike two models' components are, from 0 to 1, whatever their order, signs and scaling.
 
     A pair scores the product of its columns' absolute cosines, times its smaller weight over its larger. The result is
     the mean over the best one-to-one matching, which has as many pairs as the smaller model has components.
+    `skip_mode` leaves out a mode in which the models may differ, such as their samples, and with it the weights.
     """
     from scipy.optimize import linear_sum_assignment
 
-    model, other = as_model(model), as_model(other)
-    mine, theirs = Components.of(model, model.shape), Components.of(other, model.shape)
+    model, other = without_biases(as_model(model)), without_biases(as_model(other))
+    if skip_mode is None:
+        mine, theirs = Components.of(model, model.shape), Components.of(other, model.shape)
+    else:
+        skipped = mode_number(skip_mode, len(model.shape), model.mode_names or other.mode_names, "skip_mode")
+        shape = (*model.shape[:skipped], *other.shape[skipped : skipped + 1], *model.shape[skipped + 1 :])
+        mine, theirs = Components.of(model, model.shape).without(skipped), Components.of(other, shape).without(skipped)
     sizes = np.abs(mine.weights), np.abs(theirs.weights)
     scores = np.ones((model.rank, other.rank))  # a zero component matches only another zero component
     scores[mine.places], scores[:, theirs.places] = 0, 0
@@ -76,15 +94,26 @@ def factor_match(model: Any, other: Any) -> float:
     return min(float(scores[linear_sum_assignment(scores, maximize=True)].mean()), 1.0)
 
 
+def leverage(model: Any, mode: int | str) -> Array:
+    """Return how much each index of a mode sways the model, from 0 to 1: the diagonal of its factor's hat matrix."""
+    from scipy.linalg import orth
+
+    model = as_model(model)
+    mode = mode_number(mode, len(model.shape), model.mode_names, "mode")
+    columns = Components.of(model, model.shape).factors[mode]
+    noise = 8 * columns.shape[1] * float(np.finfo(np.result_type(np.float32, model.factors[mode])).eps)
+    return np.asarray(np.square(orth(columns, noise)).sum(axis=1).clip(max=1))
+
+
 def cancels(model: CPModel) -> bool:
     """Return whether components cancel each other, as they do in a run that diverges."""
-    live = Components.of(model, model.shape)
+    live = Components.of(without_biases(model), model.shape)
     return cancellation(live.weights, live.cosines(live)) is not None
 
 
 def degeneracy(model: CPModel) -> str | None:
     """Describe the fault if some components are zero, repeat each other or cancel each other; else return None."""
-    live = Components.of(model, model.shape)
+    live = Components.of(model := without_biases(model), model.shape)
     if dead := model.rank - len(live.places):
         return f"{dead} of the {model.rank} components {'is' if dead == 1 else 'are'} dead"
     cosines = live.cosines(live)

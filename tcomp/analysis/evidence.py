@@ -41,10 +41,8 @@ class Evidence:
         """Read `X` as the decompositions do, but always in float64, to be judged by the loss that `models` use."""
         backend_of(resolve(options, 1).machine).refuse({"analysis": True})
         options, given = options | {"dtype": "float64"}, observe(X, mask, absent, "float64")
-        data, deviance = given.in_range(Budget()), None
-        if models and models[0].loss_name != "gaussian":
-            signed = any(np.any(array < 0) for model in models for array in (model.weights, *model.factors))
-            deviance = Deviance(given, models[0].loss_name, signed, options)
+        data = given.in_range(Budget())
+        deviance = Deviance.of(given, models, options) if models and models[0].loss_name != "gaussian" else None
         if data.mask is None:
             cells = math.prod(data.shape)
         else:
@@ -83,6 +81,9 @@ class Evidence:
         """Return the inner product of each slice of the data with the same slice of the model."""
         source = f"S(i{mode}) = T({self._indices('i')}) * {self._rows('r')}"
         return self._dense(source, _weighted(live), T=self.values)
+
+    def inner_by_component(self, tensor: Tensor, live: Components) -> Array:
+        return self._dense(f"S(r) = T({self._indices('i')}) * {self._rows('r')}", _weighted(live), T=tensor)
 
     def squares_by_slice(self, tensor: Tensor, mode: int) -> Array:
         return self._dense("S(i{1}) = T({0}) * T({0})".format(self._indices("i"), mode), (), T=tensor)

@@ -10,12 +10,15 @@ from importlib.resources import files
 from string import Template
 
 import matplotlib.style
+import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from tcomp.analysis import plots
 from tcomp.analysis.findings import Findings
-from tcomp.analysis.profiles import legible
+from tcomp.analysis.profiles import OUTLYING, legible
+from tcomp.analysis.provenance import Provenance
+from tcomp.analysis.residuals import component_shares
 from tcomp.analysis.suggestion import (
     BETTER_PREDICTION,
     CONSISTENT,
@@ -26,6 +29,7 @@ from tcomp.analysis.suggestion import (
     verdict,
 )
 from tcomp.analysis.summary import RankSummary, is_identifiable
+from tcomp.errors import LimitError
 from tcomp.io.notices import counted
 
 _WIDTH = 10.4  # inches that a row of panels shares
@@ -34,10 +38,12 @@ _LINKED = {"poisson-log": "logarithm of the mean", "bernoulli-odds": "odds", "be
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "tcomp"}  # text stays text, and equal models give equal bytes
 
 
-def page(findings: Findings, title: str) -> str:
+def page(findings: Findings, title: str, provenance: Provenance | None, command: str | None) -> str:
     with matplotlib.style.context(["default", _SVG, plots.STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser finds the fonts
         sections = "\n".join(_sections(findings))
+    if provenance:
+        sections += _settings(findings, provenance, command)
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     texts = {"title": legible(title, 200), "about": _about(findings), "reason": findings.reason}
     is_provisional = any(row.rank == findings.suggested and is_undecided(row) for row in findings.rows)
@@ -61,26 +67,29 @@ def _about(findings: Findings) -> str:
     if data.deviance:
         how = "exact" if findings.is_exact else "estimated from a sample"
         parts.append(f"loss: {legible(findings.model.loss_name, 200)}, {how}")
-    parts.append(f"{counted(sum(len(row.models) for row in rows), 'model')} at {counted(len(rows), 'rank')}")
+    parts.append(f"{counted(len(findings.models), 'model')} at {counted(len(rows), 'rank')}")
     return " \N{MIDDLE DOT} ".join(parts)
 
 
 def _sections(findings: Findings) -> Iterator[str]:
-    model = findings.model
+    model, count = findings.model, findings.model.rank
     yield _section("Ranks", _rule(findings), _row(plots.rank_panels(findings), 2.1))
     seed = "" if model.seed is None else f", whose seed is {model.seed}"
     lead = f"The best of {counted(len(findings.shown.models), 'start')}{seed}. Negative entries are orange."
     if model.loss_name in _LINKED:
         lead += f" The components add up to the {_LINKED[model.loss_name]}."
-    if model.rank > plots.MOST_COMPONENTS:
+    shares = findings.shown.shares or component_shares(findings.data, model)
+    if findings.data.deviance is None:
+        lead += (
+            f" The model explains {sum(shares):z.1%} of the variance, taken about zero, and the shares add up to that."
+        )
+    if count > plots.MOST_COMPONENTS:
         lead += f" The first {plots.MOST_COMPONENTS} components are drawn."
     flaw = findings.shown.degeneracy
     warning = f'<p class="warning">This model is degenerate: {_text(flaw)}.</p>' if flaw else ""
-    cards = (_component(findings, place) for place in range(min(model.rank, plots.MOST_COMPONENTS)))
-    yield _section(f"Components at rank {model.rank}", lead, warning, *cards)
-    if model.fit is not None:
-        lead = "Each slice's share of the squared error. One that stands out may be an outlier, or need a component."
-        yield _section("Residuals", lead, _row(plots.residual_panels(findings), 1.5))
+    cards = (_component(findings, place, shares[place]) for place in range(min(count, plots.MOST_COMPONENTS)))
+    yield _section(f"Components at rank {findings.shown.rank}", lead, warning, *cards)
+    yield from _residual_sections(findings)
     if panels := plots.convergence_panels(findings):
         ending = "converged after" if model.converged else "had not converged when it was stopped after"
         lead = f"The model above, in dark blue, {ending} {counted(model.iterations, 'iteration')}."
@@ -88,6 +97,34 @@ def _sections(findings: Findings) -> Iterator[str]:
             lead += " The steep fall at the start is cut off."
         yield _section("Convergence", lead, _row(panels, 2.1))
     yield _section("Every rank", "The figures of the best start, and what counts against it.", _table(findings))
+
+
+def _residual_sections(findings: Findings) -> Iterator[str]:
+    try:
+        panels = plots.residual_panels(findings)
+    except LimitError as error:
+        yield _section("Residuals", f"They are left out, because {error}.")
+        return
+    lead = f"Each slice's share of the {findings.error}. One that stands out may be an outlier, or need a component."
+    yield _section("Residuals", lead, _row(panels, 1.5))
+    lead = (
+        f"Each slice's share of the {findings.error} against its leverage. The model fits a high slice badly, and "
+        f"bends towards one far to the right. Those past {OUTLYING} times either mean are orange, and are listed."
+    )
+    yield _section("Outliers", lead, _row(plots.leverage_panels(findings), 1.9))
+
+
+def _settings(findings: Findings, provenance: Provenance, command: str | None) -> str:
+    if command:
+        lead = "This command repeats the run. A setting that it does not name had this version's default."
+    elif command := provenance.call(findings):
+        lead = "This call repeats the fit. Its **settings stands for any other arguments, which models do not record."
+    else:
+        lead = "The models record no random start, so no call is given that repeats them."
+    settings = provenance.settings(findings).items()
+    items = "".join(f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in settings if value)
+    code = f"<pre>{_text(command)}</pre>" if command else ""
+    return _section("Settings", lead, f'<div class="card">{code}<dl>{items}</dl></div>\n')
 
 
 def _rule(findings: Findings) -> str:
@@ -105,7 +142,8 @@ def _rule(findings: Findings) -> str:
     if any(row.stability is None for row in rows):
         rule += " Stability needs two different starts that converged to nearly the best fit."
     if squares and any(row.core_consistency is None for row in rows):
-        rule += " Core consistency is not checked where the core is too large, or the known cells do not settle it."
+        rule += " Core consistency is not checked with biases, where the core is too large, or where the known cells"
+        rule += " do not settle it."
     return rule
 
 
@@ -113,10 +151,15 @@ def _section(heading: str, lead: str, *parts: str) -> str:
     return f'<section><h2>{_text(heading)}</h2><p class="lead">{_text(lead)}</p>\n{"".join(parts)}</section>'
 
 
-def _component(findings: Findings, place: int) -> str:
-    weight = findings.model.weights[place]
-    heading = f"<h3>Component {place + 1} <span>{f'weight {weight:,.6g}' if weight else 'dead'}</span></h3>"
-    return _row(plots.component_panels(findings, place) if weight else [], 1.5, heading)
+def _component(findings: Findings, place: int, share: float) -> str:
+    model, whole = findings.model, "the model's sum of squares" if findings.data.deviance else "the variance"
+    title, panels = f"Component {place + 1}", plots.component_panels(findings, place)
+    if place >= findings.shown.rank:  # A bias is constant in every mode but its own.
+        panels = [panel for panel, factor in zip(panels, model.factors, strict=True) if np.ptp(factor[:, place])]
+        title = "Bias" if panels else "Offset"
+    if not (weight := model.weights[place]):
+        return _row([], 1.5, f"<h3>{title} <span>dead</span></h3>")
+    return _row(panels, 1.5, f"<h3>{title} <span>{share:z.1%} of {whole}</span> <span>weight {weight:,.6g}</span></h3>")
 
 
 def _row(panels: Sequence[plots.Panel], height: float, heading: str = "") -> str:

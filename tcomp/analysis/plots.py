@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tcomp.analysis.components import leverage
 from tcomp.analysis.findings import Findings
-from tcomp.analysis.profiles import ACCENT, INK, MUTED, NEGATIVE, VERBATIM, draw_profile, legible
-from tcomp.analysis.residuals import slice_errors
+from tcomp.analysis.profiles import ACCENT, BOUND, INK, MOST_NAMED, MUTED, VERBATIM, Influence, draw_profile, legible
 from tcomp.analysis.suggestion import CONSISTENT, STABLE
 from tcomp.errors import OptionError
+from tcomp.io.labels import label_texts
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.labels import mode_titles
@@ -90,14 +92,29 @@ def component_panels(findings: Findings, component: int) -> list[Panel]:
 
 
 def residual_panels(findings: Findings) -> list[Panel]:
-    errors = [slice_errors(findings.data, findings.model, mode) for mode in range(len(findings.data.shape))]
-    return _mode_panels(findings, [error / (error.sum() or 1) for error in errors], share=True)
+    return _mode_panels(findings, _error_shares(findings), share=True)
+
+
+def leverage_panels(findings: Findings) -> list[Panel]:
+    panels = []
+    for mode, (title, shares) in enumerate(zip(_titles(findings), _error_shares(findings), strict=True)):
+        slices = Influence.of(leverage(findings.model, mode), shares, findings.data.known_slices[mode])
+        outliers = slices.outliers
+        texts = [legible(text, 20) for text in label_texts(findings.labels, mode, outliers[:MOST_NAMED])]
+        more = f" and {len(outliers) - len(texts):,} more" * (len(outliers) > len(texts))
+        panels.append(Panel(title, partial(slices.draw, labels=findings.labels, mode=mode), ", ".join(texts) + more))
+    return panels
 
 
 def figure(findings: Findings, what: str) -> Figure:
     from matplotlib import pyplot
 
-    single = {"ranks": rank_panels, "convergence": convergence_panels, "residuals": residual_panels}
+    single = {
+        "ranks": rank_panels,
+        "convergence": convergence_panels,
+        "residuals": residual_panels,
+        "leverage": leverage_panels,
+    }
     if what == "components":
         grid = [
             [
@@ -107,7 +124,7 @@ def figure(findings: Findings, what: str) -> Figure:
             for place in range(min(findings.model.rank, MOST_COMPONENTS))
         ]
     elif what not in list(single):
-        raise OptionError(f"the plots are ranks, convergence, components and residuals, not {what!r}")
+        raise OptionError(f"the plots are ranks, convergence, components, residuals and leverage, not {what!r}")
     elif not (grid := [single[what](findings)])[0]:
         raise OptionError("these models have no history to plot")
     with matplotlib.rc_context(STYLE):
@@ -120,11 +137,18 @@ def figure(findings: Findings, what: str) -> Figure:
 
 
 def _mode_panels(findings: Findings, columns: Sequence[Array], share: bool) -> list[Panel]:
-    labels = findings.labels
-    return [
-        Panel(legible(name, 40), partial(draw_profile, values=values, labels=labels, mode=mode, share=share))
-        for mode, (name, values) in enumerate(zip(mode_titles(labels, len(columns)), columns, strict=True))
-    ]
+    def draw(mode: int, axes: Axes) -> None:
+        draw_profile(axes, columns[mode], findings.labels, mode, findings.ordered[mode], share)
+
+    return [Panel(title, partial(draw, mode)) for mode, title in enumerate(_titles(findings))]
+
+
+def _titles(findings: Findings) -> list[str]:
+    return [legible(title, 40) for title in mode_titles(findings.labels, len(findings.data.shape))]
+
+
+def _error_shares(findings: Findings) -> list[Array]:
+    return [errors / (errors.sum() or 1) for errors in findings.residuals]
 
 
 def _score(record: Any) -> float:
@@ -146,8 +170,10 @@ def _against_rank(
     axes.plot([rank for rank, _ in spread], [value for _, value in spread], "o", color=_FAINT, markersize=2.5)
     axes.plot(ranks, [math.nan if value is None else value for value in values], "o-", color=ACCENT, markersize=4)
     if bound is not None and top is not None:
-        axes.axhline(bound, color=NEGATIVE, linewidth=0.8, linestyle=(0, (4, 3)))
+        axes.axhline(bound, **BOUND)
         axes.set_ylim(-0.05 * top, 1.05 * top)
+    axes.dataLim.update_from_data_x(np.array(ranks), ignore=False)  # A rank with no value keeps its place.
+    axes.autoscale_view()
     axes.set_xlabel("rank")
     axes.xaxis.set_major_locator(ticker.FixedLocator(ranks, nbins=12))
 

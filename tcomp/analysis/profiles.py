@@ -1,7 +1,9 @@
-"""Drawing one number for each index of a mode, in the form that suits the mode's length and labels."""
+"""Drawing a mode: a number for each index, in the form that suits its length and labels, or its outliers."""
+
+from __future__ import annotations
 
 import unicodedata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import dates, ticker
@@ -13,12 +15,16 @@ from tcomp.tensor.labels import Labels
 
 ACCENT, NEGATIVE, MUTED, INK = "#2563b8", "#c8501e", "#667085", "#1c2433"
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a label such as $x$ would be typeset
+BOUND: dict[str, Any] = {"color": NEGATIVE, "linewidth": 0.8, "linestyle": (0, (4, 3))}
+OUTLYING = 3  # times the mean leverage or residual
+MOST_NAMED = 5
 
 _MOST_COLUMNS = 24
 _MOST_NAMED_COLUMNS = 16
 _LONGEST_UNDER_A_COLUMN = 5
 _LONGEST_CURVE = 5000
 _TOP = 7
+_DOTS_ACROSS = 60  # Of the dots that share a square of such a grid only one is drawn, so a long mode stays small.
 _CAPTION: dict[str, Any] = {"ha": "right", "va": "top", "color": MUTED, "size": 7.5}
 
 
@@ -34,15 +40,19 @@ def legible(text: str, width: int) -> str:
     return kept
 
 
-def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, share: bool = False) -> None:
+def _percentage(value: float, _: object = None) -> str:
+    return f"{100 * value:.3g}%"
+
+
+def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, ordered: bool, share: bool) -> None:
     """Draw a value for each index as columns, a curve or the largest few. `share` formats them as percentages."""
     if share:
-        axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
-    if len(values) <= _MOST_COLUMNS:
+        axes.yaxis.set_major_formatter(ticker.FuncFormatter(_percentage))
+    if len(values) <= (_MOST_COLUMNS if ordered else _TOP):
         texts = label_texts(labels, mode, np.arange(len(values)))
         if all(legible(text, _LONGEST_UNDER_A_COLUMN) == text for text in texts):
             return _columns(axes, values, texts)
-    if _TOP < len(values) <= _LONGEST_CURVE:
+    if ordered and _TOP < len(values) <= _LONGEST_CURVE:
         names = labels[mode] if labels else None
         if (places := np.arange(1, len(values) + 1) if names is None else _as_axis(names)) is not None:
             return _curve(axes, values, places)
@@ -101,3 +111,41 @@ def _top_bars(axes: Axes, values: Array, texts: list[str], number_format: str) -
         axes.text(1.25, row, format(value, number_format), ha="right", va="center", color=MUTED, size=8)
     axes.set(xlim=(0, 1.25), ylim=(_TOP - 0.5, -0.5))
     axes.set_axis_off()
+
+
+class Influence(NamedTuple):
+    """Each slice's leverage and share of the residual, and the bounds past which it is an outlier."""
+
+    points: Array
+    bounds: Array
+    order: Array  # the slices, from the furthest out
+    outliers: Array
+
+    @classmethod
+    def of(cls, leverages: Array, shares: Array, known_slices: int) -> Influence:
+        points = np.column_stack([leverages, shares])
+        bounds = OUTLYING * points.sum(axis=0) / known_slices
+        distances = (points / np.where(bounds, bounds, 1)).max(axis=1)
+        order = np.argsort(-distances, kind="stable")
+        return cls(points, bounds, order, order[distances[order] > 1])
+
+    def draw(self, axes: Axes, labels: Labels | None, mode: int) -> None:
+        ends = np.where(self.points.any(axis=0), 1.12 * self.points.max(axis=0), 1)
+        places = self.points / ends
+        drawn = self.order[np.unique((places[self.order] * _DOTS_ACROSS).astype(int), axis=0, return_index=True)[1]]
+        is_out = np.isin(drawn, self.outliers)
+        for dots, color in ((drawn[~is_out], ACCENT), (drawn[is_out], NEGATIVE)):
+            axes.plot(*self.points[dots].T, "o", color=color, markersize=3.5, mew=0, alpha=0.75, clip_on=False)
+        axes.axvline(self.bounds[0], **BOUND)
+        axes.axhline(self.bounds[1], **BOUND)
+        named: list[int] = []
+        for index in [*self.points.argmax(axis=0), *self.outliers[:MOST_NAMED]]:
+            if (abs(places[named] - places[index]) > (0.45, 0.12)).any(axis=1).all():  # or their names would overlap
+                named.append(index)
+        for index, text in zip(named, label_texts(labels, mode, np.array(named)), strict=True):
+            axes.plot(*self.points[index], "o", markersize=5, mfc="none", mec=INK, mew=0.7, clip_on=False)
+            look = {"ha": "right" if places[index, 0] > 0.5 else "left", "color": INK, **VERBATIM}
+            axes.annotate(legible(text, 14), self.points[index], (0, 4.5), textcoords="offset points", **look)
+        axes.set(xlabel="leverage", xlim=(0, ends[0]), ylim=(0, ends[1]))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(3, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(ticker.FuncFormatter(_percentage))

@@ -1,14 +1,16 @@
-"""What a model leaves unexplained: by slice, and on entries that it never saw."""
+"""What a model explains and leaves unexplained: by component, by slice, and on entries that it never saw."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from tcomp.analysis.deviance import Deviance
 from tcomp.analysis.evidence import Evidence
 from tcomp.arguments import whole_number
-from tcomp.decompose.data.observed import observe
+from tcomp.decompose.data.observed import Observed, observe
 from tcomp.errors import OptionError
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
@@ -34,14 +36,50 @@ def error_norm(data: Evidence, model: CPModel) -> float:
     return math.sqrt(slice_errors(data, model, 0).sum())
 
 
-def hold_out(X: Any, fraction: float = 0.1, *, seed: int = 0) -> tuple[Any, SparseTensor]:
+def slice_residuals(data: Evidence, model: CPModel, compared: Sequence[CPModel]) -> list[Array]:
+    """Return, for each mode, each slice's squared error or deviance, in the units of `data.values`."""
+    if data.deviance is None:
+        return [slice_errors(data, model, mode) for mode in range(len(data.shape))]
+    # The deviance is made anew, since that of an unpickled comparison has only its totals.
+    return Deviance.of(Observed(data.values, data.known, "float64"), compared, data.options).by_slice(model)
+
+
+def component_shares(data: Evidence, model: CPModel) -> Array:
+    """Return each component's share of the data's sum of squares, or under another loss its share of the model's.
+
+    The model explains |X|² - |X - M|² = <M, 2X - M>. Putting each component for the first M splits that sum exactly,
+    and gives half of what two components explain together to each of them.
+    """
+    live, shares = data.components(model), np.zeros(model.rank)
+    if not len(live.weights):
+        return shares
+    with_data = data.inner_by_component(data.values, live)
+    if data.known is None:
+        with_model = np.abs(live.weights) * (live.cosines(live) @ np.abs(live.weights))
+    else:
+        with_model = with_data - data.inner_by_component(data.residual(live), live)
+    parts, whole = (with_model, with_model.sum()) if data.deviance else (2 * with_data - with_model, data.norm**2)
+    shares[live.places] = parts / whole if whole else 0
+    return shares
+
+
+def held_out_error(held: Evidence, model: CPModel) -> float:
+    if held.deviance:
+        return held.deviance.mean_excess(model)
+    return error_norm(held, model) * held.scale / math.sqrt(held.cells)
+
+
+def hold_out(
+    X: Any, fraction: float = 0.1, *, seed: int = 0, mask: Any = None, absent: Literal["zero", "missing"] = "zero"
+) -> tuple[Any, SparseTensor]:
     """Split the known entries at random into `(train, test)`. Fit `train`, and give `test` to `compare`.
 
     A dense `train` has NaN in the held-out cells. A sparse one lacks them, so fit it with `absent="missing"`.
+    `mask` and `absent` say which entries are known, as for a decomposition. `train` needs no mask.
     """
     if not isinstance(fraction, Real) or not 0 < fraction < 1:
         raise OptionError(f"fraction must be between 0 and 1, not {fraction!r}")
-    data, generator = observe(X), np.random.default_rng(whole_number("seed", seed, 0))
+    data, generator = observe(X, mask, absent), np.random.default_rng(whole_number("seed", seed, 0))
     tensor, known = data.values, data.mask
 
     def drawn(total: int) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tcomp.analysis.components import degeneracy, factor_match
 from tcomp.analysis.consistency import consistency
 from tcomp.analysis.evidence import Evidence
-from tcomp.analysis.residuals import error_norm
+from tcomp.analysis.residuals import component_shares, held_out_error
 from tcomp.analysis.starts import different_starts, has_converged
 from tcomp.errors import LimitError
 from tcomp.models.cp import CPModel, loss_key
@@ -38,6 +38,7 @@ class RankSummary:
     converged: bool = True  # whether the best start did, or another that fits as well
     doubts: tuple[str, ...] = ()  # what would be objections if it had
     why_no_stability: str | None = None
+    shares: tuple[float, ...] = ()  # each component's share of the sum of squares
 
 
 def is_identifiable(shape: Sequence[int]) -> bool:
@@ -50,11 +51,11 @@ def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) 
     stability, why_no_stability = _stability(data, [best, *others])
     as_good = [other for other in others if data.misfit(other) < data.misfit(best) + _FIT_TOLERANCE]
     core = math.nan
-    if best.fit is not None and is_identifiable(data.shape):
+    if best.fit is not None and is_identifiable(data.shape) and not best._biases:
         with contextlib.suppress(LimitError):  # the report leaves a gap, and explains it
             core = consistency(data, best)
     return RankSummary(
-        rank=best.rank,
+        rank=best.rank - best._biases,
         models=(best, *others),
         loss=best.loss or 0.0,
         fit=best.fit,
@@ -62,17 +63,12 @@ def summarise(data: Evidence, held: Evidence | None, models: Iterable[CPModel]) 
         core_consistency=None if math.isnan(core) else core,
         stability=stability,
         matches=tuple(factor_match(best, other) for other in others),
-        held_out_error=None if held is None else _held_out_error(held, best),
+        held_out_error=None if held is None else held_out_error(held, best),
         degeneracy=degeneracy(best),
         converged=any(map(has_converged, [best, *as_good])),
         why_no_stability=why_no_stability,
+        shares=tuple(component_shares(data, best).tolist()),
     )
-
-
-def _held_out_error(held: Evidence, model: CPModel) -> float:
-    if held.deviance:
-        return held.deviance.mean_excess(model)
-    return error_norm(held, model) * held.scale / math.sqrt(held.cells)
 
 
 def _stability(data: Evidence, models: Sequence[CPModel]) -> tuple[float, None] | tuple[None, str]:

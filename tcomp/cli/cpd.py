@@ -117,9 +117,9 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     mask = arguments.mask and inputs.checked_tensor(tcomp.read(arguments.mask, shape=shape, comm=comm), arguments.mask)
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
-    tensor = held.pop if arguments.mpi else held[0]
+    data = report.split(arguments, held.pop if arguments.mpi else held[0], mask)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice is for Python
-        models = _fit(tensor, shape, ranks, arguments, options | {"mask": mask, "comm": comm})
+        models = _fit(data.train, shape, ranks, arguments, options | data.known | {"comm": comm})
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
     cpd_results.note_endings(models, group, seeks_convergence=arguments.tol != 0)
@@ -129,7 +129,11 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
         for target, rank in targets.items():
             tcomp.write(target, models.best(rank))
             written += map(str, model_files(target, models.best(rank)))
-        if suggestion := report.write(arguments, tensor, models, mask):
+        if data.test is not None:
+            cpd_results.add_held_out(
+                result, models, data.test.nnz, report.held_out_errors(arguments, data.test, models)
+            )
+        if suggestion := report.write(arguments, data, models):
             result["suggestion"] = suggestion
             written.append(str(arguments.report))
     finally:  # the seed and the fit are worth having even if the disk is full

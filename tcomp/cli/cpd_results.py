@@ -30,7 +30,7 @@ def note_endings(models: CPModels, group: ProcessGroup, seeks_convergence: bool)
     for best in map(models.best, models.ranks):
         small = _with_same_grams(best, group)
         if fault := degeneracy(small):
-            faults[best.rank] = fault
+            faults[small.rank] = fault
         if seeks_convergence and not best.converged and not cancels(small):
             spent.append(best)
     advice = []
@@ -59,8 +59,15 @@ def results(
     return result
 
 
+def add_held_out(result: dict[str, Any], models: CPModels, cells: int, errors: list[float]) -> None:
+    result |= {"held_out_cells": cells, "held_out_error": errors[models.index(models.best())]}
+    for record, error in zip(result.get("models", []), errors, strict=False):
+        record["held_out_error"] = error
+
+
 def _record(model: CPModel) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in ("rank", "fit", "loss", "iterations", "converged", "seed")}
+    record = {"rank": model.rank - model._biases}
+    return record | {name: getattr(model, name) for name in ("fit", "loss", "iterations", "converged", "seed")}
 
 
 def _seconds_per_iteration(model: CPModel) -> float | None:
@@ -73,8 +80,10 @@ def _with_same_grams(model: CPModel, group: ProcessGroup) -> CPModel:
     """Return a small model whose factors have the same Gram matrices, so that every process can hold all of it."""
     import numpy as np
 
+    from tcomp.analysis.components import without_biases
     from tcomp.decompose.als.state import gram
 
+    model = without_biases(model)
     values, vectors = np.linalg.eigh(group.sum(np.array([gram(factor) for factor in model.factors])))
     return tcomp.CPModel(model.weights, list(np.sqrt(values.clip(0))[:, :, None] * vectors.mT))
 
@@ -83,11 +92,12 @@ def _leading_components(model: CPModel, group: ProcessGroup) -> list[list[dict[s
     """Return the labels and values of the largest entries, by magnitude, in each mode of the first components."""
     import numpy as np
 
+    from tcomp.analysis.components import without_biases
     from tcomp.io.labels import label_texts
     from tcomp.tensor.labels import mode_titles
 
     components, rows = [], model.rows
-    for component in np.flatnonzero(model.weights)[:_COMPONENTS_SHOWN]:
+    for component in np.flatnonzero(without_biases(model).weights)[:_COMPONENTS_SHOWN]:
         modes = []
         for mode, name in enumerate(mode_titles(model.labels, len(model.factors))):
             column = model.factors[mode][:, component]
@@ -114,6 +124,7 @@ def print_summary(result: dict[str, Any], writing: bool) -> None:
     rows += [
         _identity(result, has_one_rank),
         _quality(result),
+        *_held_out(result),
         ("iterations", f"{result['iterations']} ({_ending(result)})"),
         ("time", f"reading {seconds['read']:.2f} s, decomposing {seconds['decompose']:.2f} s{pace}"),
         ("written", ", ".join(result["written"]) or ("nothing" if writing else "nothing; -o FILE saves the model")),
@@ -154,16 +165,27 @@ def _quality(result: dict[str, Any]) -> tuple[str, str]:
     return "loss", f"{_score(result)} ({result['loss_name']}; {how})"
 
 
+def _held_out(result: dict[str, Any]) -> list[tuple[str, str]]:
+    if "held_out_error" not in result:
+        return []
+    what = "mean loss above a perfect prediction's" if result["fit"] is None else "root mean square"
+    return [("held-out error", f"{result['held_out_error']:.6g} ({what}; {result['held_out_cells']:,} cells)")]
+
+
 def _print_ranks(models: list[dict[str, Any]]) -> None:
     by_rank: dict[int, list[dict[str, Any]]] = {}
     for model in models:
         by_rank.setdefault(model["rank"], []).append(model)
     measure, sign = ("loss", 1) if models[0]["fit"] is None else ("fit", -1)
     rows: list[tuple[object, ...]] = [("rank", f"best {measure}", f"worst {measure}", "converged", "seed of the best")]
+    if is_tested := "held_out_error" in models[0]:
+        rows[0] += ("its held-out error",)
     for rank, rivals in by_rank.items():
         best, worst = (pick(rivals, key=lambda model: sign * model[measure]) for pick in (min, max))
         converged = f"{sum(model['converged'] for model in rivals)} of {len(rivals)}"
         rows.append((rank, _score(best), _score(worst), converged, best["seed"]))
+        if is_tested:
+            rows[-1] += (f"{best['held_out_error']:.6g}",)
     print()
     print_table(rows)
 

@@ -1,26 +1,44 @@
-"""`tcomp cpd --report`."""
+"""`tcomp cpd --report` and `--hold-out`, which judge the models."""
 
 from __future__ import annotations
 
 import argparse
+import shlex
+import sys
 import warnings
-from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tcomp
 from tcomp.cli import inputs
 from tcomp.errors import OptionError
+
+if TYPE_CHECKING:
+    from tcomp.models.collection import CPModels
+
+
+class Split(NamedTuple):
+    """The tensor to fit, the arguments that say which of its cells are known, and the cells that were held out."""
+
+    train: Any
+    known: dict[str, Any]
+    test: tcomp.SparseTensor | None = None
 
 
 def add_report(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--report", type=Path, metavar="FILE", help="write an .html page that compares the ranks and suggests one"
     )
+    group.add_argument(
+        "--hold-out", type=_share, metavar="SHARE", help="keep this share of the cells, such as 0.1, to test the models"
+    )
 
 
 def check(arguments: argparse.Namespace) -> None:
     """Check before the run that the report can be written after it."""
+    if arguments.hold_out and arguments.mpi:
+        raise OptionError("--hold-out needs the whole tensor in one process, so it does not go with --mpi")
     if path := _report_path(arguments):
         from tcomp.analysis.comparison import require_matplotlib
         from tcomp.io.streams import check_writable
@@ -32,16 +50,58 @@ def check(arguments: argparse.Namespace) -> None:
         require_matplotlib()
 
 
-def write(arguments: argparse.Namespace, X: Any, models: Iterable[tcomp.CPModel], mask: Any) -> dict[str, Any] | None:
+def split(arguments: argparse.Namespace, X: Any, mask: Any) -> Split:
+    """The cells that are held out do not depend on --seed, so that runs with other settings can be compared."""
+    known = {"mask": mask, "absent": arguments.absent}
+    if not arguments.hold_out:
+        return Split(X, known)
+    is_sparse = isinstance(X, tcomp.SparseTensor)
+    if is_sparse and mask is None and arguments.absent == "zero":
+        raise OptionError(
+            "--hold-out takes entries out of a sparse tensor, and they would be fitted as zeros; add --absent missing "
+            "if only the stored entries are known, or else `tcomp convert` the tensor to a dense .npy"
+        )
+    train, test = tcomp.hold_out(X, arguments.hold_out, **known)
+    return Split(train, {"mask": None, "absent": "missing" if is_sparse else "zero"}, test)
+
+
+def held_out_errors(arguments: argparse.Namespace, test: tcomp.SparseTensor, models: CPModels) -> list[float]:
+    from tcomp.analysis.evidence import Evidence
+    from tcomp.analysis.residuals import held_out_error
+
+    options: Any = inputs.given(arguments, "threads", "memory_limit")
+    held = Evidence.of(test, None, "missing", options, models)
+    return [held_out_error(held, model) for model in models]
+
+
+def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[str, Any] | None:
     """Write the report if one was asked for, and return what it suggests."""
     if not (path := _report_path(arguments)):
         return None
-    options = inputs.given(arguments, "absent", "threads", "memory_limit")
+    options = data.known | inputs.given(arguments, "threads", "memory_limit")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the best model at rank .* is degenerate")  # the command has said so
-        comparison = tcomp.compare(X, models, mask=mask, **options)
-    comparison.report(path, title=arguments.file.name)
+        comparison = tcomp.compare(data.train, models, test=data.test, **options)
+    comparison._report(path, None, arguments.file.name, _command(arguments, models.seed))
     return {"rank": comparison.rank, "reason": comparison.reason}
+
+
+def _command(arguments: argparse.Namespace, seed: int | None) -> str | None:
+    """Return this process's command with the seed that was drawn, and without its checkpoint, which is now used."""
+    if sys.argv[1:2] != ["cpd"]:  # The command was called as a function, by some other program.
+        return None
+    dropped = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    dropped.add_argument("--checkpoint")
+    dropped.add_argument("--resume", action="store_true")
+    drawn = ["--seed", str(seed)] if arguments.seed is None and seed is not None else []
+    return shlex.join(["tcomp", *dropped.parse_known_args(sys.argv[1:])[1], *drawn])
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a share between 0 and 1, such as 0.1, not {text!r}")
 
 
 def _report_path(arguments: argparse.Namespace) -> Path | None:
