@@ -39,16 +39,17 @@ def compare(
     test: Any = None,
     mask: Any = None,
     absent: Literal["zero", "missing"] = "zero",
+    cell_weights: Any = None,
     labels: Mapping[str, Any] | Sequence[Any] | None = None,
     **options: Unpack[Options],
 ) -> Comparison:
     """Judge models of `X` rank by rank, and suggest a rank.
 
-    Give `mask` and `absent` as they were given to the decomposition. `test` holds entries that the models never saw.
+    Give `mask`, `absent` and `cell_weights` as the decomposition had them. `test` holds entries that it never saw.
     `labels` replaces the tensor's own: for each mode a sequence or None, in a list, or in a dict by the modes' names.
     """
     given = _models(models)
-    data = Evidence.of(X, mask, absent, options, given)
+    data = Evidence.of(X, mask, absent, options, given, cell_weights)
     if labels is not None:
         data = replace(data, labels=_labels(labels, data.shape))
     given = [_with_loss(data, model) for model in given]
@@ -101,7 +102,7 @@ def _fit(data: Evidence, error: float) -> float:
 
 def _check_same_data(data: Evidence, model: CPModel) -> None:
     """Refuse a model whose recorded fit or loss is not this data's, as when `mask` or `absent` was forgotten."""
-    advice = "give the tensor, mask and absent that it was fitted with"
+    advice = "give the tensor, mask and absent, and any cell_weights, that it was fitted with"
     if data.deviance is None:
         if abs((fit := _fit(data, error_norm(data, model))) - (model.fit or 0)) > _SAME_FIT:
             raise OperandError(f"a model records a fit of {model.fit:.4f}, but fits this tensor by {fit:.4f}; {advice}")

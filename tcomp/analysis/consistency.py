@@ -59,7 +59,7 @@ def _basis(factor: Array, counts: Array | float, noise: float) -> tuple[Array, A
     roots = np.sqrt(counts).reshape(-1, 1)
     vectors, lengths, _ = np.linalg.svd(factor * roots, full_matrices=False)
     kept = np.count_nonzero(lengths > noise * lengths[0])
-    return vectors[:, :kept] / np.maximum(roots, 1), lengths[:kept]
+    return vectors[:, :kept] / np.where(roots, roots, 1), lengths[:kept]
 
 
 def _model_core(factors: Sequence[Array], bases: Sequence[Array]) -> Array:

@@ -16,6 +16,8 @@ from tcomp.api.functions import evaluate
 from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.data.observed import observe
+from tcomp.decompose.data.weighted import observe_weighted
+from tcomp.errors import OptionError
 from tcomp.ir.caching import cached_property
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
@@ -35,19 +37,29 @@ class Evidence:
     labels: Labels | None
     options: Options
     deviance: Deviance | None  # None for least squares
+    is_weighted: bool = False  # If so, `values` and `known` are multiplied by the square root of each cell's weight.
 
     @classmethod
-    def of(cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = ()) -> Evidence:
+    def of(
+        cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = (), weights: Any = None
+    ) -> Evidence:
         """Read `X` as the decompositions do, but always in float64, to be judged by the loss that `models` use."""
         backend_of(resolve(options, 1).machine).refuse({"analysis": True})
-        options, given = options | {"dtype": "float64"}, observe(X, mask, absent, "float64")
+        options = options | {"dtype": "float64"}
+        if weights is None:
+            given = observe(X, mask, absent, "float64")
+        elif models and models[0].loss_name != "gaussian":
+            raise OptionError(f"cell_weights is for least squares, and these models' loss is {models[0].loss_name}")
+        else:
+            given = observe_weighted(X, weights, mask, absent, "float64", Budget())
         data = given.in_range(Budget())
         deviance = Deviance.of(given, models, options) if models and models[0].loss_name != "gaussian" else None
         if data.mask is None:
             cells = math.prod(data.shape)
         else:
             cells = data.mask.nnz if isinstance(data.mask, SparseTensor) else int(np.count_nonzero(data.mask))
-        return cls(data.values, data.mask, cells, data.norm, data.scale, data.labels, options, deviance)
+        values, known = _by_roots(data.values, data.mask) if data.is_weighted else (data.values, data.mask)
+        return cls(values, known, cells, data.norm, data.scale, data.labels, options, deviance, data.is_weighted)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,20 +95,26 @@ class Evidence:
         return self._dense(source, _weighted(live), T=self.values)
 
     def inner_by_component(self, tensor: Tensor, live: Components) -> Array:
-        return self._dense(f"S(r) = T({self._indices('i')}) * {self._rows('r')}", _weighted(live), T=tensor)
+        return self._inner("S(r)", tensor, self._rows("r"), _weighted(live))
 
     def squares_by_slice(self, tensor: Tensor, mode: int) -> Array:
         return self._dense("S(i{1}) = T({0}) * T({0})".format(self._indices("i"), mode), (), T=tensor)
 
     def project(self, tensor: Tensor, bases: Sequence[Array]) -> Array:
         """Return the core that results from multiplying each mode of `tensor` by its basis."""
-        return self._dense(f"S({self._indices('k')}) = T({self._indices('i')}) * {self._rows('k{}')}", bases, T=tensor)
+        return self._inner(f"S({self._indices('k')})", tensor, self._rows("k{}"), bases)
 
     def expand(self, core: Array, bases: Sequence[Array]) -> Tensor:
         """Return the values at the known cells of the Tucker model with this core and these bases."""
         cell = self._indices("i")
         source = f"E({cell}) = W({cell}) * G({self._indices('k')}) * {self._rows('k{}')}"
         return self._evaluate(source, bases, W=self.known, G=core)
+
+    def _inner(self, result: str, tensor: Tensor, rows: str, matrices: Iterable[Array]) -> Array:
+        """`tensor` carries one root of each cell's weight, so the other is put in here."""
+        tensors = {"T": tensor, "W": self.known} if self.is_weighted else {"T": tensor}
+        cells = " * ".join(f"{name}({self._indices('i')})" for name in tensors)
+        return self._dense(f"{result} = {cells} * {rows}", matrices, **tensors)
 
     def _indices(self, letter: str) -> str:
         return ",".join(f"{letter}{mode}" for mode in range(len(self.shape)))
@@ -111,6 +129,14 @@ class Evidence:
     def _dense(self, source: str, matrices: Iterable[Array], **tensors: Tensor) -> Array:
         operands = tensors | {f"A{mode}": matrix for mode, matrix in enumerate(matrices)}
         return np.asarray(evaluate(source, operands, **(self.options | {"formats": {"S": "dense"}})))
+
+
+def _by_roots(weighted: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """From the data times its weights, return the data times their square roots, and those roots."""
+    is_sparse = isinstance(weights, SparseTensor)
+    roots = np.sqrt(weights.values if is_sparse else weights, dtype=np.float64)
+    values = (weighted.values if is_sparse else weighted) / np.where(roots, roots, 1)
+    return (weights.with_values(values), weights.with_values(roots)) if is_sparse else (values, roots)
 
 
 def _weighted(live: Components) -> list[Array]:

@@ -9,10 +9,10 @@ import numpy as np
 from tcomp.analysis.components import as_model, factor_match
 from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.weighted import observe_weighted
-from tcomp.decompose.least_squares import cp_many
 from tcomp.decompose.data.observed import Observed, checked_mask, observe
+from tcomp.decompose.data.weighted import observe_weighted
 from tcomp.decompose.gcp.functions import gcp_many
+from tcomp.decompose.least_squares import cp_many
 from tcomp.errors import OperandError, OptionError, ShapeError
 from tcomp.io.notices import counted, notify
 from tcomp.tensor.arrays import Array

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tcomp.analysis.findings import Findings
 from tcomp.analysis.summary import RankSummary
 from tcomp.decompose.starts.initial import model_seed
-from tcomp.tensor.labels import mode_titles
 from tcomp.io.notices import counted
 from tcomp.models.constraints import FLAGS
 from tcomp.models.cp import CPModel
+from tcomp.tensor.labels import mode_titles
 
 
 class Provenance(NamedTuple):
@@ -30,6 +30,7 @@ class Provenance(NamedTuple):
             "Ridge": f"{findings.model.reg:.4g}" if findings.model.reg else "",
             "Constraints": ", ".join(f"{titles[mode]}: {own}" for mode, own in _constraints(findings.model).items()),
             "Biases": "fitted" if findings.model._biases else "",
+            "Cells": "weighted" if findings.data.is_weighted else "",
             "Ranks": ", ".join(str(row.rank) for row in findings.rows),
             "Starts at each rank": f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0]),
             "Seed of the run": "" if self.seed is None else str(self.seed),
@@ -55,6 +56,7 @@ class Provenance(NamedTuple):
             f"reg={model.reg!r}": bool(model.reg),
             f"constraints={_constraints(model)}": bool(_constraints(model)),
             "bias=True": bool(model._biases),
+            "cell_weights=cell_weights": findings.data.is_weighted,
             "mask=mask": self.has_mask,
             "absent='missing'": self.absent == "missing",
         }

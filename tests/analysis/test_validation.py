@@ -110,6 +110,20 @@ def test_the_shares_split_what_the_model_explains(known):
     assert row.shares[0] == pytest.approx((explained(first) + explained(first + second) - explained(second)) / 2)
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_weighted_model_is_judged_by_its_weights(is_sparse):
+    weights = KNOWN * np.linspace(0.01, 1, SHAPE[0])[:, None, None]
+    T, known = (stored(X, KNOWN), {"absent": "missing"}) if is_sparse else (X, {})
+    comparison = tcomp.compare(T, [MODEL], cell_weights=weights, **known)
+    np.testing.assert_allclose(comparison.residuals()[1], (weights * (X - full(MODEL)) ** 2).sum((0, 2)))
+    # Weights that depend on one mode alone amount to scaling that mode.
+    roots = np.sqrt(np.linspace(0.01, 1, SHAPE[0]))[:, None]
+    scaled = MODEL.weights, [MODEL.factors[0] * roots, *MODEL.factors[1:]]
+    row, same = comparison.ranks[2], tcomp.compare(X * roots[:, None], [scaled], mask=KNOWN).ranks[2]
+    assert (row.fit, *row.shares) == pytest.approx((same.fit, *same.shares))
+    assert row.core_consistency == pytest.approx(same.core_consistency, abs=1e-3)
+
+
 def test_halves_agree_on_true_components_only():
     assert tcomp.split_half(X, 2, starts=2) > 0.99
     assert tcomp.split_half(X, 3, starts=2) < 0.8
