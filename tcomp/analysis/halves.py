@@ -9,14 +9,14 @@ import numpy as np
 from tcomp.analysis.components import as_model, factor_match
 from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.observed import Observed, checked_mask, observe
+from tcomp.decompose.data.observed import Observed, aligned, checked_mask, observe
 from tcomp.decompose.data.weighted import observe_weighted
 from tcomp.decompose.gcp.functions import gcp_many
 from tcomp.decompose.least_squares import cp_many
 from tcomp.errors import OperandError, OptionError, ShapeError
 from tcomp.io.notices import counted, notify
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.foreign import dense_data, is_foreign
+from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 _STARTS = 5
@@ -39,7 +39,7 @@ def split_half(X: Any, rank: int, mode: int | str = 0, seed: int = 0, **settings
     settings.setdefault("starts", _STARTS if _is_random(settings.get("init")) else 1)
     # The halves get different seeds, so that they cannot agree by sharing a start.
     models = [
-        many(_part(X, mode, half), rank, seed=2 * seed + side, **_for_half(settings, data.shape, mode, half)).best()
+        many(_part(X, mode, half), rank, seed=2 * seed + side, **_for_half(settings, data, mode, half)).best()
         for side, half in enumerate(_halves(slices, np.random.default_rng(seed)))
     ]
     return factor_match(models[0], models[1], skip_mode=mode)
@@ -79,17 +79,18 @@ def _is_random(init: Any) -> bool:
     return init is None or (isinstance(init, str) and init == "random")
 
 
-def _for_half(settings: dict[str, Any], shape: tuple[int, ...], mode: int, half: Array) -> dict[str, Any]:
+def _for_half(settings: dict[str, Any], data: Observed, mode: int, half: Array) -> dict[str, Any]:
     """Cut down the settings that have something for each slice."""
     cut: dict[str, Any] = {}
     if (mask := settings.get("mask")) is not None:
-        cut["mask"] = _part(checked_mask(mask, shape), mode, half)
-    if (weights := settings.get("cell_weights")) is not None and np.shape(weights)[mode] > 1:
+        cut["mask"] = _part(checked_mask(mask, data.shape, data.labels), mode, half)
+    weights = aligned(settings.get("cell_weights"), data.labels, "cell_weights")
+    if weights is not None and np.shape(weights)[mode] > 1:
         cut["cell_weights"] = _part(weights, mode, half)
     if (init := settings.get("init")) is not None and not isinstance(init, str):
         start = as_model((None, init) if isinstance(init, list | tuple) and np.ndim(init[0]) == 2 else init)
-        if start.shape != shape:
-            raise ShapeError(f"init is a model of shape {start.shape}, but the tensor has shape {shape}")
+        if start.shape != data.shape:
+            raise ShapeError(f"init is a model of shape {start.shape}, but the tensor has shape {data.shape}")
         factors = [factor[half] if other == mode else factor for other, factor in enumerate(start.factors)]
         cut["init"] = replace(start, factors=factors, labels=None)
     return settings | cut
@@ -98,6 +99,6 @@ def _for_half(settings: dict[str, Any], shape: tuple[int, ...], mode: int, half:
 def _part(tensor: Any, mode: int, indices: Array) -> Any:
     if is_foreign(tensor):
         tensor = SparseTensor.from_sparse(tensor)
-    elif not isinstance(tensor, SparseTensor) and not hasattr(tensor, "dims"):
+    elif not isinstance(tensor, SparseTensor) and not is_data_array(tensor):
         tensor = np.asanyarray(dense_data(tensor))
     return tensor[(*[slice(None)] * mode, indices)]

@@ -14,6 +14,8 @@ from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.ir.units import format_shape
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.foreign import is_data_array
+from tcomp.tensor.labels import Labels, first_difference, names_of, selected
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 Modes = int | str | Iterable[int | str] | None
@@ -45,14 +47,14 @@ def preprocess(
     steps += _scale(data, values, scaled, original)
     if set(centred) & set(scaled):  # Scaling within a mode upsets the centring across that mode, and no other.
         steps += _center(data, values, centred)
-    return _like(X, data, values), Undo(data.shape, steps)
+    return _like(X, data, values), Undo(data.shape, data.labels, steps)
 
 
 class Undo:
     """What `preprocess` did. Call it on a tensor, such as `model.todense()`, to get the data's units back."""
 
-    def __init__(self, shape: tuple[int, ...], steps: list[_Step]) -> None:
-        self._shape, self._steps = shape, steps
+    def __init__(self, shape: tuple[int, ...], labels: Labels | None, steps: list[_Step]) -> None:
+        self._shape, self._labels, self._steps = shape, labels, steps
 
     def __call__(self, Y: Any) -> Any:
         return self._apply(Y, [step._replace(operation=_INVERSES[step.operation]) for step in reversed(self._steps)])
@@ -64,20 +66,25 @@ class Undo:
     def _apply(self, X: Any, steps: Sequence[_Step]) -> Any:
         if isinstance(X, CPModel):
             raise OperandTypeError("expected a tensor, not a model; give model.todense(), or a tensor of predictions")
-        data = observe(X)
-        if len(data.shape) != len(self._shape) or any(
-            mode not in step.across and length != self._shape[mode]
-            for step in steps
-            for mode, length in enumerate(data.shape)
-        ):
-            raise ShapeError(
-                f"the means and scales are those of a {format_shape(self._shape)} tensor, "
-                f"and do not fit one of {format_shape(data.shape)}"
-            )
+        self._check(data := observe(X))
         values = _values(data)
         for step in steps:
             step.operation(values, step.spread_over(data.values), out=values)
         return _like(X, data, values)
+
+    def _check(self, data: Observed) -> None:
+        """The tensor may have other indices only in modes along which no mean or scale varies."""
+        modes = [mode for mode in range(len(self._shape)) if any(mode not in step.across for step in self._steps)]
+        if len(data.shape) != len(self._shape) or any(data.shape[mode] != self._shape[mode] for mode in modes):
+            raise ShapeError(
+                f"the means and scales are those of a {format_shape(self._shape)} tensor, "
+                f"and do not fit one of {format_shape(data.shape)}"
+            )
+        if (names := names_of(self._labels)) and data.mode_names not in (None, names):
+            raise OperandError(f"the modes are {data.mode_names}, but those that were preprocessed are {names}")
+        parts = [(mode, ...) for mode in modes]
+        if (place := first_difference(selected(data.labels, parts), selected(self._labels, parts))) is not None:
+            raise OperandError(f"the labels of mode {modes[place]} are not those of the tensor that was preprocessed")
 
 
 _INVERSES: dict[np.ufunc, np.ufunc] = {np.subtract: np.add, np.divide: np.multiply}
@@ -222,4 +229,4 @@ def _like(X: Any, data: Observed, values: Array) -> Any:
     values = values.astype(data.dtype, copy=False)
     if isinstance(data.values, SparseTensor):
         return data.values.with_values(values).with_labels(data.labels)
-    return X.copy(data=values) if hasattr(X, "dims") else values
+    return X.copy(data=values) if is_data_array(X) else values

@@ -23,6 +23,8 @@ def test_amino_is_three_acids():
     assert comparison.ranks[3].core_consistency == pytest.approx(99.8, abs=0.15)
     assert comparison.ranks[4].objections
     assert "At rank 4, " in comparison.reason
+    with pytest.warns(UserWarning, match="mode 1 is split instead"):
+        assert min(tcomp.split_half(np.load(AMINO), 3, seed=seed, threads=1) for seed in range(2)) > 0.95
 
 
 @pytest.mark.parametrize("level", [0, 0.1, 1.0])

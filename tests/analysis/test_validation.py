@@ -56,6 +56,16 @@ def test_a_sparse_tensor_is_scaled_with_its_zeros_and_keeps_its_labels():
         tcomp.preprocess(T, center=0)
 
 
+def test_a_data_array_keeps_its_labels_and_is_matched_by_them():
+    xarray = pytest.importorskip("xarray")
+    D = xarray.DataArray(X, {"site": np.arange(SHAPE[2])}, tuple(LABELS))
+    Y, undo = tcomp.preprocess(D, center="sample")
+    xarray.testing.assert_allclose(undo(Y), D)
+    with pytest.raises(tcomp.TcompError, match="labels of mode 2"):
+        undo.redo(D[:, :, ::-1])
+    assert tcomp.split_half(D.where(KNOWN, 99), 2, "band", mask=D.copy(data=KNOWN).T, starts=1) > 0.99
+
+
 def test_a_fibre_that_was_never_seen_gets_the_overall_mean():
     ratings = tcomp.SparseTensor([[0, 1, 1], [0, 0, 1]], [2.0, 4, 6], (2, 3))
     assert tcomp.preprocess(ratings, center=0, absent="missing")[1](np.zeros((1, 3))).tolist() == [[3, 6, 4]]
