@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from tcomp.analysis.components import as_model
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.findings import Findings
 from tcomp.analysis.provenance import Provenance
@@ -20,10 +19,11 @@ from tcomp.io.notices import notify
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
+from tcomp.models.foreign import as_model, is_model
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import is_foreign
-from tcomp.tensor.labels import Labels, checked_labels
+from tcomp.tensor.labels import Labels, checked_labels, first_difference, names_of
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 if TYPE_CHECKING:
@@ -50,11 +50,13 @@ def compare(
     """
     given = _models(models)
     data = Evidence.of(X, mask, absent, options, given, cell_weights)
+    held = None if test is None else _held_out(test, data, given)
     if labels is not None:
         data = replace(data, labels=_labels(labels, data.shape))
     given = [_with_loss(data, model) for model in given]
+    if data.labels:
+        given = [model if model.labels and labels is None else replace(model, labels=data.labels) for model in given]
     _check_same_data(data, min(given, key=data.misfit))
-    held = None if test is None else _held_out(test, data, given)
     rows: list[RankSummary] = []
     for rank in sorted({model.rank - model._biases for model in given}):
         row = summarise(data, held, (model for model in given if model.rank - model._biases == rank))
@@ -76,9 +78,10 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
 
 
 def _models(models: Any) -> list[CPModel]:
-    if not isinstance(models, Iterable):
+    listed = [models] if is_model(models) else models
+    if not isinstance(listed, Iterable):
         raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
-    given = [as_model(model) for model in ([models] if isinstance(models, CPModel) else models)]
+    given = [as_model(model) for model in listed]
     if not given:
         raise OperandError("there are no models to compare")
     if len(names := sorted({model.loss_name for model in given})) > 1:
@@ -93,6 +96,9 @@ def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
     held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, models)
     if held.shape != data.shape:
         raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")
+    if (mode := first_difference(held.labels, data.labels)) is not None:
+        where = names[mode] if (names := names_of(data.labels)) else mode
+        notify(f"test does not have the tensor's labels in mode {where!r}, but its cells are taken by position")
     return held
 
 

@@ -8,27 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcomp.arguments import mode_number
-from tcomp.errors import OperandError, OperandTypeError, ShapeError
+from tcomp.errors import OperandError, ShapeError
 from tcomp.ir.units import format_shape
 from tcomp.models.cp import CPModel
 from tcomp.models.degeneracy import cancellation
+from tcomp.models.foreign import as_model
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.checks import numeric_array
 
 _REPEATING = 0.99
-
-
-def as_model(model: Any) -> CPModel:
-    """Convert a `CPModel`, or any `(weights, factors)` pair such as a TensorLy model, to a whole `CPModel`."""
-    if isinstance(model, CPModel):
-        return model._whole()
-    try:
-        weights, matrices = model
-        factors = [numeric_array(matrix, "a factor") for matrix in matrices]
-        rank = factors[0].shape[1]
-    except (TypeError, ValueError, IndexError):
-        raise OperandTypeError(f"expected a CPModel or (weights, factors), not {type(model).__name__}") from None
-    return CPModel(np.ones(rank) if weights is None else numeric_array(weights, "the weights"), factors)
 
 
 def without_biases(model: CPModel) -> CPModel:

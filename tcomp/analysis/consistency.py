@@ -11,11 +11,11 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from tcomp.analysis.components import as_model
 from tcomp.analysis.evidence import Evidence, Tensor
 from tcomp.api.options import Options
 from tcomp.errors import LimitError
 from tcomp.models.cp import CPModel
+from tcomp.models.foreign import as_model
 from tcomp.tensor.arrays import Array
 
 _LARGEST_CORE = 1 << 24  # entries

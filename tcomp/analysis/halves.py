@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tcomp.analysis.components import as_model, factor_match
+from tcomp.analysis.components import factor_match
 from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.data.observed import Observed, aligned, checked_mask, observe
@@ -15,6 +15,7 @@ from tcomp.decompose.gcp.functions import gcp_many
 from tcomp.decompose.least_squares import cp_many
 from tcomp.errors import OperandError, OptionError, ShapeError
 from tcomp.io.notices import counted, notify
+from tcomp.models.foreign import as_model
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor

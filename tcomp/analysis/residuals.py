@@ -14,6 +14,7 @@ from tcomp.decompose.data.observed import Observed, observe
 from tcomp.errors import OptionError
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.foreign import is_data_array
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 
@@ -96,4 +97,5 @@ def hold_out(
     places = np.flatnonzero(seen)
     coords = np.unravel_index(places[drawn(len(places))], tensor.shape)
     seen[coords] = False
-    return np.where(seen, tensor, np.nan), SparseTensor(coords, tensor[coords], tensor.shape)
+    rest, test = np.where(seen, tensor, np.nan), SparseTensor(coords, tensor[coords], tensor.shape, labels=data.labels)
+    return X.copy(data=rest) if is_data_array(X) else rest, test

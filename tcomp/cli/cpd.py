@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
     add("--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model")
-    add("--update-order", type=inputs.integers, metavar="M,N,...", help="of the modes, counted from 1")
+    add("--update-order", type=inputs.modes, metavar="M,N,...", help="of the modes, named or counted from 1")
     add(
         "--accelerate",
         action=argparse.BooleanOptionalAction,
@@ -61,11 +61,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MODE:NAME[=W],...",
         help="such as 2:nonneg,smooth=0.1; repeatable",
     )
-    model.add_argument("--fixed", type=inputs.integers, metavar="M,N,...", help="modes that stay as in --init FILE")
+    model.add_argument("--fixed", type=inputs.modes, metavar="M,N,...", help="modes that stay as in --init FILE")
     model.add_argument("--cell-weights", type=Path, metavar="FILE", help="a tensor that weights each squared error")
     signs = model.add_mutually_exclusive_group()
     signs.add_argument("--nonneg", action="store_true", help="keep every factor non-negative")
-    signs.add_argument("--nonneg-modes", type=inputs.integers, metavar="M,N,...", help="only these, counted from 1")
+    signs.add_argument(
+        "--nonneg-modes", type=inputs.modes, metavar="M,N,...", help="only these, named or counted from 1"
+    )
     model.add_argument("--mask", type=Path, metavar="FILE", help="a tensor with 1 in the cells to fit")
     model.add_argument(
         "--absent", choices=("zero", "missing"), default="zero", help="what an entry not in the file is (default: zero)"
@@ -150,11 +152,11 @@ def _fit(
 
     order = len(shape)
 
-    def modes(name: str) -> list[int] | None:
+    def modes(name: str) -> list[int | str] | None:
         given = getattr(arguments, name)
-        if given and not all(1 <= mode <= order for mode in given):
-            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {order}")
-        return given and [mode - 1 for mode in given]
+        if given and not all(isinstance(mode, str) or 1 <= mode <= order for mode in given):
+            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {order}, or their names")
+        return given and [mode if isinstance(mode, str) else mode - 1 for mode in given]
 
     options = options | {
         "init": arguments.init
@@ -174,7 +176,7 @@ def _fit(
             tcomp.read(arguments.cell_weights, shape=shape), arguments.cell_weights
         )
     if updates := modes("update_order"):
-        if sorted(updates) != list(range(order)):
+        if len(updates) != order or len(set(updates)) != order:
             raise OptionError(f"--update-order must hold each of the modes 1 to {order} once")
         options["update_order"] = updates
     if len(ranks) == 1 and arguments.starts in (None, 1):

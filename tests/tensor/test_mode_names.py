@@ -7,6 +7,7 @@ import pytest
 
 import tcomp
 from tcomp.arguments import mode_number
+from tcomp.cli import main
 from tcomp.errors import OptionError
 
 PLAIN = tcomp.SparseTensor.from_dense(np.arange(24.0).reshape(2, 3, 4) % 5 - 1)
@@ -50,3 +51,11 @@ def test_a_decomposition_takes_modes_by_name(tmp_path):
 def test_a_wrong_mode_is_named(mode, names, message):
     with pytest.raises(OptionError, match=message):
         mode_number(mode, 2, names, "mode")
+
+
+def test_the_command_line_takes_modes_by_name(tmp_path):
+    tcomp.write(source := tmp_path / "sales.tcomp", NAMED)
+    flags = ["--update-order", "hour,1,item", "--nonneg-modes", "item,shop", "--seed", "0", "-r", "2", "-i", "2", "-q"]
+    assert not main(["cpd", str(source), *flags, "-o", str(tmp_path / "model.npz")])
+    model = tcomp.read(tmp_path / "model.npz")
+    assert model.update_order == (2, 0, 1) and min(model.factors[0].min(), model.factors[1].min()) >= 0
