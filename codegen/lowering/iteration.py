@@ -13,7 +13,7 @@ from tcomp.codegen.lowering.read_ahead import read_ahead
 from tcomp.codegen.lowering.spaces import Everywhere, Space, Stored
 from tcomp.ir.levels import Kind
 from tcomp.ir.loops import INDEX, TRUE, ZERO, Constant, Expr, Poll, Variable, binary, convert, select
-from tcomp.ir.nest import Accumulate, Loop, index_of, read_by
+from tcomp.ir.nest import Accumulate, Assemble, Loop, index_of, read_by
 from tcomp.ir.parameters import END_ROW, FIRST_ROW, Parameter
 
 Body = Callable[[Scope], None]
@@ -49,7 +49,7 @@ def lower_loop(context: Context, loop: Loop, scope: Scope, body: Body, ahead: Ah
         elif len(leaders) == 1 and Stored(leaders[0].operand.name) in required:
             _level_loop(context, loop.index, leaders[0], scope, enter, ahead)
         elif spaces.stored_in(stepped):
-            _merge_loop(context, loop.index, stepped, scope, enter)
+            _merge_loop(context, loop, stepped, scope, enter)
         else:
             jam, header = context.kernel.jam, (loop.index, *_bounds(context, loop.index))
             with (
@@ -155,10 +155,10 @@ def _position_of(context: Context, cursor: Cursor, start: Expr, stop: Expr, coor
     return position
 
 
-def _merge_loop(context: Context, loop: str, space: Space, scope: Scope, body: Body) -> None:
+def _merge_loop(context: Context, loop: Loop, space: Space, scope: Scope, body: Body) -> None:
     """A leapfrog join: take the least coordinate that may be in the space, seek each operand to it, and test it."""
     cursors = {name: scope.cursors[name] for name in spaces.stored_in(space)}
-    first, end = _bounds(context, loop)
+    first, end = _bounds(context, loop.index)
     positions: dict[str, Variable] = {}
     stops: dict[str, Expr] = {}
     for name, cursor in cursors.items():
@@ -180,8 +180,9 @@ def _merge_loop(context: Context, loop: str, space: Space, scope: Scope, body: B
 
         return spaces.fold(space, of, "max", "min")
 
-    coordinate = context.variable(loop, least(first))
-    with context.while_(coordinate < end):
+    coordinate = context.variable(loop.index, least(first))
+
+    def step(following: Callable[[str], Expr]) -> None:
         for name in cursors if spaces.can_lag(space) else ():
             with context.if_(heads[name] < coordinate):
                 context.assign(positions[name], positions[name] + 1)
@@ -198,9 +199,25 @@ def _merge_loop(context: Context, loop: str, space: Space, scope: Scope, body: B
             moved = (
                 cursors[name].down(positions[name], TRUE if Stored(name) in certain else here[name]) for name in here
             )
-            body(replace(scope.at(loop, coordinate, *moved), known=in_space))
+            body(replace(scope.at(loop.index, coordinate, *moved), known=in_space))
         for name in cursors:
             # This load need not wait for the comparison, which shortens the loop-carried dependence.
-            context.assign(heads[name], select(here[name], head(name, ahead=1), heads[name]))
+            context.assign(heads[name], select(here[name], following(name), heads[name]))
             context.assign(positions[name], positions[name] + convert(here[name], INDEX.name))
         context.assign(coordinate, least(coordinate + 1))
+
+    def unguarded(name: str) -> Expr:
+        return digit_at(context, cursors[name].operand, cursors[name].depth, positions[name] + 1)
+
+    # Guards against reading past a fibre are a fifth of a union's step, and are needless until one nears its end.
+    if len(cursors) > 1 and not spaces.can_lag(space) and _is_innermost(loop):
+        in_task = coordinate < end if context.kernel.tasks.loop == loop.index else TRUE
+        lasts = {name: context.let("last", stops[name] - 1) for name in cursors}
+        with context.while_(reduce(Expr.__and__, (positions[name] < lasts[name] for name in cursors), in_task)):
+            step(unguarded)
+    with context.while_(coordinate < end):
+        step(partial(head, ahead=1))
+
+
+def _is_innermost(loop: Loop) -> bool:
+    return isinstance(loop.body.body if isinstance(loop.body, Assemble) else loop.body, Accumulate)
