@@ -41,6 +41,7 @@ _HOMES = {
     "tcomp.tensor.sparse_tensor": ["SparseTensor"],
     "tcomp.io.files": ["convert", "read", "write"],
     "tcomp.io.tables.events": ["from_table"],
+    "tcomp.io.tables.grids": ["from_grids"],
     "tcomp.ir.plan": ["Layout", "Plan", "Split", "Step"],
 }
 
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from tcomp.io.files import read as read
     from tcomp.io.files import write as write
     from tcomp.io.tables.events import from_table as from_table
+    from tcomp.io.tables.grids import from_grids as from_grids
     from tcomp.ir.plan import Layout as Layout
     from tcomp.ir.plan import Plan as Plan
     from tcomp.ir.plan import Split as Split

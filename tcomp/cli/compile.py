@@ -128,7 +128,7 @@ def _operand(value: str, dtype: str | None) -> tuple[object, str]:
     try:
         shape = () if first == "scalar" else inputs.integers(first)
     except argparse.ArgumentTypeError:
-        sample = inputs.checked_tensor(tcomp.read(value, dtype=dtype), value)
+        sample = inputs.checked_tensor(inputs.read_file(value, dtype=dtype), value)
         return sample, "sparse" if isinstance(sample, tcomp.SparseTensor) else "dense"
     format, nnz = None, None
     for note in notes:

@@ -15,7 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_input(parser, "IN")
     parser.add_argument("target", type=Path, metavar="OUT", help="its suffix gives the format")
     parser.add_argument(
-        "--format", help="one without a suffix of its own: parti, extended-frostt or toolbox-by-columns"
+        "--format",
+        help="one without a suffix of its own: parti, extended-frostt, toolbox-by-columns, or matlab for a model",
     )
 
 

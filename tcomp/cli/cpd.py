@@ -79,6 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     formats = "save the model as .npz, labelled .csv or .ktensor text; repeatable"
     add("-o", "--output", action="append", default=[], metavar="FILE", help=formats)
+    add("--format", help="of the files of -o, in place of their suffixes; matlab writes a ktensor to a .mat file")
     add("-s", "--stem", metavar="S", help="write S.mode1.mat, ... and S.lambda.mat, as SPLATT does")
     add("--nowrite", action="store_true", help="write no results, even with -o, -s or --report")
     add("--json", action="store_true", help="print the results as JSON")
@@ -116,7 +117,9 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     started = time.perf_counter()
     held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]
     shape, nnz = held[0].shape, group.sum(held[0].nnz) if hasattr(held[0], "nnz") else None
-    mask = arguments.mask and inputs.checked_tensor(tcomp.read(arguments.mask, shape=shape, comm=comm), arguments.mask)
+    mask = arguments.mask and inputs.checked_tensor(
+        inputs.read_file(arguments.mask, shape=shape, comm=comm), arguments.mask
+    )
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
     data = report.split(arguments, held.pop if arguments.mpi else held[0], mask)
@@ -129,8 +132,8 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     written = result["written"] = []
     try:
         for target, rank in targets.items():
-            tcomp.write(target, models.best(rank))
-            written += map(str, model_files(target, models.best(rank)))
+            tcomp.write(target, models.best(rank), format=arguments.format)
+            written += map(str, model_files(target, models.best(rank), arguments.format))
         if data.test is not None:
             cpd_results.add_held_out(
                 result, models, data.test.nnz, report.held_out_errors(arguments, data.test, models)
@@ -173,7 +176,7 @@ def _fit(
         options.setdefault("constraints", {}).setdefault(int(mode) - 1 if mode.isdigit() else mode, []).extend(wanted)
     if arguments.cell_weights:
         options["cell_weights"] = inputs.checked_tensor(
-            tcomp.read(arguments.cell_weights, shape=shape), arguments.cell_weights
+            inputs.read_file(arguments.cell_weights, shape=shape), arguments.cell_weights
         )
     if updates := modes("update_order"):
         if len(updates) != order or len(set(updates)) != order:
@@ -201,10 +204,12 @@ def _targets(arguments: argparse.Namespace, ranks: list[int]) -> dict[Path, int 
 def _check_targets(arguments: argparse.Namespace, targets: Iterable[Path]) -> None:
     from tcomp.io.files import check_target
 
+    if arguments.format and arguments.stem is not None:
+        raise OptionError("--stem writes SPLATT's files, so it does not go with --format")
     for target in targets:
         for source in filter(None, (arguments.file, arguments.mask)):
             inputs.refuse_overwriting(source, target)
-        check_target(target, "model")
+        check_target(target, "model", arguments.format)
 
 
 def _check_checkpoint(arguments: argparse.Namespace) -> None:
@@ -222,7 +227,7 @@ def _check_checkpoint(arguments: argparse.Namespace) -> None:
 
 
 def _model(path: str, comm: Any) -> tcomp.CPModel:
-    if not isinstance(model := tcomp.read(path, comm=comm), tcomp.CPModel):
+    if not isinstance(model := inputs.read_file(path, comm=comm), tcomp.CPModel):
         raise OperandTypeError(f"--init needs a model, but {path} holds a tensor")
     return model
 

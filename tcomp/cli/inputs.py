@@ -9,15 +9,23 @@ from typing import Any
 import tcomp
 from tcomp.errors import FileFormatError, OperandTypeError, OptionError
 
-_TENSOR_FLAGS = ("shape", "index_base", "matrix_by")
-_TABLE_FLAGS = ("value", "agg", "delimiter", "encoding", "decimal", "date_format", "missing")
+_TENSOR_FLAGS = ("shape", "index_base", "matrix_by", "variable", "values")
+_GRID_FLAGS = ("sheet", "delimiter", "encoding", "decimal", "missing")
+_TABLE_FLAGS = ("modes", "value", "agg", "header", "same_labels", "date_format", *_GRID_FLAGS)
+_NEGATED = ("values", "header")
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|parquet|pq)(\.\w+)?", re.IGNORECASE)
 
 
 def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: bool = True) -> None:
-    what = "a tensor file, or with --modes a table"
+    what = "a tensor file; with --modes a table; with --grids a folder or a quoted pattern"
     parser.add_argument("file", type=Path, nargs=None if required else "?", metavar=metavar, help=what)
     tensor = parser.add_argument_group("tensor files")
+    tensor.add_argument(
+        "--variable", metavar="NAME", help="which one of a .mat, .npz, .nc or .h5 file; any FILE may also be FILE:NAME"
+    )
+    tensor.add_argument(
+        "--no-values", dest="values", action="store_false", default=None, help="every column is an index"
+    )
     tensor.add_argument("--shape", type=integers, metavar="I,J,...", help="the lengths, if the last slices are empty")
     tensor.add_argument(
         "--index-base", type=_bases, metavar="0|1", help="the first index, or one for each mode (default: 0 if any is)"
@@ -25,7 +33,7 @@ def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: 
     tensor.add_argument(
         "--matrix-by", choices=("rows", "columns"), help="for a Tensor Toolbox matrix: pyttb's rows or MATLAB's columns"
     )
-    table = parser.add_argument_group("tables (CSV, TSV, Parquet)")
+    table = parser.add_argument_group("tables (text, Parquet, .xlsx)")
     table.add_argument(
         "--modes",
         type=_names,
@@ -36,26 +44,75 @@ def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: 
     table.add_argument(
         "--agg", choices=("sum", "mean", "count", "min", "max"), help="how to combine a cell's rows (default: sum)"
     )
+    table.add_argument(
+        "--no-header", dest="header", action="store_false", default=None, help="give columns by position, from 1"
+    )
+    table.add_argument(
+        "--same-labels", type=modes, action="append", metavar="M,N,...", help="modes that share one index; repeatable"
+    )
+    table.add_argument("--sheet", metavar="NAME", help="which one of a workbook")
+    table.add_argument("--grids", action="store_true", help="stack files that each hold a matrix and its axes")
     table.add_argument("--missing", action="append", metavar="TEXT", help="a cell that counts as empty; repeatable")
-    table.add_argument("--delimiter", metavar="CHARACTER", help="what separates the cells (default: detected)")
+    table.add_argument("--delimiter", metavar="TEXT", help="what separates the cells (default: detected)")
     table.add_argument("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
     table.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if in doubt")
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, if in doubt")
 
 
 def read_input(arguments: argparse.Namespace, comm: Any = None) -> Any:
-    is_table = arguments.modes is not None
-    own, others = (_TABLE_FLAGS, _TENSOR_FLAGS) if is_table else (_TENSOR_FLAGS, _TABLE_FLAGS)
-    for name in given(arguments, *others):
-        raise OptionError(f"{flag(name)} {'does not go with' if is_table else 'needs'} --modes")
-    if is_table:
-        return tcomp.from_table(arguments.file, arguments.modes, **given(arguments, *own))
+    own = _GRID_FLAGS if arguments.grids else _TENSOR_FLAGS if arguments.modes is None else _TABLE_FLAGS
+    for name in given(arguments, *_TENSOR_FLAGS, *_TABLE_FLAGS):
+        if name not in own:
+            relation = "needs" if own is _TENSOR_FLAGS else "does not go with"
+            raise OptionError(f"{flag(name)} {relation} {'--grids' if arguments.grids else '--modes'}")
+    options = given(arguments, *own)
+    if arguments.grids:
+        return tcomp.from_grids(arguments.file, **options)
+    if arguments.modes is not None:
+        return tcomp.from_table(arguments.file, **_counted_from_zero(options))
     try:
-        return tcomp.read(arguments.file, comm=comm, **given(arguments, *own))
+        return read_file(arguments.file, comm=comm, **options)
     except FileFormatError:
         if _TABLE_NAME.fullmatch(arguments.file.name):
-            raise OptionError(f"{arguments.file} is a table; name the columns that become modes with --modes") from None
+            advice = "name the columns that become modes with --modes, or if it is a labelled matrix, add --grids"
+            raise OptionError(f"{arguments.file} is a table; {advice}") from None
         raise
+
+
+def read_file(name: Path | str, **options: Any) -> Any:
+    path, variable = _file_and_variable(name)
+    if variable is not None and options.setdefault("variable", variable) != variable:
+        raise OptionError(f"{name} names a variable, and --variable another")
+    return tcomp.read(path, **options)
+
+
+def _file_and_variable(name: Path | str) -> tuple[Path, str | None]:
+    """Split FILE:NAME, unless a file is really called that."""
+    from tcomp.io.files import holds_variables
+
+    file, _, variable = str(name).rpartition(":")
+    is_split = holds_variables(Path(file)) and not Path(name).exists()
+    return (Path(file), variable) if is_split else (Path(name), None)
+
+
+def _counted_from_zero(options: dict[str, Any]) -> dict[str, Any]:
+    """Convert a table's modes and positions, which the command line counts from 1."""
+
+    def position(column: str) -> str:
+        if not (match := re.fullmatch(r"(\w+\( *)?([1-9][0-9]{0,8})( *\))?", column)):
+            raise OptionError(f"with --no-header, columns are given by their positions, from 1, not as {column!r}")
+        return f"{match[1] or ''}{int(match[2]) - 1}{match[3] or ''}"
+
+    def mode(item: int | str) -> int | str:
+        if isinstance(item, int) and not 1 <= item <= len(options["modes"]):
+            raise OptionError(f"--same-labels takes modes from 1 to {len(options['modes'])}, or their names")
+        return item - 1 if isinstance(item, int) else item
+
+    changed: dict[str, Any] = {"same_labels": [list(map(mode, group)) for group in options.get("same_labels", ())]}
+    if options.get("header") is False:
+        changed["modes"] = list(map(position, options["modes"]))
+        changed["value"] = position(options["value"]) if "value" in options else None
+    return options | changed
 
 
 def read_tensor(arguments: argparse.Namespace) -> "tcomp.SparseTensor":
@@ -74,6 +131,7 @@ def checked_tensor(data: Any, path: Path | str) -> Any:
 
 
 def refuse_overwriting(source: Path, target: Path) -> None:
+    source, _ = _file_and_variable(source)
     if source.is_file() and target.exists() and target.samefile(source):
         raise OptionError(f"{target} is the input file; choose another name for the output")
 
@@ -84,7 +142,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{'no-' * (name in _NEGATED)}{name.replace('_', '-')}"
 
 
 def integers(text: str) -> tuple[int, ...]:

@@ -80,7 +80,7 @@ def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[
         return None
     options = data.known | inputs.given(arguments, "threads", "memory_limit")
     if arguments.cell_weights:
-        options["cell_weights"] = tcomp.read(arguments.cell_weights, shape=data.train.shape)
+        options["cell_weights"] = inputs.read_file(arguments.cell_weights, shape=data.train.shape)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the best model at rank .* is degenerate")  # the command has said so
         comparison = tcomp.compare(data.train, models, test=data.test, **options)

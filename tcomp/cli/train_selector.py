@@ -6,8 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import tcomp
-from tcomp.cli.inputs import as_sparse
+from tcomp.cli.inputs import as_sparse, read_file
 from tcomp.cli.printing import print_json, print_table
 from tcomp.errors import FileAccessError, OptionError, UnsupportedError
 
@@ -109,5 +108,5 @@ def _recipes(arguments: argparse.Namespace) -> "list[Recipe]":
             raise OptionError(f"--{name} must be from 0 to 100,000, not {getattr(arguments, name)}")
     recipes = []
     for path in arguments.files:
-        recipes += sample_recipes(as_sparse(tcomp.read(path), path), path, arguments.samples)
+        recipes += sample_recipes(as_sparse(read_file(path), path), path, arguments.samples)
     return [*{recipe.name: recipe for recipe in recipes}.values(), *generated_recipes(arguments.tensors)]

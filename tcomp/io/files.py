@@ -5,22 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tcomp.errors import FileFormatError, MemoryLimitError, OperandTypeError, OptionError, ShapeError
 from tcomp.io.codecs import archives, frostt, market, native, sheets, splatt, toolbox
+from tcomp.io.containers import matlab, netcdf, npz
 from tcomp.io.notices import notify
 from tcomp.io.request import Data, Request
-from tcomp.io.streams import Stream, StrPath, as_path, check_writable, format_suffix, is_compressed, reading, write_all
+from tcomp.io.streams import (
+    WORKBOOK_SUFFIXES,
+    Stream,
+    StrPath,
+    as_path,
+    check_writable,
+    format_suffix,
+    is_compressed,
+    reading,
+    write_all,
+)
 from tcomp.io.text import doubts
 from tcomp.io.text.lines import TextFile
 from tcomp.io.text.portions import check_shared
 from tcomp.models.cp import CPModel
 from tcomp.models.foreign import as_model, is_model
 from tcomp.processes.joining import group_of
+from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import checked_shape, numeric_array
 from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -35,6 +46,7 @@ class FileFormat:
     binary_reader: Callable[[Request], Data] | None = None  # None for text formats, which are told apart by content
     labels: bool = False
     complex: bool = False
+    variables: bool = False  # whether a file may hold several
 
 
 _SPARSE: DataKind = "sparse tensor"
@@ -57,10 +69,19 @@ FORMATS = {
     "splatt": FileFormat((".bin",), {_SPARSE: splatt.write}, splatt.read),
     "tcomp": FileFormat((".tcomp",), {_SPARSE: native.write}, native.read, labels=True, complex=True),
     "npy": FileFormat((".npy",), {_DENSE: archives.write_array}, archives.read_array, complex=True),
-    "npz": FileFormat((".npz",), {_MODEL: archives.write_model}, archives.read_model, labels=True, complex=True),
+    "npz": FileFormat((".npz",), {_MODEL: archives.write_model}, npz.read, labels=True, complex=True, variables=True),
     "csv": FileFormat((".csv",), {_SPARSE: sheets.write_sparse, _MODEL: sheets.write_model}, labels=True),
+    "matlab": FileFormat(
+        (".mat",),
+        {_SPARSE: matlab.write_sparse, _DENSE: matlab.write_dense, _MODEL: matlab.write_model},
+        matlab.read,
+        complex=True,
+        variables=True,
+    ),
+    "netcdf": FileFormat(netcdf.SUFFIXES, {}, netcdf.read, variables=True),
 }
-STEM_SUFFIX = ".mat"  # "S.mat" stands for SPLATT's set of files, S.lambda.mat, S.mode1.mat, ...
+_WRITABLE = {name: format for name, format in FORMATS.items() if format.writers}
+STEM_SUFFIX = ".mat"  # For a model, "S.mat" stands for SPLATT's set of files, S.lambda.mat, S.mode1.mat, ...
 
 
 def read(
@@ -70,20 +91,27 @@ def read(
     index_base: int | Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     matrix_by: Literal["rows", "columns"] | None = None,
+    variable: str | None = None,
+    values: bool = True,
     comm: Any = None,
 ) -> Any:
-    """Read the `SparseTensor`, NumPy array or `CPModel` in a file.
+    """Read the `SparseTensor`, array or `CPModel` in a file. An array with labels is an `xarray.DataArray`.
 
+    `variable` names one in a MATLAB, `.npz`, NetCDF or HDF5 file, and is needed only where several would do.
+    With `values=False`, every column of a text file is an index, and each line counts 1.
     A text file is zero-based if any index in it is 0; `index_base` overrides that, for all modes or for each.
     `shape` gives a sparse text file's lengths, for when its last slices are empty.
     `matrix_by` says how the numbers of a Tensor Toolbox `matrix` run: by "rows" from pyttb, by "columns" from MATLAB.
     With an MPI communicator, each process reads a portion of a sparse tensor or of a `.npz` model.
     """
     with (group := group_of(comm)).sharing_errors():
-        request = Request.checked(as_path(path), shape, index_base, dtype, group, matrix_by)
-        group.agree({name: getattr(request, name) for name in ("shape", "index_base", "dtype", "matrix_by")})
+        request = Request.checked(as_path(path), shape, index_base, dtype, group, matrix_by, variable, values)
+        options = "shape", "index_base", "dtype", "matrix_by", "variable", "has_values"
+        group.agree({name: getattr(request, name) for name in options})
         try:
             data = _read(request)
+        except MemoryLimitError:
+            raise
         except MemoryError:
             raise MemoryLimitError(f"{request.path} does not fit in memory") from None
     if request.shape not in (None, data.shape):
@@ -95,6 +123,10 @@ def _read(request: Request) -> Data:
     path, suffix = request.path, format_suffix(request.path)
     if request.group.size > 1 and suffix not in FORMATS["npz"].suffixes:
         check_shared(path, request.group)
+    if request.variable is not None and not holds_variables(path):
+        raise OptionError(f"variable is for MATLAB, .npz, NetCDF and HDF5 files, and {path} is not one")
+    if suffix in WORKBOOK_SUFFIXES:
+        raise FileFormatError(f"{path} is a workbook; name the columns that become modes, with from_table or --modes")
     for format in FORMATS.values():
         if format.binary_reader and suffix in format.suffixes:
             if is_compressed(path):
@@ -102,9 +134,8 @@ def _read(request: Request) -> Data:
             if request.index_base is not None:
                 raise OptionError(f"index_base is for text files, and {path} is binary")
             request.refuse_matrix_by()
+            request.refuse_no_values()
             return format.binary_reader(request)
-    if suffix == STEM_SUFFIX:
-        raise FileFormatError(f"{path}: .mat files are not read; from MATLAB, save text with export_data")
     with reading(path) as stream, TextFile(path, stream) as text:
         data = _read_text(text, request)
     doubts.report_rounding(text, request)
@@ -112,10 +143,17 @@ def _read(request: Request) -> Data:
     return data
 
 
+def holds_variables(path: Path) -> bool:
+    return any(format.variables and format_suffix(path) in format.suffixes for format in FORMATS.values())
+
+
 def _read_text(text: TextFile, request: Request) -> Data:
     first = text.peek()
     is_market = market.find_banner(text) or format_suffix(text.path) in FORMATS["matrix-market"].suffixes
-    if not is_market and first and first.fields[0].lower() in toolbox.KEYWORDS:
+    is_toolbox = not is_market and first and first.fields[0].lower() in toolbox.KEYWORDS
+    if is_market or is_toolbox:
+        request.refuse_no_values()
+    if is_toolbox:
         return toolbox.read(text, request)
     request.refuse_matrix_by()
     return market.read(text, request) if is_market else frostt.read(text, request)
@@ -158,8 +196,8 @@ def fitted(data: Data, target: Path, format: str | None) -> Data:
     kinds = {kind for candidate in _candidates(target, format) for kind in candidate.writers}
     if isinstance(data, SparseTensor) and kinds == {_DENSE}:
         return data.todense()
-    if isinstance(data, np.ndarray) and _DENSE not in kinds and _SPARSE in kinds:
-        return SparseTensor.from_dense(data)
+    if kind_of(data) == _DENSE and _DENSE not in kinds and _SPARSE in kinds:
+        return SparseTensor.from_dense(cast(Array, data))
     return data
 
 
@@ -170,13 +208,13 @@ def check_target(path: Path, kind: DataKind | None, format: str | None = None) -
     if kind:
         _choose(path, kind, format)
     elif not _candidates(path, format):
-        known = dict.fromkeys(suffix for format in FORMATS.values() for suffix in format.suffixes)
-        raise OptionError(f"{path} has no suffix that names a format; they are {', '.join([*known, STEM_SUFFIX])}")
+        known = dict.fromkeys(suffix for format in _WRITABLE.values() for suffix in format.suffixes)
+        raise OptionError(f"{path} has no suffix that names a format; they are {', '.join(known)}")
     check_writable(path)
 
 
-def model_files(path: Path, model: CPModel) -> list[Path]:
-    return splatt.model_paths(path, len(model.factors)) if _is_stem(path, None) else [path]
+def model_files(path: Path, model: CPModel, format: str | None = None) -> list[Path]:
+    return splatt.model_paths(path, len(model.factors)) if _is_stem(path, format) else [path]
 
 
 def kind_of(data: Data) -> DataKind:
@@ -201,9 +239,9 @@ def _is_stem(path: Path, format: str | None) -> bool:
 
 def _candidates(path: Path, format: str | None) -> list[FileFormat]:
     if format is None:
-        return [candidate for candidate in FORMATS.values() if format_suffix(path) in candidate.suffixes]
-    if format not in FORMATS:
-        raise OptionError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+        return [candidate for candidate in _WRITABLE.values() if format_suffix(path) in candidate.suffixes]
+    if format not in _WRITABLE:
+        raise OptionError(f"format must be one of {', '.join(_WRITABLE)}, not {format!r}")
     return [FORMATS[format]]
 
 

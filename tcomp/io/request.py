@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tcomp.arguments import flag
 from tcomp.errors import OptionError
 from tcomp.io.notices import counted, notify
 from tcomp.models.cp import CPModel
@@ -35,6 +36,8 @@ class Request:
     dtype: np.dtype[Any] | None
     group: ProcessGroup = ALONE  # each of its processes reads a portion
     matrix_by: str | None = None
+    variable: str | None = None
+    has_values: bool = True
 
     @classmethod
     def checked(
@@ -45,7 +48,11 @@ class Request:
         dtype: DTypeLike | None,
         group: ProcessGroup,
         matrix_by: str | None,
+        variable: str | None,
+        values: bool,
     ) -> Request:
+        if not isinstance(variable, str | None):
+            raise OptionError(f"variable must be a name, not {variable!r}")
         if matrix_by not in (None, "rows", "columns"):
             raise OptionError(f"matrix_by must be 'rows' or 'columns', not {matrix_by!r}")
         if index_base is not None and not np.isin(index_base, (0, 1)).all():
@@ -53,7 +60,16 @@ class Request:
         bases = None if index_base is None else np.asarray(index_base, int).tolist()
         lengths = None if shape is None else checked_shape(shape)
         base = tuple(bases) if isinstance(bases, list) else bases
-        return cls(path, lengths, base, checked_dtype(dtype), group, matrix_by)
+        return cls(
+            path,
+            lengths,
+            base,
+            checked_dtype(dtype),
+            group,
+            matrix_by,
+            variable and variable.lstrip("/"),
+            flag("values", values),
+        )
 
     @property
     def wants_integers(self) -> bool:
@@ -62,6 +78,10 @@ class Request:
     def refuse_matrix_by(self) -> None:
         if self.matrix_by is not None:
             raise OptionError(f"matrix_by is for a Tensor Toolbox 'matrix', and {self.path} is not one")
+
+    def refuse_no_values(self) -> None:
+        if not self.has_values:
+            raise OptionError(f"values=False (--no-values) is for bare lines of indices, and {self.path} is not that")
 
     def cast(self, values: Array) -> Array:
         return cast(values, self.dtype, str(self.path))

@@ -14,6 +14,7 @@ StrPath = str | os.PathLike[str]
 Stream = IO[bytes]
 Writer = Callable[[Stream], None]
 
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 

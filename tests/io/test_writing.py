@@ -142,7 +142,7 @@ def test_damaged_binary_files_are_refused_or_stay_in_bounds(file, name, data):
 def test_foreign_future_and_absurd_binary_files_are_refused(file, tmp_path):
     whole = (SAMPLES / "tensor-v1.tcomp").read_bytes()
     np.savez(tmp_path / "future.npz", tcomp_model=2)
-    np.savez(tmp_path / "other.npz", x=1)
+    np.savez(tmp_path / "other.npz", x="text")
     tcomp.write(tmp_path / "long.npz", tcomp.CPModel(np.ones(2), [np.ones((900, 2))] * 2))
     np.save(tmp_path / "pickle.npy", np.array([{}]))
     with (tmp_path / "absurd.npy").open("wb") as stream:
@@ -151,7 +151,7 @@ def test_foreign_future_and_absurd_binary_files_are_refused(file, tmp_path):
         (file(whole[:8] + b"\3" + whole[9:], "future.tcomp"), "version 3"),
         (file(struct.pack("<iQQ4Q", 0, 8, 8, 2, 5, 5, 10**17), "absurd.bin"), "cut off"),
         (tmp_path / "future.npz", "version 2"),
-        (tmp_path / "other.npz", "not a model"),
+        (tmp_path / "other.npz", "holds no tensor"),
         (file((tmp_path / "long.npz").read_bytes().replace(b"2), }", b"2 , }"), "header.npz"), "not a saved model"),
         (tmp_path / "pickle.npy", "of numbers"),
         (tmp_path / "absurd.npy", "cut off"),
@@ -185,7 +185,7 @@ def test_labelled_csv_never_holds_a_formula(tmp_path):
 
 
 def test_a_target_that_cannot_hold_the_data_is_refused(tmp_path):
-    with pytest.raises(OptionError, match=r"no suffix for a model; use \.txt, \.npz or \.csv"):
+    with pytest.raises(OptionError, match=r"no suffix for a model; use \.txt, \.npz, \.csv or \.mat"):
         tcomp.write(tmp_path / "m.bin", MODEL)
     with pytest.raises(OperandTypeError, match="complex"):
         tcomp.write(tmp_path / "t.tns", LABELLED.astype(complex))

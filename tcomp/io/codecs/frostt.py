@@ -20,7 +20,7 @@ def read(text: TextFile, request: Request) -> SparseTensor:
     header = _header(text, note, request)
     body = read_body(text, header, request)
     tensor = request.sparse(body.shape, body.columns, body.values, note.labels_for(body.shape) if note else None)
-    if header.shape is None and request.shape is None and first and first.fields[-1].isdigit():
+    if header.shape is None and request.shape is None and request.has_values and first and first.fields[-1].isdigit():
         _notify_if_values_may_be_indices(body.values, tensor, request)
     return tensor
 
@@ -37,7 +37,7 @@ def _notify_if_values_may_be_indices(values: Array, tensor: SparseTensor, reques
     if not group.any(not could_be_indices) and group.leads:
         notify(
             f"{request.path}: the last column was taken as values, but it could be one more index, as in a list of "
-            "edges; if it is, add a column of ones, and if not, confirm it with shape (--shape)"
+            "edges; if it is, set values=False (--no-values), and if not, confirm it with shape (--shape)"
         )
 
 
@@ -49,8 +49,11 @@ def _header(text: TextFile, note: Note | None, request: Request) -> Header:
             raise FileFormatError(f"{text.path} holds no entries")
         return Header(len(known), shape)
     if not all(map(is_number, first.fields)):
-        table = "a tensor's header or first entry (a table needs its modes named: from_table, or --modes)"
-        raise text.unexpected(first, table)
+        table = "a table needs its modes named: from_table, or --modes, with --no-header if it has none"
+        raise text.unexpected(first, f"a tensor's header or first entry ({table})")
+    if not request.has_values:
+        text.check_order(len(first.fields), first.number)
+        return Header(len(first.fields), value_fields=0, order_line=first.number)
     if len(first.fields) == 1:
         _, shape = text.order_and_shape()
         return Header(len(shape), shape, index_base=base)

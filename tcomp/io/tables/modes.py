@@ -1,5 +1,7 @@
 """One column as one mode: its labels in their natural order, and each row's index among them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -15,12 +17,18 @@ from tcomp.tensor.labels import nanoseconds
 UNKNOWN = -1  # the index of a cell that is not among the given labels
 
 
-def index_column(table: Table, column: Column, given: Array | None) -> tuple[Array, Array]:
-    """Return a mode's labels and each row's index. Each distinct cell is parsed once, as a row of the table `words`."""
-    cell = column.sql
+def index_columns(table: Table, columns: Sequence[Column], given: Array | None) -> tuple[Array, list[Array]]:
+    """Return the labels that these columns share, and for each column the index of every row.
+
+    Each distinct cell is parsed once, as a row of the table `words`.
+    """
+    column, cell = columns[0], columns[0].sql
+    if len({other.type for other in columns}) > 1:
+        column = _with_common_type(table, columns)
+    distinct = " UNION ".join(f"SELECT DISTINCT {other.sql} FROM cells" for other in columns)
     table.database.execute(
         f"CREATE OR REPLACE TABLE words AS SELECT {cell}, row_number() OVER (ORDER BY {cell}) - 1 AS word"
-        f" FROM (SELECT DISTINCT {cell} FROM cells) ORDER BY word"
+        f" FROM ({distinct}) ORDER BY word"
     )
     if given is not None:
         labels, indices = given, _look_up(table, column, given)
@@ -29,8 +37,20 @@ def index_column(table: Table, column: Column, given: Array | None) -> tuple[Arr
     else:
         labels = _typed_labels(table, column)
         indices = np.arange(len(labels))
-    (words,) = table.arrays(f"SELECT word FROM cells JOIN words USING ({cell}) ORDER BY row")
-    return labels, indices[words]
+    joins = (f"SELECT word FROM cells JOIN words ON cells.{other.sql} = words.{cell} ORDER BY row" for other in columns)
+    return labels, [indices[table.arrays(join)[0]] for join in joins]
+
+
+def _with_common_type(table: Table, columns: Sequence[Column]) -> Column:
+    """Convert the columns to the one type that holds them all, and return the first."""
+    both = " UNION ALL ".join(f"SELECT {column.sql} FROM cells" for column in columns)
+    type = str(table.database.sql(both).types[0])
+    if type == "VARCHAR" and not all(column.is_text or column.type.startswith("ENUM") for column in columns):
+        kinds = " and ".join(f"{column.name!r} ({column.type})" for column in columns)
+        raise table.error(f"{table.name}: {kinds} cannot have the same labels, since their types differ")
+    for column in columns:
+        table.database.execute(f"ALTER TABLE cells ALTER {column.sql} TYPE {type}")
+    return replace(columns[0], type=type)
 
 
 def _each_word(table: Table, meaning: str) -> Array:

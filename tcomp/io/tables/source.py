@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
-import io
-import lzma
-import os
 import re
-import shutil
-import tempfile
 import unicodedata
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tcomp.errors import FileFormatError, OperandError, OperandTypeError, OptionError, TcompError
+from tcomp.arguments import flag
+from tcomp.errors import OptionError, TcompError
 from tcomp.io.notices import counted, notify, quoted
-from tcomp.io.streams import as_path, format_suffix, reading
-from tcomp.io.tables.times import is_finer_than_microseconds
-from tcomp.optional import require
 from tcomp.tensor.arrays import Array
 
 FINE_DURATION = "NANOSECONDS"  # stands for a type that DuckDB lacks; the cells are BIGINT
-_PARQUET_SUFFIXES = (".parquet", ".pq")
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-_HEADER_WITHIN = 100  # rows
+CSV_OPTIONS = "header = false, comment = '', quote = '\"', escape = '\"', hive_partitioning = false"
+HEADER_WITHIN = 100  # rows
 _KEPT_AS_TYPED = re.compile(
     rf"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DATE|TIMESTAMP.*|INTERVAL|{FINE_DURATION}|ENUM\(.*\)", re.DOTALL
 )
-_IN_MICROSECONDS = ("INTERVAL", "TIMESTAMP WITH TIME ZONE")  # DuckDB's types for columns that may be finer
 _NUMBER_OR_DATE = re.compile(r"\W*\d[\W\deETZ]*")
-_PADDING = r"\s\x{a0}\x00"  # in DuckDB's regular expressions
+PADDING = r"\s\x{a0}\x00"  # in DuckDB's regular expressions
 # Each part of a date: its SQL, given that of a timestamp, and its type.
 DATE_PARTS = {
     **{part: (part + "({})", "BIGINT") for part in ("year", "month", "week", "day", "hour")},
@@ -55,6 +42,35 @@ class Dialect:
     decimal: str | None
     date_format: str | None
     missing: tuple[str, ...]
+    has_header: bool
+    sheet: str | int | None
+
+
+def checked_dialect(
+    delimiter: str | None,
+    encoding: str,
+    decimal: str | None,
+    date_format: str | None,
+    missing: Sequence[str],
+    header: bool = True,
+    sheet: str | int | None = None,
+) -> Dialect:
+    if decimal not in (None, ".", ","):
+        raise OptionError(f"decimal must be '.' or ',', not {decimal!r}")
+    if not all(isinstance(option, str | None) for option in (delimiter, encoding, date_format)):
+        raise OptionError("delimiter, encoding and date_format must be strings")
+    if isinstance(sheet, bool) or not isinstance(sheet, str | Integral | None):
+        raise OptionError(f"sheet must be a name, or a position from 0, not {sheet!r}")
+    delimiter = "\t" if delimiter == r"\t" else delimiter  # A tab is hard to type in a shell.
+    return Dialect(
+        delimiter, encoding, decimal, date_format, tuple(map(str, listed(missing))), flag("header", header), sheet
+    )
+
+
+def listed(items: object) -> list[Any]:
+    if isinstance(items, Iterable) and not isinstance(items, str):
+        return list(items)
+    return [] if items is None else [items]
 
 
 @dataclass(frozen=True)
@@ -63,13 +79,14 @@ class Column:
     sql: str  # its name in the table `cells`, which also has `row`, counted from the header
     type: str  # DuckDB's name for it
     part: str | None = None  # the key in `DATE_PARTS` of what is wanted of it
+    decimal: str | None = None  # its decimal mark, if that is known for certain
 
     @property
     def is_text(self) -> bool:
         return self.type == "VARCHAR"
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     number: int  # of a column in the source
     part: str | None
 
@@ -90,175 +107,21 @@ class Table:
 
     def fault(self, column: Column, cell: str, problem: str) -> TcompError:
         (row,) = self.one(f"SELECT min(row) FROM cells WHERE {column.sql} = ?", cell)
-        return self.error(f"{self.name}, data row {row}: {quoted(cell)} in column {column.name!r} {problem}")
+        where = f", data row {row}" if row else ""  # The cell may be from a column that shares this one's labels.
+        return self.error(f"{self.name}{where}: {quoted(cell)} in column {column.name!r} {problem}")
 
 
-@contextlib.contextmanager
-def opened(source: object, names: Sequence[str], dialect: Dialect) -> Iterator[tuple[Table, list[Column]]]:
-    duckdb = require("duckdb", "reading a table", extra="tables")
-    path = as_path(source) if isinstance(source, str | os.PathLike) else None
-    with (
-        tempfile.TemporaryDirectory(prefix="tcomp-") as scratch,
-        duckdb.connect(config={"temp_directory": scratch, "autoinstall_known_extensions": False}) as database,
-    ):
-        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        table = Table(database, str(path or "the table"), dialect, FileFormatError if path else OperandError)
-        try:
-            if path is None:
-                columns = _load_frame(table, source, names)
-            elif format_suffix(path) in _PARQUET_SUFFIXES:
-                columns = _load_parquet(table, path, Path(scratch, "table.parquet"), names)
-            else:
-                columns = _load_text(table, path, Path(scratch, "table.csv"), names)
-            _drop_incomplete(table, columns)
-            yield table, columns
-        except duckdb.Error as error:
-            cause = _cause(str(error).replace(str(Path(scratch, "table.parquet")), table.name))
-            raise table.error(f"{table.name}: {cause}") from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
-
-
-def _cause(message: str) -> str:
-    """Return DuckDB's error message without its advice, which names options that our callers do not have."""
-    if "sniffing" in message:
-        return (
-            "its rows cannot be split into cells; look for a quote that is never closed, or set delimiter (--delimiter)"
-        )
-    lines = message.removeprefix("Invalid Input Error: ").split("Possible ")[0].split("\n\n")[0].splitlines()
-    return "; ".join(line[:200] for line in lines if line)
-
-
-def _load_frame(table: Table, frame: Any, names: Sequence[str]) -> list[Column]:
-    if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
-        raise OperandTypeError(f"expected a path, or a pandas, Polars or Arrow table, not {type(frame).__name__}")
-    if hasattr(frame, "reset_index"):
-        frame = _plain_pandas(table, frame, names)
-        # From its usual sample of a column of objects, DuckDB may infer integers, and round the rest.
-        table.database.execute(f"SET pandas_analyze_sample = {len(frame) + 1}")
-    elif hasattr(frame, "read_all") and "duration[ns]" in map(str, frame.schema.types):
-        frame = frame.read_all()  # the nanoseconds are fetched in a second pass, which Arrow's readers do not allow
-    if hasattr(frame, "iter_rows"):  # DuckDB needs PyArrow for a frame that it knows as Polars', but not for a stream
-        table.database.register("frame", SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__))
-    else:
-        table.database.register("frame", frame)
-    return _copy(table, names, *_view_frame(table, frame, names), "false", "true", 0)
-
-
-def _view_frame(table: Table, frame: Any, names: Sequence[str]) -> tuple[list[_Place], list[str]]:
-    """Make the named columns the view `source`, and return their places there and their types.
-
-    Where DuckDB would drop the nanoseconds of a column of times, they are fetched from the frame through NumPy.
-    """
-    source = table.database.table("frame")
-    # DuckDB renames columns that differ only in case, so the frame's own names come first.
-    header = getattr(frame, "column_names", None) or list(getattr(frame, "columns", ())) or source.columns
-    joined = _numbered("frame", len(source.columns))
-    selected, places, types = [], list[_Place](), []
-    for place, part in _places(table, names, header):
-        cell, type = f"frame.cell{place}", str(source.types[place])
-        may_be_finer = type in _IN_MICROSECONDS and hasattr(frame, "shape")  # a stream cannot be read twice
-        if may_be_finer and not part and is_finer_than_microseconds(times := np.asarray(frame[header[place]])):
-            table.database.register(f"fine{place}", {"count": np.ascontiguousarray(times).view(np.int64)})
-            joined += f" POSITIONAL JOIN fine{place}"
-            count = f"CASE WHEN {cell} IS NOT NULL THEN fine{place}.count END"
-            is_duration = times.dtype.kind == "m"
-            cell, type = (count, FINE_DURATION) if is_duration else (f"make_timestamp_ns({count})", "TIMESTAMP_NS")
-        selected.append(cell)
-        places.append(_Place(len(places), part))
-        types.append(type)
-    table.database.execute(f"CREATE VIEW source AS SELECT {', '.join(selected)} FROM {joined}")
-    return places, types
-
-
-def _plain_pandas(table: Table, frame: Any, names: Sequence[str]) -> Any:
-    """Return only the named columns or index levels, with periods and intervals, which DuckDB lacks, as ordered text.
-
-    Times get pandas' plain types, in UTC, since DuckDB drops the nanoseconds of objects and of times with a zone.
-    """
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    frame = frame.take(sorted({place.number for place in _places(table, names, frame.columns)}), axis=1)
-    for place, dtype in enumerate(frame.dtypes):
-        column = frame.iloc[:, place]
-        held = getattr(dtype, "categories", column).infer_objects().dtype
-        if held.name.startswith(("period", "interval")):
-            frame.isetitem(place, column.astype("category").cat.rename_categories(str))
-        elif held.kind in "mM":
-            times = column.astype(held)
-            frame.isetitem(place, times.dt.tz_convert(None) if getattr(held, "tz", None) else times)
-    return frame
-
-
-def _load_parquet(table: Table, path: Path, link: Path, names: Sequence[str]) -> list[Column]:
-    """Load a Parquet file. On POSIX it is read through a link, as DuckDB's path patterns cannot escape a backslash."""
-    with reading(path):
-        target = path.absolute()
-        if os.name == "posix":
-            link.symlink_to(target)
-            target = link
-        source = table.database.read_parquet(glob.escape(str(target)), hive_partitioning=False)
-    source.create_view("source")
-    places = _places(table, names, source.columns)
-    types = [str(source.types[place]) for place, _ in places]
-    return _copy(table, names, places, types, "false", "true", 0)
-
-
-def _load_text(table: Table, path: Path, copy: Path, names: Sequence[str]) -> list[Column]:
-    _decode(path, copy, table.dialect.encoding)
-    options = "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', hive_partitioning = false"
-    options += ", null_padding = true, parallel = false"  # a title has fewer cells than the rows below it
-    if table.dialect.delimiter is not None:
-        options += f", delim = {literal(table.dialect.delimiter)}"
-    arguments = f"{literal(glob.escape(str(copy)))}, {options}"
-    table.database.execute(f"CREATE VIEW source AS FROM read_csv({arguments})")
-    top = table.database.execute(f"FROM source LIMIT {_HEADER_WITHIN}").fetchall()
-    rows = [[cell or "" for cell in row] for row in top]
-    if not rows:
-        raise FileFormatError(f"{path} is empty")
-    for above, header in enumerate(rows):
-        if (places := _find(table, names, header)) is not None:
-            (table.delimiter,) = table.one(f"SELECT Delimiter FROM sniff_csv({arguments})")
-            width = max(place + 1 for place, name in enumerate(header) if name.strip())
-            overflows, filled = _any_filled(range(width, len(header))), _any_filled(range(len(header)))
-            if width > 1:  # files joined end to end repeat their header
-                filled += f" AND NOT ({_repeats(header)})"
-            columns = _copy(table, names, places, ["VARCHAR"] * len(names), overflows, filled, above + 1)
-            _notify_if_header_may_be_data(table, columns, [header[place].strip() for place, _ in places], above)
-            return columns
-    wanted = {_folded(column) for name in names for column, _ in _readings(name)}
-    likeliest = max(rows, key=lambda row: (len(wanted & set(map(_folded, row))), sum(map(bool, row))))
-    raise _no_such_columns(table, names, likeliest, "; if it is split wrongly, set delimiter (--delimiter)")
-
-
-def _notify_if_header_may_be_data(table: Table, columns: Sequence[Column], cells: Sequence[str], above: int) -> None:
+def notify_if_header_may_be_data(table: Table, columns: Sequence[Column], cells: Sequence[str], above: int) -> None:
     """Warn if the header looks like data. In a file with no header, the names may match a row, which is then lost."""
     for column, cell in zip(columns, cells, strict=True):
-        if not _NUMBER_OR_DATE.fullmatch(cell) and not table.one(f"FROM cells WHERE {column.sql} = ? LIMIT 1", cell):
+        again = f"FROM cells WHERE filled AND {column.sql} = ? LIMIT 1"
+        if not _NUMBER_OR_DATE.fullmatch(cell) and not table.one(again, cell):
             return
     lost = f"that row and the {counted(above, 'row')} above it were" if above else "that row was"
     notify(
         f"{table.name}: the row with {', '.join(map(quoted, cells))} was taken as the header, but it looks like data; "
-        f"if the file has no header, {lost} lost, so add a first line that names the columns"
+        f"if the file has no header, {lost} lost, so set header=False (--no-header)"
     )
-
-
-def _decode(path: Path, copy: Path, encoding: str) -> None:
-    """Copy the file as plain UTF-8, since Python knows more encodings, compressions and line ends than DuckDB."""
-    if format_suffix(path) in _WORKBOOK_SUFFIXES:
-        raise FileFormatError(f"{path} is a workbook; save the sheet as CSV")
-    with reading(path) as stream, copy.open("w", encoding="utf-8", newline="") as decoded:
-        try:
-            with io.TextIOWrapper(stream, encoding) as text:
-                shutil.copyfileobj(text, decoded)
-        except LookupError:
-            raise OptionError(f"{encoding!r} is not an encoding; Excel writes 'cp1252' or 'utf-16'") from None
-        except UnicodeError:
-            advice = "set encoding (--encoding); Excel writes cp1252 in the West, and utf-16 for 'Unicode text'"
-            raise FileFormatError(f"{path} is not {encoding} text: {advice}") from None
-        except (EOFError, zlib.error, lzma.LZMAError) as error:
-            raise FileFormatError(f"{path}: the compressed data is cut off or damaged ({error})") from None
 
 
 def _folded(name: str) -> str:
@@ -271,16 +134,66 @@ def _readings(name: str) -> list[tuple[str, str | None]]:
     return [(name, None), (call[2], call[1].lower())] if call else [(name, None)]
 
 
-def _matches(name: str, header: Sequence[str]) -> list[_Place]:
+def _matches(name: str, header: Sequence[str]) -> list[Place]:
     """An exact match wins over a loose one."""
     for column, part in _readings(name):
         for form in (str, _folded):
-            if found := [_Place(place, part) for place, cell in enumerate(header) if form(cell) == form(column)]:
+            if found := [Place(place, part) for place, cell in enumerate(header) if form(cell) == form(column)]:
                 return found
     return []
 
 
-def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[_Place] | None:
+def find_header(table: Table, names: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[int, list[Place]] | None:
+    """Return the number of the first row that has all the names, and their places in it."""
+    found = ((above, _find(table, names, row)) for above, row in enumerate(rows))
+    return next(((above, places) for above, places in found if places is not None), None)
+
+
+def no_header(table: Table, names: Sequence[str], rows: Sequence[Sequence[str]], advice: str = "") -> TcompError:
+    wanted = {_folded(column) for name in names for column, _ in _readings(name)}
+    likeliest = max(rows, key=lambda row: (len(wanted & set(map(_folded, row))), sum(map(bool, row))))
+    return _no_such_columns(table, names, likeliest, f"{advice}; if it has no header, set header=False (--no-header)")
+
+
+def by_position(table: Table, names: Sequence[str], width: int, advice: str = "") -> tuple[list[str], list[Place]]:
+    """Return the places that names such as "0" and "hour(3)" stand for, and what to call them in messages.
+
+    Python counts columns from 0 and the command line from 1, but "2nd" means the same to both.
+    """
+    titles, places = [], []
+    for name in names:
+        column, part = _readings(name)[-1]
+        if not re.fullmatch(r"[0-9]{1,9}", column.strip()):
+            raise OptionError(f"without a header, columns are given by their positions, not by names such as {name!r}")
+        title = _ordinal(int(column) + 1)
+        if int(column) >= width:
+            raise table.error(f"{table.name} has {counted(width, 'column')}, so no {title} one{advice}")
+        if Place(int(column), part) in places:
+            raise OptionError(f"the {title} column is given twice among the modes and the value")
+        titles.append(f"{part}({title})" if part else title)
+        places.append(Place(int(column), part))
+    return titles, places
+
+
+def _ordinal(number: int) -> str:
+    return f"{number}{'th' if 11 <= number % 100 <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+
+
+def notify_if_data_may_be_header(table: Table, columns: Sequence[Column]) -> None:
+    """Warn if a column holds only numbers or dates below its first cell, which does not."""
+    for column in columns:
+        top = table.arrays(
+            f"SELECT {column.sql} FROM cells WHERE {column.sql} NOT NULL ORDER BY row LIMIT {HEADER_WITHIN}"
+        )[0]
+        numeric = [bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in top]
+        if len(top) > 1 and not numeric[0] and all(numeric[1:]):
+            return notify(
+                f"{table.name}: the row with {quoted(top[0])} was taken as data, but it looks like a header; "
+                "if it is one, name the columns, and leave out header=False (--no-header)"
+            )
+
+
+def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[Place] | None:
     """Return each name's position in the header, or None if one is absent."""
     matches = [_matches(name, header) for name in names]
     if not all(matches):
@@ -293,7 +206,7 @@ def _find(table: Table, names: Sequence[str], header: Sequence[str]) -> list[_Pl
     return [places[0] for places in matches]
 
 
-def _places(table: Table, names: Sequence[str], columns: Iterable[object]) -> list[_Place]:
+def places_in(table: Table, names: Sequence[str], columns: Iterable[object]) -> list[Place]:
     header = [str(name) for name in columns]
     if (places := _find(table, names, header)) is None:
         raise _no_such_columns(table, names, header)
@@ -308,23 +221,26 @@ def _no_such_columns(table: Table, names: Sequence[str], header: Sequence[str], 
     return table.error(f"{table.name} has no column {absent}; its header has {present}{advice}")
 
 
-def _any_filled(places: range) -> str:
+def view_csv(table: Table, path: Path, width: int, delimiter: str) -> None:
+    """Make the view `source` of a file of UTF-8 text in which every row has this many cells."""
+    columns = ", ".join(f"cell{place}: 'VARCHAR'" for place in range(width))
+    options = f"{CSV_OPTIONS}, auto_detect = false, columns = {{{columns}}}, delim = {literal(delimiter)}"
+    table.database.execute(f"CREATE VIEW source AS FROM read_csv({literal(glob.escape(str(path)))}, {options})")
+    table.delimiter = delimiter
+
+
+def any_filled(places: range) -> str:
     cells = ", ".join(f"#{place + 1}" for place in places)
-    return f"regexp_matches(concat({cells}), '[^{_PADDING}]')" if cells else "false"
+    return f"regexp_matches(concat({cells}), '[^{PADDING}]')" if cells else "false"
 
 
-def _repeats(header: Sequence[str]) -> str:
-    cells = (f"ltrim(#{place + 1}, '\ufeff') = {literal(name)}" for place, name in enumerate(header) if name)
-    return f"coalesce({' AND '.join(cells)}, false)"
-
-
-def _numbered(relation: str, count: int) -> str:
+def numbered(relation: str, count: int) -> str:
     """Return SQL that names the relation's first columns cell0, cell1, ... DuckDB 1.5 fails on `#1` in `nullif`."""
     return f"{relation} AS {relation}({', '.join(f'cell{place}' for place in range(count))})"
 
 
-def _copy(
-    table: Table, names: Sequence[str], places: list[_Place], types: list[str], overflows: str, filled: str, skip: int
+def copy_cells(
+    table: Table, names: Sequence[str], places: list[Place], types: list[str], overflows: str, filled: str, skip: int
 ) -> list[Column]:
     columns: list[Column] = []
     selected = []
@@ -343,14 +259,14 @@ def _copy(
     width = max(place.number for place in places) + 1
     table.database.execute(
         f"CREATE TABLE cells AS SELECT row_number() OVER () AS row, * FROM (SELECT {', '.join(selected)},"
-        f" {overflows} AS overflows, {filled} AS filled FROM {_numbered('source', width)} OFFSET {skip})"
+        f" {overflows} AS overflows, {filled} AS filled FROM {numbered('source', width)} OFFSET {skip})"
     )
     return columns
 
 
 def _tidied(cell: str, missing: Sequence[str]) -> str:
     """Return SQL that trims and normalises a text cell, and makes it NULL if it is empty or listed in `missing`."""
-    trimmed = f"regexp_replace({cell}, '^[{_PADDING}]+|[{_PADDING}]+$', '', 'g')"
+    trimmed = f"regexp_replace({cell}, '^[{PADDING}]+|[{PADDING}]+$', '', 'g')"
     tidy = f"nfc_normalize(replace({trimmed}, '\u00a0', ' '))"
     return f"CASE WHEN {tidy} NOT IN ({', '.join(map(literal, ('', *missing)))}) THEN {tidy} END"
 
@@ -364,7 +280,7 @@ def _unless_missing(cell: str, compared: str, missing: Sequence[str]) -> str:
     return f"CASE WHEN {printed} NOT IN ({', '.join(absent)}) THEN {cell} END"
 
 
-def _drop_incomplete(table: Table, columns: list[Column]) -> None:
+def drop_incomplete(table: Table, columns: list[Column]) -> None:
     if (row := table.one("SELECT min(row) FROM cells WHERE overflows")[0]) is not None:
         advice = f"a cell that holds {table.delimiter!r} needs quotes, and every column needs a name"
         raise table.error(f"{table.name}, data row {row}: there are more cells than the header has; {advice}")

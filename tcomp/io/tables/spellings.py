@@ -80,7 +80,7 @@ def calendar_name(cell: str) -> str:
 
 def number_spelling(table: Table, column: Column, relation: str) -> str | None:
     """Return the spelling in which every cell of the column is a number, if there is one."""
-    cell, given = column.sql, table.dialect.decimal
+    cell, given = column.sql, table.dialect.decimal or column.decimal
     spellings = {decimal: number(cell, decimal) for decimal in given or ".,"}
     # Points that group thousands come with semicolons between the cells, or with decimal commas in them.
     if not given and table.delimiter != ";" and not table.one(f"FROM {relation} WHERE contains({cell}, ',') LIMIT 1"):
