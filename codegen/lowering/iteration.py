@@ -12,13 +12,14 @@ from tcomp.codegen.lowering.levels import children, digit_at, fill_table, is_las
 from tcomp.codegen.lowering.read_ahead import read_ahead
 from tcomp.codegen.lowering.spaces import Everywhere, Space, Stored
 from tcomp.ir.levels import Kind
-from tcomp.ir.loops import INDEX, TRUE, ZERO, Constant, Expr, Poll, Variable, binary, convert, select
+from tcomp.ir.loops import FALSE, INDEX, TRUE, ZERO, Constant, Expr, Poll, Variable, binary, convert, select
 from tcomp.ir.nest import Accumulate, Assemble, Loop, index_of, read_by
 from tcomp.ir.parameters import END_ROW, FIRST_ROW, Parameter
 
 Body = Callable[[Scope], None]
 Ahead = Callable[[str, Expr], None]  # the prefetch hook; it gets an index and a coordinate that the loop reaches soon
 _PREFETCH_AHEAD = 4096  # bytes of rows to prefetch ahead; many more would evict each other from L1
+_LOPSIDED = 64  # A gallop costs about as much as this many lookups in a table.
 _EXHAUSTED = Constant(INDEX, 2**63 - 1)
 
 
@@ -47,7 +48,8 @@ def lower_loop(context: Context, loop: Loop, scope: Scope, body: Body, ahead: Ah
         if context.kernel.lanes and loop.index == context.kernel.lanes.index:
             lane_loop(context, scope, enter)
         elif len(leaders) == 1 and Stored(leaders[0].operand.name) in required:
-            _level_loop(context, loop.index, leaders[0], scope, enter, ahead)
+            leader = _merge_if_lopsided(context, loop, space, leaders[0], scope, enter)
+            _level_loop(context, loop.index, leader, scope, enter, ahead)
         elif spaces.stored_in(stepped):
             _merge_loop(context, loop, stepped, scope, enter)
         else:
@@ -87,6 +89,26 @@ def _with_tables(context: Context, loop: Loop, scope: Scope) -> Scope:
     """Scatter each fibre that is to be looked up, just outside the outermost loop that reads it."""
     due = (cursor for cursor in scope.cursors.values() if cursor.depth in cursor.operand.tabled and not cursor.tabled)
     return scope.moving(*(fill_table(context, cursor) for cursor in due if cursor.operand.name in read_by(loop)))
+
+
+def _merge_if_lopsided(context: Context, loop: Loop, space: Space, leader: Cursor, scope: Scope, body: Body) -> Cursor:
+    """Gallop through a fibre that is far longer than one in a table, or each neighbour of a hub would pay for it all.
+
+    Return the leader for the loop that looks its coordinates up. It is absent wherever the merge has done the work.
+    """
+    cursors = [scope.cursors[name] for name in spaces.stored_in(space)]
+    ranges = [each.tabled for each in cursors if each.tabled and Stored(each.operand.name) in spaces.conjuncts(space)]
+    can_merge = all(cursor.operand.levels[cursor.depth].searchable for cursor in cursors)
+    # An unrolled loop must be the only one that adds to its sum.
+    if not (ranges and can_merge and leader.depth) or loop.index in context.kernel.unrolled:
+        return leader
+    shortest = reduce(partial(binary, "min"), (stop - start for start, stop in ranges))
+    start, stop = children(context, leader)
+    is_lopsided = context.let("lopsided", shortest * _LOPSIDED < stop - start)
+    with context.if_(is_lopsided, rare=True):
+        untabled = scope.moving(*(replace(cursor, tabled=None) for cursor in cursors))
+        _merge_loop(context, loop, spaces.without_direct_levels(space, untabled), untabled, body)
+    return replace(leader, present=leader.present & is_lopsided.equals(FALSE))
 
 
 def _bounds(context: Context, loop: str) -> tuple[Expr, Expr]:

@@ -71,6 +71,16 @@ def test_a_table_forgets_earlier_fibres_and_ignores_what_it_does_not_find(last):
     assert found.nnz == present.any(axis=2).sum()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_hub_is_merged_with_a_short_fibre_and_looked_up_in_a_long_one(dtype):
+    arrow = np.eye(300, dtype=dtype)
+    arrow[0], arrow[:, 0] = integers(2, 300, dtype=dtype) + 4
+    step = Step((ROWS, ROWS, CSR), tuple("ijk"), lookup=("k",))
+    program = compiled(MASKED, dict.fromkeys("ABC", SparseTensor.from_dense(arrow)), step)
+    assert "if lopsided" in program.dump("loops")
+    assert_equal(run_twice(program), arrow * (arrow @ arrow.T))
+
+
 def test_tables_at_several_depths_count_cliques():
     edges = (scattered((25, 25), 400).todense() != 0).astype(np.int64)
     source = "y = C(i,j) * C(i,k) * C(i,l) * C(j,k) * C(j,l) * C(k,l)"
