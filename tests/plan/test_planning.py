@@ -281,3 +281,15 @@ def test_explain_and_every_dump():
         assert mark in program.dump(stage)
     with pytest.raises(OptionError, match="stages"):
         program.dump("bytecode")
+
+
+def test_wide_blocks_earn_a_small_tensor_the_full_search():
+    """In a Tucker sweep on one copy, the mode at the leaves would scatter a whole block for each entry."""
+    source = ""
+    for mode in "abcde":
+        others = "abcde".replace(mode, "")
+        source += f"Y{mode}({mode},{','.join(f'r{other}' for other in others)}) = T(a,b,c,d,e)"
+        source += "".join(f" * U{other}({other},r{other})" for other in others) + f"; U{mode} = call f(U{mode})\n"
+    operands = {"T": scattered((12,) * 5, 100_000), "f": abs} | {f"U{mode}": np.ones((12, 12)) for mode in "abcde"}
+    program = tcomp.compile(source, operands, runs=10, threads=2, formats={f"Y{mode}": "dense" for mode in "abcde"})
+    assert len({step.layouts for step in program.plan.steps.values()}) > 1

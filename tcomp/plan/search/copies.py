@@ -27,6 +27,9 @@ _BEAM = 8
 # Above this tensor order the full search takes seconds, so it is abridged unless all runs visit this many nodes.
 _ALWAYS_SEARCHED_ORDER, _WORTH_SEARCHING = 4, 1_000_000_000
 _ABRIDGED_ORDERS = 4
+_SEARCH_CYCLES = (
+    1e9  # Nodes with wide blocks cost more, so the search is also made if its abridged plan takes this long.
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,10 @@ class CopySearch:
                 for before in best.get(stretch.start, ())
             ]
             best[stretch.stop] = _pruned([*best.get(stretch.stop, ()), *grown], memory)
+        runs = self.problem.preferences.runs
+        if self.is_abridged and any(found.cost.time * runs > _SEARCH_CYCLES for found in best[count][:1]):
+            self.is_abridged = False
+            return self.arrangements(memory)
         if not best[count] or best[count][0].cost.memory > memory:
             if self.losses:  # The advised formats do not fit, so search again without the advice.
                 self.losses = None
