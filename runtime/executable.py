@@ -251,10 +251,11 @@ def _value(instruction: Instruction) -> Value:
 def _reads(instruction: Instruction) -> list[str]:
     if isinstance(instruction, Check):
         return [instruction.value.name, *instruction.reads, *filter(None, [instruction.value.margin])]
-    return sources(_value(instruction))
+    twin = instruction.twin if isinstance(instruction, Launch) else None
+    return [*sources(_value(instruction)), *filter(None, [twin])]
 
 
 def public(datum: Datum) -> Any:
     if isinstance(datum, Storage):
-        return SparseTensor._of(datum.entries().copy() if datum.borrowed else datum.entries())
+        return SparseTensor._of(datum.entries().copy() if datum.borrowed else datum.entries(), None, datum.pattern)
     return datum[()] if isinstance(datum, np.ndarray) and not datum.ndim else datum

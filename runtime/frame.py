@@ -29,7 +29,7 @@ class Arguments:
         self.formats: list[tuple[str, Format]] = []  # each sparse operand's source, and its format at these lengths
         self.shape: tuple[int, ...] = ()  # of the result
         self.block_shape: tuple[int, ...] = ()  # of the result's dense block, as the kernel writes it
-        self.serials: list[int] | None = None  # identify the packed copies that the arguments point into
+        self.serials: list[int] | None = None  # identify the packed levels that the arguments point into
         self.task_table: Array | None = None
         self.offsets: Array | None = None  # where each task's entries start in a sparse result
         self.stop = np.zeros(1, np.int64)

@@ -87,6 +87,7 @@ class Launcher(Extents):
         for each in (each for each in kernel.operands if not each.format):
             axes = each.axes if list(each.axes) != sorted(each.axes) else None
             self._arrays.setdefault((each.source, axes), []).append(places.get(("values", each.name), -1))
+        self._value_places = [-1 if each.memo else places.get(("values", each.name), -1) for each in self._sparse]
         self._memos = [operand for operand in self._sparse if operand.memo]
         # Only an operand that is read by the vector gains from starting on a cache line.
         self._by_vector = {each.source for each in kernel.operands if kernel.lanes and kernel.lanes.index in each.block}
@@ -100,9 +101,11 @@ class Launcher(Extents):
             self._set_lengths(arguments, lengths, values)
         held: list[object] = []  # kept alive while the kernel runs
         serials = []
-        for source, format in arguments.formats:
+        for (source, format), place in zip(arguments.formats, self._value_places, strict=True):
             held.append(packed := values[source].packed(format))
             serials.append(packed.serial)
+            if packed.values is not None:
+                arguments.words[place] = address(packed.values)
         if serials != arguments.serials or self._memos:
             self._point_at_copies(arguments, held, serials, frame)
         for (source, axes), places in self._arrays.items():
@@ -113,7 +116,7 @@ class Launcher(Extents):
             self._prepare_phases(arguments)
         try:
             if self.kernel.result.sparse:
-                return self._sparse_result(arguments, frame, memory)
+                return self._sparse_result(arguments, frame, memory, values.get(self.launch.twin or ""))
             return self._result(arguments, out)
         except _Overran:
             del frame.arguments[name]  # New arguments come with clean workspaces, and their first run is watched.
@@ -179,8 +182,6 @@ class Launcher(Extents):
                 arguments.point(packed.pointers[depth], "pointers", operand.name, depth)
                 arguments.point(packed.coordinates[depth], "coordinates", operand.name, depth)
                 arguments.give(size, "size", operand.name, depth)
-            if not operand.memo:
-                arguments.point(packed.values, "values", operand.name)
         rows = self.rows(frame.lengths.indices[self.value.name])
         arguments.task_table = task_tables.task_table(self.kernel, copies, self.launch.tasks, rows)
         arguments.point(arguments.task_table, "starts")
@@ -241,7 +242,7 @@ class Launcher(Extents):
             )
         return size
 
-    def _sparse_result(self, arguments: Arguments, frame: Frame, memory: int) -> Storage:
+    def _sparse_result(self, arguments: Arguments, frame: Frame, memory: int, twin: Storage | None) -> Storage:
         name, result = self.value.name, self.kernel.result
         # A result's pattern depends only on the patterns of the operands, unless a guard reads those of other tensors.
         is_repeat = arguments.offsets is not None and not self.kernel.is_guarded
@@ -260,7 +261,10 @@ class Launcher(Extents):
             arguments.point(column, "result_coordinates", index)
         arguments.point(stored, "result")
         self._run_stoppably("compute", arguments)
-        storage = Storage.of(self._entries(arguments.shape, columns, stored), kept=False)
+        entries = self._entries(arguments.shape, columns, stored)
+        if twin and twin.pattern and list(entries.columns) == list(shared := twin.entries().columns):
+            return Storage.of(replace(entries, columns=shared), kept=False, pattern=twin.pattern)
+        storage = Storage.of(entries, kept=False)
         if is_repeat and name in frame.sparse and self._is_final and size <= memory * _KEPT_SHARE:
             frame.keep(name, storage, [stored, *columns])
         return storage

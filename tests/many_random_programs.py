@@ -22,7 +22,7 @@ def test_on_the_cpu(seed):
     check(case)
 
 
-@pytest.mark.parametrize("seed", range(8, 300))
+@pytest.mark.parametrize("seed", range(300))
 def test_gradients(seed):
     check_random_gradient(seed)
 

@@ -37,10 +37,12 @@ def export(
     if not all(isinstance(pinned, str) for pinned in names):
         raise OptionError(f"pin must be a list of the names of indices or operands, not {pin!r}")
     problem = problem_for(source, bound, options)
-    if target is not None and target != options.target:
+    problem = replace(problem, preferences=replace(problem.preferences, keeps_levels=False))
+    if is_retargeted := target is not None and target != options.target:
         problem = replace(problem, machine=host.machine_for_export(str(target), problem.machine))
-        if options.plan is None and options.select != "measure":
-            plan = find_plans(problem)[0].plan
+    has_twins = any(profile.has_twin for profile in problem.profiles.values())
+    if (is_retargeted or has_twins) and options.plan is None and options.select != "measure":
+        plan = find_plans(problem)[0].plan
     span = source.statements[0].target.span
     built = build(c_identifier(name), source.statements, bound.types, problem, plan, names)
     folder.write(where, built, span.source if span else "", library)

@@ -25,6 +25,7 @@ _PYTHON_SCALARS = {bool: "bool", int: "int64", float: "float64", complex: "compl
 class Gradient(NamedTuple):
     result: str
     operands: tuple[str, ...]
+    twins: tuple[tuple[str, str], ...] = ()  # pairs of operands that will have the same coordinates in every call
 
 
 @dataclass(frozen=True, eq=False)

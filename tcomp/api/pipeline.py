@@ -19,7 +19,7 @@ from tcomp.ir.levels import Format
 from tcomp.ir.machine import Machine
 from tcomp.ir.nest import Kernel
 from tcomp.ir.plan import Plan
-from tcomp.ir.values import TensorType
+from tcomp.ir.values import Input, TensorType
 from tcomp.plan.cost.cardinality import with_graph
 from tcomp.plan.listing import ScheduledProgram, schedule_program
 from tcomp.plan.planner import find_plans
@@ -75,7 +75,8 @@ def graph_for(source: Source, bound: Bound, options: Resolved, types: Mapping[st
         return graph
     from tcomp.graph.gradient.reverse import differentiated
 
-    result, names = source.gradient
+    result, names, twins = source.gradient
+    graph = graph.with_values(Input(name, types[name], twin) for name, twin in twins if name in graph.values)
     return differentiated(graph, statements, result, {name: types.get(name) for name in names}, formats, options.dtype)
 
 

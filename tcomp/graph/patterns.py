@@ -6,7 +6,7 @@ from itertools import islice
 
 from tcomp.graph.dag import ContractionGraph
 from tcomp.ir.algebra import Access, Apply, Expression, Pointwise, Product
-from tcomp.ir.values import Contraction, Value
+from tcomp.ir.values import Contraction, Input, Value
 
 ANY = "*"  # In the place of an index, it stands for at least one coordinate.
 Condition = frozenset[Access]  # It holds where all of these are present.
@@ -48,10 +48,19 @@ class Patterns:
         found, *others = self.of(access) or [access]
         return access if others or sorted(found.indices) != sorted(access.indices) else found
 
+    def operand_like(self, value: Contraction) -> str | None:
+        """Return the name of an operand that is known to have the value's very coordinates, axis for axis."""
+        twin = self.twin(Access(value.name, value.indices))
+        source = self._graph.values[twin.tensor]
+        is_alike = twin.indices == value.indices and source.type.sparse == value.type.sparse
+        return source.name if is_alike and isinstance(source, Input) else None
+
     def _stored(self, value: Value) -> tuple[tuple[str, ...], Condition]:
         indices = value.indices if isinstance(value, Contraction) else tuple(map(str, range(len(value.type.shape))))
         if not value.type.sparse:
             return indices, frozenset()
+        if isinstance(value, Input) and value.twin and value.twin in self._graph.values and not value.type.block:
+            return indices, frozenset([Access(value.twin, indices)])
         if isinstance(value, Contraction) and all(self._graph.lengths(value.factors).values()):
             terms, kept = self.of(Product(value.factors)), value.sparse_indices
             uses = Counter(index for one in terms or () for index in one.indices if index not in (ANY, *kept))

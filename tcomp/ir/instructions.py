@@ -24,6 +24,7 @@ class Launch:
     realign: int  # a misaligned array of up to this many bytes is worth copying to the start of a cache line
     rest: tuple[Launch, ...] = ()  # if a sparse operand is stored in parts, the launches for the parts after the first
     packing: float = 0.0  # the bytes that later steps need to pack a sparse result, for each of its entries
+    twin: str | None = None  # an operand of the program that stores exactly the entries that a sparse result will
 
     @property
     def parts(self) -> tuple[Launch, ...]:

@@ -36,6 +36,7 @@ class TensorType:
 class Input:
     name: str
     type: TensorType
+    twin: str | None = None  # another operand that is promised to have the same coordinates
 
 
 @dataclass(frozen=True)

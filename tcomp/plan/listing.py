@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
+from tcomp.graph.patterns import Patterns
 from tcomp.graph.rewrites.rules import described, expands, rewritten
 from tcomp.graph.sharing import apply_splits
 from tcomp.ir.instructions import Check, DenseProduct, Fallback, Instruction, Launch, Listing
@@ -76,9 +77,16 @@ def schedule_program(problem: Problem, plan: Plan) -> ScheduledProgram:
         instructions[launch.value.name] = launch
         memory = min(memory + launch.tasks * task_bytes(launch), problem.machine.memory)
     instructions |= _products_on_one_thread(problem, instructions, forecasts)
+    instructions |= _with_twins(graph, instructions)
     checked = tuple(_with_checks(problem, instructions, total_cycles(forecasts)))
     listing = Listing(checked, graph.outputs, int(problem.machine.memory - memory))
     return ScheduledProgram(plan, graph, listing, forecasts, copies, memory + sparse_memory, sparse_memory, rewrites)
+
+
+def _with_twins(graph: ContractionGraph, instructions: dict[str, Instruction]) -> dict[str, Launch]:
+    patterns = Patterns(graph)
+    launches = (each for each in instructions.values() if isinstance(each, Launch) and each.value.type.sparse)
+    return {each.value.name: replace(each, twin=patterns.operand_like(each.value)) for each in launches}
 
 
 def _products_on_one_thread(

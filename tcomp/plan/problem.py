@@ -33,6 +33,7 @@ class Preferences:
     expand: bool = True  # Whether brackets may be multiplied out.
     assumes_finite: bool = True  # Whether a rewrite may count on finite numbers, if its result is then checked.
     bounds: frozenset[int] = frozenset()  # Lengths that stand for any shorter one too, and so cannot be pinned.
+    keeps_levels: bool = True  # Whether a result with an operand's pattern is packed only once. In C it is not.
     overflows: int = 0  # How many plans have run out of memory on these operands, and so are to be passed over.
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Packed:
     values: Array | None
     task_tables: dict[Hashable, Array] = field(default_factory=dict, compare=False)
     on_devices: dict[Hashable, Array] = field(default_factory=dict, compare=False)  # its arrays' copies on GPUs
-    serial: int = field(default_factory=itertools.count().__next__)  # names this copy without keeping it alive
+    serial: int = field(default_factory=itertools.count().__next__)  # names its levels, which copies may share
 
     @property
     def nbytes(self) -> int:
@@ -37,6 +37,23 @@ class Packed:
         assert pointers is not None
         last[pointers[1:] - 1] = True
         return np.packbits(last, bitorder="little")
+
+
+class Tree:
+    """The levels of a packed copy, which can take the values of any tensor with the same coordinates."""
+
+    def __init__(self, entries: Entries, format: Format) -> None:
+        places = np.arange(count := len(entries.values), dtype=np.uint32 if count < 2**32 else np.int64)
+        packed = pack(replace(entries, values=places), replace(format, value_type=places.dtype.name, block=()))
+        assert packed.values is not None
+        self._order = None if np.may_share_memory(packed.values, places) else packed.values
+        self._levels = replace(packed, values=None)
+
+    def filled(self, entries: Entries, format: Format) -> Packed:
+        values = _stored_values(entries, format)
+        if values is not None and self._order is not None:
+            values = gathered(values, self._order)
+        return replace(self._levels, format=format, values=values, on_devices={})
 
 
 def pack(entries: Entries, format: Format) -> Packed:

@@ -17,10 +17,11 @@ from tcomp.processes.helpers import by_chunks
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.layouts import format_of
-from tcomp.tensor.packing import Packed, pack
+from tcomp.tensor.packing import Packed, Tree, pack
 from tcomp.tensor.statistics import Measured, Part, Statistics
 
 _NARROW_FROM = 1 << 16  # entries; narrowing a smaller tensor's values would only add kernels to compile
+_KEPT_TREES = 8
 _STAND_INS = {
     "bool": "uint8",
     "float16": "float32",
@@ -41,6 +42,7 @@ class Profile:
     kept: bool  # whether packed copies outlive the call, so that many runs share the cost of packing
     slices: Slices | None = None  # the only class of slices that it holds
     is_sorted: bool = True  # If not, a fibre of the native layout may hold its coordinates in any order, and twice.
+    has_twin: bool = False  # Whether it is computed with the pattern of a kept operand, which keeps the packed levels.
 
     def format(self, layout: Layout, in_any_order: bool = False) -> Format:
         """A kernel that takes the entries `in_any_order` spares the native layout from being checked and sorted."""
@@ -59,16 +61,25 @@ class Pattern:
 
     _serials = itertools.count()
 
-    def __init__(self, entries: Entries) -> None:
+    def __init__(self, entries: Entries, is_shared: bool = False) -> None:
+        """`is_shared` says that several tensors are sure to come. Otherwise that is learnt when a second is packed."""
+        self._is_shared, self._trees = is_shared, dict[Format, Tree | None]()
         self.serial = next(self._serials)  # It names the pattern without keeping it alive.
         coordinates = replace(entries, values=np.empty((len(entries.values), 0)))
         self.statistics: Statistics = Measured(len(entries.values), lambda: coordinates)
+
+    def packed(self, entries: Entries, format: Format) -> Packed:
+        """Pack one of the tensors. A tree spares later ones a sort, but would be a waste of memory for a lone one."""
+        key = replace(format, value_type=None, block=())
+        tree = self._trees.get(key) or (Tree(entries, format) if self._is_shared or key in self._trees else None)
+        self._trees = dict([*self._trees.items(), (key, tree)][-_KEPT_TREES:])  # replaced whole, so it needs no lock
+        return tree.filled(entries, format) if tree else pack(entries, format)
 
 
 class Storage:
     is_any_order = False  # Whether its native layout can be read before it is known to be sorted.
     borrowed: tuple[Array, ...] = ()  # arrays of another library's tensor
-    pattern: Pattern | None = None  # Only a tensor that is kept has one.
+    pattern: Pattern | None = None  # Only a tensor that is kept has one, or a result with the entries of such a tensor.
 
     def __init__(
         self,
@@ -129,7 +140,7 @@ class Storage:
     def packed(self, format: Format) -> Packed:
         copy = self._copies.get(format)
         if copy is None:
-            copy = pack(self.entries(), format)
+            copy = (self.pattern.packed if self.pattern else pack)(self.entries(), format)
             self.keep(copy)
         return copy
 

@@ -68,7 +68,18 @@ def differentiated(
         elif isinstance(value := forward.values[name], Contraction):
             backward.pull_back(value)
     ordered = {name: outputs[name] for name in (result, *map(gradient_name, inputs))}
-    return replace(ContractionGraph(backward.values, ordered).pruned(), nested=graph.nested)
+    return replace(_with_shared_work_fixed(ContractionGraph(backward.values, ordered).pruned()), nested=graph.nested)
+
+
+def _with_shared_work_fixed(graph: ContractionGraph) -> ContractionGraph:
+    """Store each value that has an operand's pattern and several readers, if it takes a sum or an addition.
+
+    It is packed for nothing, which the planner's rough estimates do not know. They would have each reader repeat it.
+    """
+    patterns = Patterns(graph)
+    shared = (value for value in graph.contractions if len(graph.readers[value.name]) > 1)
+    costly = (value for value in shared if value.summed or any(isinstance(each, Addition) for each in value.factors))
+    return graph.with_values(replace(value, is_fixed=True) for value in costly if patterns.operand_like(value))
 
 
 def _in_order_of_need(graph: ContractionGraph) -> list[str]:
@@ -149,7 +160,7 @@ class _Backward(GraphBuilder):
                         # A sum over an index that nothing is left to use has as many equal terms as the index is long.
                         idle = [index for index in free_indices(factors) if index not in (*whole.free, *read.indices)]
                         lengths = (self.length(index, Product(tuple(factors))) for index in idle)
-                        self._hand_on(_Term(read, product([whole, *lengths]), value.type.dtype))
+                        self._hand_on(_Term(read, self._lean(product([whole, *lengths])), value.type.dtype))
 
     def gradient(self, operand: Input, dtype: str) -> str:
         """Add an operand's gradient, which has its shape and its pattern, and return the name of that value."""
@@ -211,14 +222,15 @@ class _Backward(GraphBuilder):
         """Unless `fill`, it stays sparse where it can, so that a slope which is NaN where it is absent does no harm."""
         stored = set(self.graph.stored_indices(term.target))
         is_worth_masking = stored and (len(term.indices) > 1 or stored <= set(term.indices))
-        term = term._replace(
-            value=self._masked(term.target, term.value) if is_worth_masking else self._lean(term.value)
-        )
+        term = term._replace(value=self._masked(term.target, term.value)) if is_worth_masking else term
         fill = fill and len(self.graph.sparse_in(term.value).intersection(term.indices)) < 2
         return intermediate(self.graph, owner, factors_of(term.value), term.indices, term.dtype, fill)
 
     def _masked(self, target: Access, value: Expression) -> Expression:
-        return self._lean(times([Apply((self._patterns.twin(target),), "stored"), value]))
+        """A tensor that is read anyway makes the cheapest mask, and an operand the next."""
+        twin = self._patterns.twin(target)
+        mask = next((read for read in accesses(value) if self._patterns.twin(read) == twin), twin)
+        return self._lean(times([Apply((mask,), "stored"), value]))
 
     def _lean(self, value: Expression) -> Expression:
         """Drop the masks that other factors imply, each of which would cost a merge."""
@@ -257,5 +269,6 @@ class _Backward(GraphBuilder):
         return vector(Apply((vector(Apply((operand,), "stored")),), "coordinate"))
 
     def _fresh(self, name: str) -> str:
-        name = gradient_name(name)
+        """It has no dot, since a rewrite of `d_X` takes any name such as `d_X.1` that no earlier value has."""
+        name = gradient_name(name).replace(".", "_")
         return self._fresh(name) if name in self.values or name.partition("@")[0] in self._formats else name

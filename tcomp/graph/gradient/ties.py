@@ -83,5 +83,6 @@ def _stored_share(builder: GraphBuilder, extremum: Contraction) -> Access:
 
 def _beside(builder: GraphBuilder, extremum: Contraction, terms: Expression) -> Access:
     """Sum the terms into a value of the extremum's own type."""
-    value = intermediate(builder.graph, extremum.name, factors_of(terms), extremum.indices, extremum.type.dtype, True)
+    owner = f"{extremum.name}.ties"  # The extremum's own numbered names are for values that come before it.
+    value = intermediate(builder.graph, owner, factors_of(terms), extremum.indices, extremum.type.dtype, fill=True)
     return builder.share(replace(value, type=extremum.type))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tcomp.graph.dag import ContractionGraph
+from tcomp.graph.patterns import Patterns
 from tcomp.ir.algebra import Access, Expression, Pointwise, Product, children, distinct, free_indices
 from tcomp.ir.plan import Layout
 from tcomp.ir.values import CallResult, Contraction
@@ -121,11 +122,13 @@ def _expected_distinct(draws: float, cells: float) -> float:
 
 def with_graph(problem: Problem, graph: ContractionGraph) -> Problem:
     """Return the problem for another graph, with an estimated profile for each sparse value that lacks one."""
-    profiles = dict(problem.profiles)
+    profiles, patterns = dict(problem.profiles), Patterns(graph)
     problem = replace(problem, graph=graph, profiles=profiles)
     for name, value in graph.values.items():
         if value.type.sparse and name not in profiles and isinstance(value, Contraction | CallResult):
             profiles[name] = estimated_profile(problem, value)
+            if isinstance(value, Contraction) and (twin := patterns.operand_like(value)) and profiles[twin].kept:
+                profiles[name] = replace(profiles[name], has_twin=True)
     return problem
 
 

@@ -27,6 +27,7 @@ from tcomp.tensor.storage import Profile
 _TASKS_PER_THREAD = 8  # Used where extra tasks cost nothing, so that an idle thread can take work from a slower one.
 _WORTH_A_TASK = 100_000  # cycles
 CALL, PACKING_CALL = 20_000, 600_000  # cycles of Python around each step, and around the packing of a copy
+_GATHER = 5  # cycles to put one value into levels that are packed already
 
 
 class Cost(NamedTuple):
@@ -196,11 +197,13 @@ def copy_cost(problem: Problem, source: str, layout: Layout) -> Cost:
         return Cost()
     in_order = is_in_order(profile, layout)
     each = CYCLES["pack"] + CYCLES["sort"] * ((not in_order) + 0.7 * layout.by_length + (layout.kind == "hicoo"))
-    runs = problem.preferences.runs if profile.kept else 1
+    is_refilled = profile.has_twin and problem.preferences.keeps_levels
+    runs = problem.preferences.runs if profile.kept or is_refilled else 1
+    refilling = profile.statistics.count * _GATHER if is_refilled and (layout.by_length or not in_order) else 0
     size = copy_bytes(profile, layout)
     if problem.preferences.counts_packing:
         size += packing_bytes(profile, layout)
-    return Cost((profile.statistics.count * each + PACKING_CALL) / runs, size)
+    return Cost((profile.statistics.count * each + PACKING_CALL) / runs + refilling, size)
 
 
 def rent(problem: Problem, size: float) -> Cost:
