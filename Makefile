@@ -7,7 +7,7 @@ PARALLEL_PYTEST = $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist w
 # Tests start many Pythons, and each would byte-compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz test-oldest test-gpu lint clean
+.PHONY: demo test fuzz test-oldest test-gpu test-frameworks lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,11 @@ test-gpu: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cuda]' 'torch==2.9.*'
 	$(BIN)/pytest -q tests/gpu --gpu
 	$(BIN)/python benchmarks/gpu.py
+
+# PyTorch and JAX are large, so `make test` skips their tests unless this has installed them.
+test-frameworks: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[jax,torch]'
+	$(PARALLEL_PYTEST) tests/gradients tests/test_examples.py -k 'torch or jax or attention'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,8 @@ def run_in_copy(script, folder):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(example, tmp_path):
+    if "import torch" in example.read_text("utf-8") and not find_spec("torch"):
+        pytest.skip("needs the extra 'torch'")
     assert run_in_copy(example, tmp_path).strip()
 
 

@@ -51,7 +51,7 @@ def einsum(
         data[operand_name(position)] = converted[id(operand)]
     if dtype is None:
         data = _with_strong_integers(data)
-    source = _einsum_source(subscripts, tuple(map(shape_of, data.values())))
+    source = einsum_source(subscripts, tuple(map(shape_of, data.values())))
     resolved = resolve_call(options, RUNS_OF_A_CALL)
     if out is not None:
         return cast_value(source, data, with_dense(RESULT, resolved, data), dtype, casting, out)
@@ -62,10 +62,10 @@ def einsum(
 
 
 @lru_cache(maxsize=256)
-def _einsum_source(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Source:
+def einsum_source(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Source:
     """Only the axes of length 1 matter, since they broadcast. Operands of other sizes share a source, and its plans."""
     alike = tuple([tuple([1 if length == 1 else 2 for length in shape]) for shape in shapes])
-    return Source.of([parse_subscripts(subscripts, shapes)]) if alike == shapes else _einsum_source(subscripts, alike)
+    return Source.of([parse_subscripts(subscripts, shapes)]) if alike == shapes else einsum_source(subscripts, alike)
 
 
 def _unboxed(operand: Any, dtype: np.dtype[Any]) -> Any:

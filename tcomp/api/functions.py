@@ -36,7 +36,7 @@ def parsed(text: str, tensors: frozenset[str] = frozenset()) -> Source:
     return Source.of(parse(text, tensors))
 
 
-def _source(text: object, operands: object) -> Source:
+def source_of(text: object, operands: object) -> Source:
     if not isinstance(text, str):
         raise OperandTypeError(f"the source must be a string, not {type(text).__name__}")
     return parsed(text, NOT_RESERVED.intersection(checked_operands(operands)))
@@ -58,7 +58,7 @@ def compile(
 
     `outputs` names the results that a call returns, by default all. Other names need never be formed.
     """
-    program = _source(source, operands)
+    program = source_of(source, operands)
     if outputs is not None:
         names = (outputs,) if isinstance(outputs, str) or not isinstance(outputs, Iterable) else tuple(outputs)
         if not names or not all(isinstance(name, str) for name in names):
@@ -80,7 +80,7 @@ def evaluate(
     source: str, operands: Mapping[str, object], *, out: Array | None = None, **options: Unpack[Options]
 ) -> Any:
     """Run a program, and return the value of its last statement."""
-    return last_value(_source(source, operands), operands, out, resolve_call(options, RUNS_OF_A_CALL))
+    return last_value(source_of(source, operands), operands, out, resolve_call(options, RUNS_OF_A_CALL))
 
 
 def mttkrp(

@@ -1,0 +1,1 @@
+"""What `tcomp.torch` and `tcomp.jax` share. Nothing here imports either library."""
