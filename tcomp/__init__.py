@@ -37,7 +37,13 @@ _HOMES = {
     "tcomp.api.program": ["Program"],
     "tcomp.decompose.least_squares": ["cp_als", "cp_many"],
     "tcomp.decompose.gcp.functions": ["gcp", "gcp_many"],
+    "tcomp.decompose.coupled.method": ["coupled"],
+    "tcomp.decompose.parafac2.method": ["parafac2"],
+    "tcomp.decompose.tucker.method": ["tucker"],
+    "tcomp.models.coupled": ["CoupledModel"],
     "tcomp.models.cp": ["CPModel"],
+    "tcomp.models.parafac2": ["Parafac2Model"],
+    "tcomp.models.tucker": ["TuckerModel"],
     "tcomp.tensor.sparse_tensor": ["SparseTensor"],
     "tcomp.io.files": ["convert", "read", "write"],
     "tcomp.io.tables.events": ["from_table"],
@@ -65,10 +71,13 @@ if TYPE_CHECKING:
     from tcomp.api.functions import mttkrp as mttkrp
     from tcomp.api.options import Options as Options
     from tcomp.api.program import Program as Program
+    from tcomp.decompose.coupled.method import coupled as coupled
     from tcomp.decompose.gcp.functions import gcp as gcp
     from tcomp.decompose.gcp.functions import gcp_many as gcp_many
     from tcomp.decompose.least_squares import cp_als as cp_als
     from tcomp.decompose.least_squares import cp_many as cp_many
+    from tcomp.decompose.parafac2.method import parafac2 as parafac2
+    from tcomp.decompose.tucker.method import tucker as tucker
     from tcomp.io.files import convert as convert
     from tcomp.io.files import read as read
     from tcomp.io.files import write as write
@@ -78,7 +87,10 @@ if TYPE_CHECKING:
     from tcomp.ir.plan import Plan as Plan
     from tcomp.ir.plan import Split as Split
     from tcomp.ir.plan import Step as Step
+    from tcomp.models.coupled import CoupledModel as CoupledModel
     from tcomp.models.cp import CPModel as CPModel
+    from tcomp.models.parafac2 import Parafac2Model as Parafac2Model
+    from tcomp.models.tucker import TuckerModel as TuckerModel
     from tcomp.tensor.sparse_tensor import SparseTensor as SparseTensor
 else:
     __all__ = ["TcompError", *(name for names in _HOMES.values() for name in names)]

@@ -12,7 +12,8 @@ from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.residuals import component_shares, held_out_error
 from tcomp.analysis.starts import different_starts, has_converged
 from tcomp.errors import LimitError
-from tcomp.models.cp import CPModel, loss_key
+from tcomp.models.cp import CPModel
+from tcomp.models.fitted import loss_key
 
 ABOVE_NOISE = 3.0  # fitted to noise, each parameter removes two to three times the noise's variance
 _SIMILAR_ERROR = 1.01  # times the best start's residual norm

@@ -26,13 +26,13 @@ def note_endings(models: CPModels, group: ProcessGroup, seeks_convergence: bool)
     from tcomp.analysis.components import cancels, degeneracy
     from tcomp.decompose.endings import describe_endings
 
-    spent, faults, alone = [], {}, len(models) == 1
+    spent, faults, alone = {}, {}, len(models) == 1
     for best in map(models.best, models.ranks):
         small = _with_same_grams(best, group)
         if fault := degeneracy(small):
             faults[small.rank] = fault
         if seeks_convergence and not best.converged and not cancels(small):
-            spent.append(best)
+            spent[small.rank] = best.iterations
     advice = []
     if spent:
         advice.append("raise -i, or save it with -o and go on with --init FILE" if alone else "raise -i")

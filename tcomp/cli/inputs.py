@@ -125,7 +125,9 @@ def as_sparse(data: Any, path: Path) -> "tcomp.SparseTensor":
 
 
 def checked_tensor(data: Any, path: Path | str) -> Any:
-    if isinstance(data, tcomp.CPModel):
+    from tcomp.models.fitted import Fitted
+
+    if isinstance(data, Fitted):
         raise OperandTypeError(f"{path} holds a model, not a tensor")
     return data
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,25 @@ from tcomp.decompose.budget import Budget
 from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.errors import LimitError, OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
 from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.runtime.cuda.arrays import to_host
+from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import numeric_array
 
-Callback = Callable[[CPModel], object]
+Callback = Callable[[Any], object]
 Wanted = Sequence[tuple[int, int | None]]  # Each model's rank and start number, which is None for a single model.
 MAX_MODELS = 100_000
 
 
-def checked_callback(callback: Callback | None, group: ProcessGroup) -> Callable[[CPModel], bool] | None:
+class Start(NamedTuple):
+    """The owned rows of the factors that a user gave as `init`, in float64."""
+
+    weights: Array
+    factors: list[Array]
+
+
+def checked_callback(callback: Callback | None, group: ProcessGroup) -> Callable[[Fitted], bool] | None:
     """Wrap the callback in a collective function that says whether it asked to stop on any process.
 
     Only the value True stops a run, so a callback that returns some other true value by accident is harmless.
@@ -28,7 +37,7 @@ def checked_callback(callback: Callback | None, group: ProcessGroup) -> Callable
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
 
-    def stops(model: CPModel) -> bool:
+    def stops(model: Fitted) -> bool:
         answer = None if callback is None else callback(model)
         return group.any(answer is True or answer is np.True_)
 
@@ -47,6 +56,13 @@ def one_model(rank: object) -> Wanted:
     return [(whole_number("rank", rank, 1), None)]
 
 
+def best_of(rank: object, starts: object) -> Wanted:
+    """A sole model takes the user's seed as it is, so that the seed of the best of many repeats it."""
+    if whole_number("starts", starts, 1) == 1:
+        return one_model(rank)
+    return ranks_and_starts(whole_number("rank", rank, 1), starts)
+
+
 def ranks_and_starts(ranks: Any, starts: object) -> list[tuple[int, int]]:
     """Return a (rank, start number) pair for each model to fit. `ranks` is one rank or many."""
     count = whole_number("starts", starts, 1)
@@ -62,14 +78,17 @@ def ranks_and_starts(ranks: Any, starts: object) -> list[tuple[int, int]]:
     return [(rank, start) for rank in chosen for start in range(count)]
 
 
-def checked_init(init: Any, ownership: RowOwnership, wanted: Wanted, budget: Budget) -> str | CPModel:
+def checked_init(
+    init: Any, ownership: RowOwnership, wanted: Wanted, ranks: Sequence[int], budget: Budget
+) -> str | Start:
+    """`ranks` has each factor's number of columns, unless all are the model's rank."""
     init = "random" if init is None else init
     ownership.group.agree({"init": init if isinstance(init, str) else "a model"})
     if not isinstance(init, str):
         if len(wanted) > 1:
-            raise OptionError("init gives one start, but several models were asked for; fit one, or use init='svd'")
+            raise OptionError("init gives one start, but several models were asked for; fit one, or leave it out")
         budget.hold(16 * sum(ownership.owned) * wanted[0][0], "the copy of init")
-        return _given_model(init, ownership, wanted[0][0])
+        return _given_start(init, ownership, ranks or [wanted[0][0]] * len(ownership.shape))
     if init not in ("random", "svd"):
         raise OptionError(f"init must be 'random', 'svd', a model or a list of factor matrices, not {init!r}")
     if init == "svd" and ownership.group is not ALONE:
@@ -77,12 +96,13 @@ def checked_init(init: Any, ownership: RowOwnership, wanted: Wanted, budget: Bud
     return init
 
 
-def _given_model(init: Any, ownership: RowOwnership, rank: int) -> CPModel:
-    """Check `init`, a list of factor matrices or any library's model, and return this process's rows in float64."""
+def _given_start(init: Any, ownership: RowOwnership, ranks: Sequence[int]) -> Start:
+    """Check `init`, a list of factor matrices or any library's model, and return this process's rows."""
+    rank = ranks[0]
     if isinstance(init, CPModel) and init._biases and init.rank != rank:  # The first sweep finds the biases again.
         kept = slice(-init._biases)
         init = replace(init, weights=init.weights[kept], factors=[factor[:, kept] for factor in init.factors])
-    shape, distribution = ownership.shape, init._distribution if isinstance(init, CPModel) else None
+    shape, distribution = ownership.shape, init._distribution if isinstance(init, Fitted) else None
     if distribution and distribution.group is not ownership.group:
         raise OperandError("init holds only one process's rows; give the comm= that it came from, or gather() it")
     ownership.group.agree({"whether init is a whole model": distribution is None})
@@ -90,15 +110,17 @@ def _given_model(init: Any, ownership: RowOwnership, rank: int) -> CPModel:
     weights = getattr(init, "weights", None)
     if isinstance(init, tuple) and len(init) == 2 and getattr(init[0], "ndim", None) == 1:
         weights, matrices = init
+    elif isinstance(init, tuple) and len(init) == 2 and isinstance(init[1], list) and np.ndim(init[1][:1]) == 3:
+        matrices = init[1]  # They follow a core, or weights of None.
     if isinstance(matrices, str) or not hasattr(matrices, "__len__"):
         raise OperandTypeError(f"init must be a model or a list of factor matrices, not {init!r}")
     if len(matrices) != len(shape):
         raise ShapeError(f"init has {len(matrices)} factors, but the tensor has {len(shape)} modes")
     factors = []
-    for mode, (matrix, length) in enumerate(zip(matrices, shape, strict=True)):
+    for mode, (matrix, *wanted) in enumerate(zip(matrices, shape, ranks, strict=True)):
         array = numeric_array(to_host(matrix), f"factor {mode} of init")
-        if (found := (distribution.shape[mode], *array.shape[1:]) if distribution else array.shape) != (length, rank):
-            raise ShapeError(f"factor {mode} of init has shape {found}, but it must be {(length, rank)}")
+        if (found := (distribution.shape[mode], *array.shape[1:]) if distribution else array.shape) != tuple(wanted):
+            raise ShapeError(f"factor {mode} of init has shape {found}, but it must be {tuple(wanted)}")
         if array.dtype.kind == "c" or not np.isfinite(array).all():
             raise OperandError(f"factor {mode} of init must be real and finite")
         rows = ownership.distribution.rows[mode]
@@ -108,4 +130,4 @@ def _given_model(init: Any, ownership: RowOwnership, rank: int) -> CPModel:
     weights = np.ones(rank) if weights is None else numeric_array(to_host(weights), "the weights of init")
     if weights.shape != (rank,) or weights.dtype.kind == "c" or not np.isfinite(weights).all():
         raise OperandError(f"init must have {rank} real and finite weights")
-    return CPModel(weights.astype(np.float64), factors)
+    return Start(weights.astype(np.float64), factors)

@@ -27,7 +27,7 @@ from tcomp.io.codecs.npz import DAMAGE, Archive, Stacked, opened, write_arrays
 from tcomp.io.files import write
 from tcomp.io.request import Request
 from tcomp.io.streams import StrPath, as_path, check_writable, write_all
-from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 
@@ -125,9 +125,9 @@ class Checkpoint:
     """`about` holds every setting that decides the result, as JSON. If its "seed" is None, the saved one is used."""
 
     def __init__(self, folder: Path, job: Job, about: Mapping[str, Any]) -> None:
-        self.folder, self._job, self._ownership, self._group = folder, job, job.data.ownership, job.data.group
-        self.about = _plain({**about, **fingerprints(job.data, job.init, VERSION)})
-        self.finished: dict[int, CPModel] = {}
+        self.folder, self._job, self._ownership, self._group = folder, job, job.ownership, job.data.group
+        self.about = _plain({**about, **self._fingerprints(VERSION)})
+        self.finished: dict[int, Any] = {}
         self._next_save, self._has_running = 0.0, False
         self._has_state = self._group.broadcast(self._group.leads and has_state(folder))
         if self._has_state:
@@ -146,7 +146,7 @@ class Checkpoint:
             with self._reading() as archive:
                 restore(SavedState(archive, self._ownership))
 
-    def save(self, finished: Mapping[int, CPModel], running: State) -> None:
+    def save(self, finished: Mapping[int, Fitted], running: State) -> None:
         """`finished` holds all the finished models, by their number in the job."""
         assert running.keys().isdisjoint(("tcomp_checkpoint", "about")), "a method's array has a reserved name"
         started = time.monotonic()
@@ -160,6 +160,9 @@ class Checkpoint:
         self.finished, self._has_state = dict(finished), True
         now = time.monotonic()
         self._next_save = now + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (now - started))
+
+    def _fingerprints(self, version: int) -> dict[str, object]:
+        return fingerprints(self._job.parts, self._ownership, self._job.init, version)
 
     def _model_path(self, number: int) -> Path:
         return self.folder / f"model-{number:05d}.npz"
@@ -204,12 +207,12 @@ class Checkpoint:
                 request = Request(self._model_path(number), None, None, None, self._group)
                 # Labels do not decide the result, so a run with new ones may take up the folder.
                 model = read_model(request, self._ownership.distribution)
-                self.finished[number] = replace(model, labels=self._job.data.labels)
+                self.finished[number] = replace(model, labels=self._job.labels)
 
     def _check_same_job(self, saved: dict[str, Any], version: int) -> None:
         if self.about["seed"] is None:
             self.about["seed"] = saved["seed"]
-        in_old_format = _plain(fingerprints(self._job.data, self._job.init, version)) if version == 1 else {}
+        in_old_format = _plain(self._fingerprints(version)) if version == 1 else {}
         for name, value in (self.about | in_old_format).items():
             if saved.get(name) != value:
                 both = f" ({saved.get(name)} then, {value} now)" if isinstance(value, int | float | str) else ""

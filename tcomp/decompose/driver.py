@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 from tcomp.api.backends import BACKENDS, CPU
 from tcomp.api.options import Options, resolve
@@ -18,25 +18,35 @@ from tcomp.decompose.checkpoint import Checkpoint, opened_checkpoint, settled_de
 from tcomp.decompose.distributed.resources import with_fair_share
 from tcomp.decompose.endings import warn_of_endings, warn_of_thin_rows
 from tcomp.decompose.job import Job
-from tcomp.decompose.method import Decomposition, Method, Outcome, Queue, Run
+from tcomp.decompose.method import Decomposition, Method, Model, Outcome, Queue, Run
 from tcomp.decompose.progress import progress_bar
 from tcomp.decompose.ridge import chosen_ridge
 from tcomp.decompose.starts.initial import model_seed
-from tcomp.models.collection import CPModels
-from tcomp.models.cp import CPModel, Iteration
+from tcomp.models.fitted import Iteration, loss_key
 from tcomp.processes.joining import group_of
 from tcomp.runtime.blas import blas_threads
 
 _STALLED = 1e-7  # Below this gain, a dead component is revived even if `tol` is smaller still.
 
 
+class Fits(NamedTuple, Generic[Model]):
+    """The models of a job. Each one's seed was derived from `seed`."""
+
+    models: list[Model]
+    seed: int | None
+
+    @property
+    def best(self) -> Model:
+        return min(self.models, key=loss_key)
+
+
 def decompose(
-    decomposition: Decomposition,
+    decomposition: Decomposition[Model],
     X: Any,
     wanted: Callable[[], Wanted],
     given: Mapping[str, Any],
     options: Options,
-) -> CPModels:
+) -> Fits[Model]:
     """Fit the `wanted` models. `given` holds the user's arguments by their public names; `Job.of` shows those it reads.
 
     All checks run inside, so that an error on one process is raised on all.
@@ -54,23 +64,16 @@ def decompose(
         settled = settled_defaults(given.get("checkpoint"), group)
         given = {**given, **{name: value for name, value in settled.items() if given.get(name) is None}}
         with backend.selected(resolve(options, 1).machine):
-            chooses_ridge = (
-                "reg='auto'" in decomposition.features and isinstance(given["reg"], str) and given["reg"] == "auto"
-            )
-            job = Job.of(
-                X,
-                wanted(),
-                {**given, "reg": 0} if chooses_ridge else given,
-                options,
-                group,
-                decomposition.samples_zeros,
-            )
+            reg = given.get("reg")
+            if chooses_ridge := "reg='auto'" in decomposition.features and isinstance(reg, str) and reg == "auto":
+                given = {**given, "reg": 0}
+            job = Job.of(X, wanted(), given, options, group, decomposition.observe)
             if chooses_ridge:
-                job = replace(job, reg=chosen_ridge(job, lambda trial: _fit(decomposition.start(trial))[0]))
+                job = replace(job, reg=chosen_ridge(job, lambda trial: _fit(decomposition.start(trial)).best))
             return _fit(decomposition.start(job))
 
 
-def _fit(method: Method) -> CPModels:
+def _fit(method: Method[Model]) -> Fits[Model]:
     job, group = method.job, method.job.data.group
     # Only the first mismatch is reported. The method's settings come first, since they may decide the others.
     about = method.settings | {name: getattr(job, name) for name in ("max_iters", "tol", "reg", "nonneg", "seed")}
@@ -90,14 +93,14 @@ def _fit(method: Method) -> CPModels:
             saved.resume(lambda state: method.restore(state, runs))
             assert all(run.history for run in method.running.values()), f"{method.name} did not restore its histories"
         finished = _iterate(method, runs, saved)
-    models = CPModels((finished[run.number] for run in runs), seed)
+    models = [finished[run.number] for run in runs]
     if group.leads:
         warn_of_endings(runs, models)
         warn_of_thin_rows(job, models[0])
-    return models
+    return Fits(models, seed)
 
 
-def _iterate(method: Method, runs: Sequence[Run], saved: Checkpoint | None) -> dict[int, CPModel]:
+def _iterate(method: Method[Model], runs: Sequence[Run], saved: Checkpoint | None) -> dict[int, Model]:
     finished = dict(saved.finished) if saved else {}
     queue = Queue(run for run in runs if run.number not in finished and run.number not in method.running)
     origins: dict[int, float] = {}  # For each run, the clock's reading at which its history counts 0 seconds.
@@ -118,7 +121,7 @@ def _iterate(method: Method, runs: Sequence[Run], saved: Checkpoint | None) -> d
     return finished
 
 
-def _stops(method: Method, run: Run, step: Outcome) -> bool:
+def _stops(method: Method[Model], run: Run, step: Outcome) -> bool:
     """Return whether a run should stop after this step. Calls the user's callback, and may revive a component."""
     job = method.job
     has_ended, is_spent = step.is_last or step.gain < run.tol, len(run.history) >= run.max_iters

@@ -8,31 +8,35 @@ from tcomp.decompose.job import Job
 from tcomp.decompose.method import Run
 from tcomp.errors import ConvergenceWarning
 from tcomp.io.notices import notify
-from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted, loss_key
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 _FOR_DIVERGENCE = "try a lower rank, nonneg=True, or a small ridge such as reg=0.001"
 
 
-def warn_of_endings(runs: Sequence[Run], models: CPModels) -> None:
+def warn_of_endings(runs: Sequence[Run], models: Sequence[Fitted]) -> None:
     """Warn at most once. Of several starts only the best counts, since the others are there to be outdone."""
-    chosen = {id(models.best(rank)) for rank in models.ranks}
-    best = [(run, model) for run, model in zip(runs, models, strict=True) if id(model) in chosen and run.tol]
-    spent = [model for run, model in best if run.is_spent or _was_spent_earlier(run, model)]
-    faults = {run.rank: run.fault for run, _ in best if run.fault}
+    best: dict[int, tuple[Run, Fitted]] = {}
+    for run, model in zip(runs, models, strict=True):
+        if run.rank not in best or loss_key(model) < loss_key(best[run.rank][1]):
+            best[run.rank] = run, model
+    judged = [(run, model) for run, model in best.values() if run.tol]
+    spent = {run.rank: model.iterations for run, model in judged if run.is_spent or _was_spent_earlier(run, model)}
+    faults = {run.rank: run.fault for run, _ in judged if run.fault}
     if spent or faults:
         advice = _FOR_DIVERGENCE if faults else "raise max_iters, or go on in a new run with init=model"
-        notify(f"{describe_endings(spent, faults, len(runs) == 1)}; {advice}", ConvergenceWarning)
+        is_alone = len(runs) == 1 or not isinstance(models[0], CPModel)  # Of the others, only the best is returned.
+        notify(f"{describe_endings(spent, faults, is_alone)}; {advice}", ConvergenceWarning)
 
 
-def _was_spent_earlier(run: Run, model: CPModel) -> bool:
+def _was_spent_earlier(run: Run, model: Fitted) -> bool:
     """A model that a checkpoint had finished comes back without having run."""
     return not run.history and not model.converged and model.iterations >= run.max_iters
 
 
-def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alone: bool) -> str:
-    """Say which models ran out of iterations, and at which ranks there are faults. The caller adds its own advice."""
+def describe_endings(spent: Mapping[int, int], faults: Mapping[int, str], is_alone: bool) -> str:
+    """Say at which ranks the iterations ran out, and at which there are faults. The caller adds its own advice."""
 
     def subject(*ranks: int) -> str:
         if is_alone:
@@ -41,8 +45,7 @@ def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alo
 
     parts = []
     if spent:
-        count = max(model.iterations for model in spent)
-        parts.append(f"{subject(*(model.rank for model in spent))} had not converged after {count:,} iterations")
+        parts.append(f"{subject(*spent)} had not converged after {max(spent.values()):,} iterations")
     if faults:
         first, *others = faults
         also = f", with a like fault at rank {', '.join(map(str, others))}" if others else ""
@@ -50,10 +53,11 @@ def describe_endings(spent: Sequence[CPModel], faults: Mapping[int, str], is_alo
     return ", and ".join(parts)
 
 
-def warn_of_thin_rows(job: Job, model: CPModel) -> None:
+def warn_of_thin_rows(job: Job, model: Fitted) -> None:
     """A row with no more cells than components fits them exactly, and may predict anything elsewhere."""
     mask, rank = job.data.mask, max(job.ranks)
-    if mask is None or job.reg or model.loss_name != "gaussian" or job.data.group.size > 1:
+    is_least_squares = isinstance(model, CPModel) and model.loss_name == "gaussian"
+    if mask is None or job.reg or not is_least_squares or job.data.group.size > 1:
         return
     for mode, length in enumerate(job.data.shape):
         if isinstance(mask, SparseTensor):

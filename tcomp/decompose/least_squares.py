@@ -17,7 +17,7 @@ from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
 
 
-def _least_squares(given: Mapping[str, Any]) -> Decomposition:
+def _least_squares(given: Mapping[str, Any]) -> Decomposition[CPModel]:
     structure = given["constraints"], given["fixed"], given["bias"]
     is_free = structure[0] is structure[1] is None and structure[2] is False
     if given.get("samples") is not None:
@@ -70,7 +70,7 @@ def cp_als(
     With an MPI communicator `comm`, each process gives any part of a sparse `X`, and gets its own rows of the model.
     """
     given = dict(locals())
-    return decompose(_least_squares(given), X, partial(one_model, rank), given, options)[0]
+    return decompose(_least_squares(given), X, partial(one_model, rank), given, options).best
 
 
 def cp_many(
@@ -105,4 +105,4 @@ def cp_many(
     seed=model.seed, ...)` up to rounding. A `callback` that returns True stops only the model that it was shown.
     """
     given = dict(locals())
-    return decompose(_least_squares(given), X, partial(ranks_and_starts, ranks, starts), given, options)
+    return CPModels(*decompose(_least_squares(given), X, partial(ranks_and_starts, ranks, starts), given, options))

@@ -3,12 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from tcomp.decompose.checkpoint import SavedState, State
+from tcomp.decompose.data.observing import Observer, observe_one
 from tcomp.decompose.job import Job
 from tcomp.errors import UnsupportedError
-from tcomp.models.cp import CPModel, Iteration
+from tcomp.models.fitted import Fitted, Iteration
+
+Model = TypeVar("Model", bound=Fitted, covariant=True)
 
 
 @dataclass
@@ -51,7 +54,7 @@ class Queue:
         return run
 
 
-class Method(Protocol):
+class Method(Protocol[Model]):
     """A way to fit the models of one job. It may advance any number of them at once."""
 
     name: str  # The progress bar shows it.
@@ -68,10 +71,10 @@ class Method(Protocol):
     def revive(self, run: Run) -> bool:
         """Restart a dead or duplicated component of a stalled model, and return whether one was restarted."""
 
-    def model(self, run: Run) -> CPModel:
+    def model(self, run: Run) -> Model:
         """Return a running model as it stands."""
 
-    def finish(self, run: Run) -> CPModel:
+    def finish(self, run: Run) -> Model:
         """Return the final model, and remove it from `running`."""
 
     def state(self) -> State:
@@ -85,18 +88,18 @@ Feature = Literal["a GPU", "several processes", "missing cells", "nonneg", "reg"
 ON_A_CPU = tuple(feature for feature in get_args(Feature) if feature not in ("a GPU", "reg='auto'"))
 
 
-class Decomposition(NamedTuple):
+class Decomposition(NamedTuple, Generic[Model]):
     """A kind of method, with what the driver must know of it before there is a job."""
 
     name: str
-    method: Callable[[Job], Method]
+    method: Callable[[Job], Method[Model]]
     features: Collection[Feature] = ()  # A job that needs any other is refused, since the method would ignore it.
-    samples_zeros: bool = False  # If so, each process gets a box of cells and not only a share of the entries.
+    observe: Observer = observe_one
 
-    def start(self, job: Job) -> Method:
+    def start(self, job: Job) -> Method[Model]:
         needs: dict[Feature, object] = {
             "several processes": job.data.group.size > 1,
-            "missing cells": job.data.mask is not None,
+            "missing cells": any(part.data.mask is not None for part in job.parts),
             "nonneg": job.nonneg,
             "reg": job.reg,
             "line_search": job.line_search,

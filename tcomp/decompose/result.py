@@ -24,23 +24,22 @@ def cp_model(job: Job, run: Run, weights: Array, factors: Sequence[Array], norms
 
 def described_model(job: Job, run: Run, weights: Array, columns: Sequence[Array], **fields: Any) -> CPModel:
     """Give finished weights and factors the record of their run."""
-    data = job.data
-    if np.abs(weights).max() > np.finfo(data.dtype).max:
-        raise OperandError(f"the model's weights are past the range of {data.dtype}; use dtype='float64'")
-    return CPModel(
-        weights.astype(data.dtype),
-        [factor.astype(data.dtype, copy=False) for factor in columns],
-        loss=run.history[-1].loss,
-        fit=run.history[-1].fit,
-        converged=run.converged,
-        seed=run.seed,
-        history=tuple(run.history),
-        labels=data.labels,
-        reg=job.reg,
-        _init=job.init if isinstance(job.init, str) else None,
-        _distribution=data.ownership.model_distribution,
-        **fields,
-    )
+    fields |= record(job, run) | {"reg": job.reg, "_init": job.init if isinstance(job.init, str) else None}
+    factors = [factor.astype(job.data.dtype, copy=False) for factor in columns]
+    return CPModel(narrowed(weights, job.data.dtype), factors, **fields)
+
+
+def record(job: Job, run: Run) -> dict[str, Any]:
+    """Return the fields that every model has."""
+    loss, fit, _ = run.history[-1]
+    fields = {"loss": loss, "fit": fit, "converged": run.converged, "seed": run.seed, "history": tuple(run.history)}
+    return fields | {"labels": job.labels, "_distribution": job.ownership.model_distribution}
+
+
+def narrowed(weights: Array, dtype: str) -> Array:
+    if np.abs(weights).max() > np.finfo(dtype).max:
+        raise OperandError(f"the model's weights are past the range of {dtype}; use dtype='float64'")
+    return weights.astype(dtype)
 
 
 def _standard_form(

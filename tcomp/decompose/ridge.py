@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tcomp.decompose.data.observed import Observed
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError, UnsupportedError
-from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -20,7 +20,7 @@ _LEAST, _MOST = -14, 5  # Powers of that ratio, times the observed share.
 _SAME = 1e-4  # A smaller share of the error is no reason to go on.
 
 
-def chosen_ridge(job: Job, fit: Callable[[Job], CPModel]) -> float:
+def chosen_ridge(job: Job, fit: Callable[[Job], Any]) -> float:
     """Walk downhill from the observed share, and then take the bottom of the parabola through the best three.
 
     The split and the trials have seeds of their own, so that a model's `seed` and `reg` repeat it.
@@ -32,7 +32,7 @@ def chosen_ridge(job: Job, fit: Callable[[Job], CPModel]) -> float:
     errors: dict[int, float] = {}
 
     def ridge(power: float) -> float:
-        return float(job.observed_share * _RATIO**power)
+        return float(job.data.observed_share * _RATIO**power)
 
     def error(power: int) -> float:
         if power not in errors:

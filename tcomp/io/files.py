@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -29,6 +29,7 @@ from tcomp.io.text import doubts
 from tcomp.io.text.lines import TextFile
 from tcomp.io.text.portions import check_shared
 from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.models.foreign import as_model, is_model
 from tcomp.processes.joining import group_of
 from tcomp.tensor.arrays import Array
@@ -36,7 +37,7 @@ from tcomp.tensor.checks import checked_shape, numeric_array
 from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
 
-DataKind = Literal["sparse tensor", "dense array", "model"]
+DataKind = Literal["sparse tensor", "dense array", "model", "Tucker, PARAFAC2 or coupled model"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class FileFormat:
 _SPARSE: DataKind = "sparse tensor"
 _DENSE: DataKind = "dense array"
 _MODEL: DataKind = "model"
+OTHER_MODEL: DataKind = "Tucker, PARAFAC2 or coupled model"
 
 # A suffix stands for the first format here that can hold the data.
 FORMATS = {
@@ -69,7 +71,14 @@ FORMATS = {
     "splatt": FileFormat((".bin",), {_SPARSE: splatt.write}, splatt.read),
     "tcomp": FileFormat((".tcomp",), {_SPARSE: native.write}, native.read, labels=True, complex=True),
     "npy": FileFormat((".npy",), {_DENSE: archives.write_array}, archives.read_array, complex=True),
-    "npz": FileFormat((".npz",), {_MODEL: archives.write_model}, npz.read, labels=True, complex=True, variables=True),
+    "npz": FileFormat(
+        (".npz",),
+        dict.fromkeys((_MODEL, OTHER_MODEL), archives.write_model),
+        npz.read,
+        labels=True,
+        complex=True,
+        variables=True,
+    ),
     "csv": FileFormat((".csv",), {_SPARSE: sheets.write_sparse, _MODEL: sheets.write_model}, labels=True),
     "matlab": FileFormat(
         (".mat",),
@@ -95,7 +104,7 @@ def read(
     values: bool = True,
     comm: Any = None,
 ) -> Any:
-    """Read the `SparseTensor`, array or `CPModel` in a file. An array with labels is an `xarray.DataArray`.
+    """Read the `SparseTensor`, array or model in a file. An array with labels is an `xarray.DataArray`.
 
     `variable` names one in a MATLAB, `.npz`, NetCDF or HDF5 file, and is needed only where several would do.
     With `values=False`, every column of a text file is an index, and each line counts 1.
@@ -165,18 +174,19 @@ def write(path: StrPath, data: object, *, format: str | None = None) -> None:
     If this fails or is killed, a file that was already there stays as it was.
     Every process calls this with its part of a model that was fitted over MPI, and one file is written.
     """
-    if isinstance(data, CPModel) and (distribution := data._distribution):
+    if isinstance(data, Fitted) and (distribution := data._distribution):
         with distribution.group.sharing_errors():
             return distribution.stream_to_leader(
                 list(enumerate(data.factors)),
-                lambda factors: write(path, replace(data, factors=factors, _distribution=None), format=format),
+                lambda factors: write(path, data._with_whole(factors), format=format),
             )
     target, content = as_path(path), _writable(data)
     if isinstance(content, CPModel) and _is_stem(target, format):
         return write_all(splatt.model_writers(target, content))
     kind = kind_of(content)
     chosen = _choose(target, kind, format)
-    arrays = [content.weights, *content.factors] if isinstance(content, CPModel) else [content]
+    arrays = content.factors if isinstance(content, Fitted) else [content]
+    arrays = [content.weights, *arrays] if isinstance(content, CPModel) else arrays
     if not chosen.complex and any(array.dtype.kind == "c" for array in arrays):
         raise OperandTypeError(f"{target} cannot hold complex numbers; {_suffixes(kind, 'complex')} can")
     write_all({target: lambda stream: chosen.writers[kind](stream, content)})
@@ -218,11 +228,13 @@ def model_files(path: Path, model: CPModel, format: str | None = None) -> list[P
 
 
 def kind_of(data: Data) -> DataKind:
-    return _SPARSE if isinstance(data, SparseTensor) else _MODEL if isinstance(data, CPModel) else _DENSE
+    if isinstance(data, Fitted):
+        return _MODEL if isinstance(data, CPModel) else OTHER_MODEL
+    return _SPARSE if isinstance(data, SparseTensor) else _DENSE
 
 
 def _writable(data: object) -> Data:
-    if isinstance(data, SparseTensor | CPModel):
+    if isinstance(data, SparseTensor | Fitted):
         return data
     if is_model(data):
         return as_model(data)

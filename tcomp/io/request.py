@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from tcomp.arguments import flag
 from tcomp.errors import OptionError
 from tcomp.io.notices import counted, notify
-from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.processes.helpers import by_chunks
@@ -25,7 +25,7 @@ from tcomp.tensor.hashing import hashed, scrambled
 from tcomp.tensor.labels import Labels
 from tcomp.tensor.sparse_tensor import SparseTensor
 
-Data = SparseTensor | CPModel | Array
+Data = SparseTensor | Fitted | Array
 
 
 @dataclass(frozen=True)

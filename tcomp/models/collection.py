@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import overload
 
 from tcomp.errors import OptionError
-from tcomp.models.cp import CPModel, loss_key
+from tcomp.models.cp import CPModel
+from tcomp.models.fitted import loss_key
 
 
 class CPModels(Sequence[CPModel]):

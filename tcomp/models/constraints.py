@@ -20,6 +20,11 @@ class Constraints(NamedTuple):
         """Whether a column would break them if it were negated."""
         return self.nonneg or self.unimodal or self.increasing or self.simplex
 
+    @property
+    def ties_rows(self) -> bool:
+        """Whether a row cannot be solved for without the others."""
+        return self.unimodal or self.increasing or self.orthogonal or self.smooth > 0
+
 
 FREE = Constraints()
 FLAGS = tuple(name for name, default in FREE._asdict().items() if isinstance(default, bool))

@@ -98,6 +98,20 @@ class Lookup:
         return wanted.astype(np.int64)
 
 
+def merged(first: Array, second: Array) -> tuple[Array, Array]:
+    """Return the labels of `first` and then the other labels of `second`, with the place of each of `second`'s."""
+    places = _places(first)
+    found = np.array([places.get(key, _UNKNOWN) for key in _keys(second, first.dtype)], np.int64)
+    is_new, is_alike = found == _UNKNOWN, first.dtype.kind == second.dtype.kind
+    found[is_new] = len(first) + np.arange(np.count_nonzero(is_new))
+    both = [first, second[is_new]] if is_alike else [first.astype(object), second[is_new].astype(object)]
+    return np.concatenate(both) if is_new.any() else first, found
+
+
+def repeated_label(labels: Array) -> str | None:
+    return next((_shown(key) for key, place in _places(labels).items() if place == _REPEATED), None)
+
+
 def _places(labels: Array) -> dict[object, int]:
     places: dict[object, int] = {}
     for place, key in enumerate(_keys(labels, labels.dtype)):

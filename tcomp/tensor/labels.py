@@ -9,7 +9,7 @@ from tcomp.arguments import mode_number
 from tcomp.errors import OperandTypeError, ShapeError
 from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.checks import label_array
-from tcomp.tensor.foreign import is_data_array
+from tcomp.tensor.foreign import is_data_array, is_instance
 
 Labels = tuple[Array | None, ...]
 _NOT_A_TIME = np.iinfo(np.int64).min
@@ -41,10 +41,15 @@ def mode_titles(labels: Labels | None, order: int) -> tuple[str, ...]:
 
 
 def labels_of(tensor: Any) -> Labels | None:
-    """Return the labels of a `SparseTensor`, or a copy of those of an `xarray.DataArray`. Other tensors have none."""
+    """Return the labels of a `SparseTensor`, or a copy of those of a `DataArray` or a pandas data frame."""
     if is_data_array(tensor):
         arrays = [np.array(tensor[dim].values) if dim in tensor.coords else None for dim in tensor.dims]
         return named(arrays, list(map(str, tensor.dims)))
+    if is_instance(tensor, "pandas", "DataFrame"):
+        arrays = [None if is_instance(axis, "pandas", "RangeIndex") else np.array(axis) for axis in tensor.axes]
+        names = [str(axis.name) for axis in tensor.axes if axis.name is not None]
+        has_labels = any(array is not None for array in arrays)
+        return named(arrays, names if len(names) == len(arrays) else None) if has_labels else None
     return getattr(tensor, "_labels", None)
 
 

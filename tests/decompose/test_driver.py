@@ -59,7 +59,9 @@ class PowerIteration:
 
 def fit(matrix=MATRIX, **given):
     settings = {"seed": 0, "max_iters": 50, "tol": 1e-9, **given}
-    return decompose(Decomposition("power", PowerIteration), matrix, partial(ranks_and_starts, 1, 2), settings, {})
+    return decompose(
+        Decomposition("power", PowerIteration), matrix, partial(ranks_and_starts, 1, 2), settings, {}
+    ).models
 
 
 def test_it_stops_at_the_tolerance_or_the_limit():

@@ -120,7 +120,7 @@ class Batch:
             self.panels.index()
             state.refresh()
         if self._changed or moves != self._moves:
-            reg, share = self._job.reg, self._job.observed_share
+            reg, share = self._job.reg, self._job.data.observed_share
             table = [(step, reg + ridge * share, separates) for step, ridge, separates in (*moves, Move())]
             np.array(table).T.take(self.panels.owners, 1, state.moves)
             # Orthogonal columns would break a constraint on signs, and mean nothing over scattered observed cells.

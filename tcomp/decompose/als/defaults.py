@@ -49,11 +49,16 @@ def starts_in_float32(job: Job) -> bool:
     return is_allowed and gains and repays_float32(job, job.ranks[0]) and data.suits("float32")
 
 
+def accelerates_unasked(job: Job) -> bool:
+    """A run from given factors stays plain, so that it can repeat another library's."""
+    return "accelerate" in job.automatic and not job.line_search and isinstance(job.init, str) and job.backend.is_host
+
+
 def with_acceleration(job: Job) -> Job:
-    """A run from given factors stays plain, so that it can repeat another library's. So does one short of memory."""
+    """A run that is short of memory stays plain."""
     if job.accelerate and job.line_search:
         raise OptionError("accelerate and line_search are two ways to take longer steps; choose one")
-    if "accelerate" not in job.automatic or job.line_search or not (isinstance(job.init, str) and job.backend.is_host):
+    if not accelerates_unasked(job):
         return job
     faster = replace(job, accelerate=True)
     values = job.active.values  # The sweep's plan needs room too, for a packed copy or for a partial product.

@@ -10,8 +10,8 @@ _MOST_UNKNOWNS = 432  # in the equations of a jump, whose time grows with the cu
 
 def work_of(job: Job, rank: int) -> int:
     """Count roughly the multiplications of one sweep."""
-    shape = job.data.ownership.shape
-    return (job.entries * len(shape) + sum(shape) * rank) * rank
+    shape = job.ownership.shape
+    return (job.entries * len(job.parts[0].modes) + sum(shape) * rank) * rank
 
 
 def is_costly(job: Job, rank: int) -> bool:

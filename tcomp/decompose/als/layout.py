@@ -37,7 +37,7 @@ class PanelLayout(NamedTuple):
 
     def writer(self, job: Job, state: AlsFactors) -> SweepWriter:
         factors, pairs = ([self.operand(array) for array in arrays] for arrays in (state.matrices, state.pairs))
-        return SweepWriter(job.tensor, factors, job.active.mask, pairs, counts_packing=job.backend.is_host)
+        return SweepWriter(factors, pairs, counts_packing=job.backend.is_host).of(job.tensor, job.active.mask)
 
     def plan_options(self, job: Job, memory: int) -> Options:
         """Limit the sweep to what the panels leave of `memory`, plus the MTTKRPs, which its plan counts again."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -24,6 +24,14 @@ Functions = Mapping[int, Callable[..., Array]]
 _source = lru_cache(maxsize=256)(Source.of)  # Programs are found again by the identity of their source.
 
 
+class _Input(NamedTuple):
+    """One tensor of a sweep."""
+
+    suffix: str  # of its name, and of its products' names
+    modes: tuple[int, ...]  # The numbers of its factors, in the order in which it is stored.
+    is_masked: bool
+
+
 class SweepWriter:
     """Writes and compiles a sweep. The factors A are matrices, or have a panel index p as their first axis.
 
@@ -32,70 +40,74 @@ class SweepWriter:
     """
 
     def __init__(
-        self,
-        tensor: Tensor | Declared,
-        factors: Sequence[Array],
-        mask: Tensor | None = None,
-        pairs: Sequence[Array] = (),
-        counts_packing: bool = False,
+        self, factors: Sequence[Array], pairs: Sequence[Array | None] = (), counts_packing: bool = False
     ) -> None:
-        self.counts_packing = counts_packing
-        self._axes = (
-            tuple(range(len(factors))) if isinstance(tensor, SparseTensor | Declared) else storage_order(tensor)
-        )
-        self._panel, self._masked, self._dtype = ("p",) * (factors[0].ndim - 2), mask is not None, factors[0].dtype
-        self._operands: dict[str, Any] = {
-            name: given if isinstance(given, SparseTensor | Declared) else given.transpose(self._axes)
-            for name, given in (("T", tensor), ("Mask", mask))
-            if given is not None
-        }
-        for name, arrays in (("A", factors), ("Z", pairs)):
-            self._operands |= {f"{name}{mode}": array for mode, array in enumerate(arrays)}
+        self.counts_packing, self._inputs = counts_packing, list[_Input]()
+        self._panel, self._dtype, self._order = ("p",) * (factors[0].ndim - 2), factors[0].dtype, len(factors)
+        self._operands: dict[str, Any] = {f"A{mode}": array for mode, array in enumerate(factors)}
+        self._operands |= {f"Z{mode}": array for mode, array in enumerate(pairs) if array is not None}
 
-    def _mttkrp(self, result: str, tensor: str, factor: str, mode: int) -> Assignment:
-        """Such as `M0(i0,r) = T(i0,i1,i2) * A1(i1,r) * A2(i2,r)`."""
+    def of(self, tensor: Tensor | Declared, mask: Tensor | None = None, modes: Sequence[int] = ()) -> Self:
+        """Add a tensor. `modes` are the numbers of its factors, if it does not use them all in order."""
+        modes, suffix = modes or range(self._order), tensor_suffix(len(self._inputs))
+        axes = range(len(modes)) if isinstance(tensor, SparseTensor | Declared) else storage_order(tensor)
+        self._inputs.append(_Input(suffix, tuple(modes[axis] for axis in axes), mask is not None))
+        for name, given in (("T", tensor), ("Mask", mask)):
+            if given is not None:
+                self._operands[name + suffix] = (
+                    given if isinstance(given, SparseTensor | Declared) else given.transpose(axes)
+                )
+        return self
 
-        def matrix(name: str, axis: int) -> Access:
-            return Access(f"{name}{axis}", (*self._panel, f"i{axis}", "r"))
+    def _products(self, mode: int) -> list[Assignment]:
+        """Such as `M0(i0,r) = T(i0,i1,i2) * A1(i1,r) * A2(i2,r)`, for each tensor that has the mode."""
 
-        others = (matrix(factor, axis) for axis in sorted(self._axes) if axis != mode)
-        return Assignment(matrix(result, mode), Product((Access(tensor, tuple(f"i{a}" for a in self._axes)), *others)))
+        def matrix(name: str, own: int) -> Access:
+            return Access(name, (*self._panel, f"i{own}", "r"))
 
-    def _products(self, mode: int) -> list[Statement]:
-        return [self._mttkrp("M", "T", "A", mode), *([self._mttkrp("N", "Mask", "Z", mode)] if self._masked else [])]
+        products = []
+        for suffix, modes, is_masked in (each for each in self._inputs if mode in each.modes):
+            for result, tensor, factor in [("M", "T", "A"), *[("N", "Mask", "Z")] * is_masked]:
+                others = (matrix(f"{factor}{other}", other) for other in sorted(modes) if other != mode)
+                value = Product((Access(tensor + suffix, tuple(f"i{own}" for own in modes)), *others))
+                products.append(Assignment(matrix(f"{result}{mode}{suffix}", mode), value))
+        return products
 
     def products(self, mode: int, options: Options) -> Program:
         """Compile only one mode's MTTKRP M and, with missing data, its normal matrices N."""
         return self._compile(self._products(mode), {}, options)
 
     def sweep(self, updates: Functions, options: Options, pairings: Functions | None = None) -> Program:
-        """`updates` are in the order in which they run."""
-        statements = []
+        """`updates` are in the order in which they run. Each is given its mode's products, tensor after tensor."""
+        statements: list[Statement] = []
         for mode in updates:
-            statements += self._products(mode)
-            if self._masked:
-                statements += [_call(mode, "A", "update", "M", "N"), _call(mode, "Z", "pair", "A")]
-            else:
-                statements += [_call(mode, "A", "update", "M")]
+            products = self._products(mode)
+            statements += [*products, _call(f"A{mode}", f"update{mode}", *(each.target.tensor for each in products))]
+            if f"Z{mode}" in self._operands:
+                statements.append(_call(f"Z{mode}", f"pair{mode}", f"A{mode}"))
         functions = {f"update{mode}": update for mode, update in updates.items()}
         functions |= {f"pair{mode}": pair for mode, pair in (pairings or {}).items()}
         return self._compile(statements, functions, options)
 
-    def _compile(self, statements: list[Statement], functions: Mapping[str, object], options: Options) -> Program:
+    def _compile(self, statements: Sequence[Statement], functions: Mapping[str, object], options: Options) -> Program:
         operands = {**self._operands, **functions}
         resolved = resolve(options | {"dtype": self._dtype}, EXPECTED_SWEEPS)
         counted = resolved._replace(counts_packing=self.counts_packing)
         return Program(_source(tuple(statements)), operands, counted)
 
 
-def _call(mode: int, *names: str) -> Call:
-    """`target = call function(arguments)`, with the mode's number after each name."""
-    target, function, *arguments = (Access(f"{name}{mode}", ()) for name in names)
+def tensor_suffix(number: int) -> str:
+    return f"_{number}" if number else ""
+
+
+def _call(*names: str) -> Call:
+    """`target = call function(arguments)`."""
+    target, function, *arguments = (Access(name, ()) for name in names)
     return Call(target, function, tuple(arguments))
 
 
 def compile_sweep(tensor: Tensor | Declared, factors: Sequence[Array], updates: Functions, options: Options) -> Program:
-    return SweepWriter(tensor, factors).sweep(updates, options)
+    return SweepWriter(factors).of(tensor).sweep(updates, options)
 
 
 def sweep_program(
@@ -120,4 +132,4 @@ def outline(
 ) -> Program:
     """Compile a sweep over placeholder factors that take no memory, to inspect its plan and cost."""
     factors = [np.broadcast_to(np.ones((), dtype), (length, width)) for length in shape]
-    return SweepWriter(tensor, factors, counts_packing=counts_packing).sweep(dict.fromkeys(order, np.copy), options)
+    return SweepWriter(factors, (), counts_packing).of(tensor).sweep(dict.fromkeys(order, np.copy), options)

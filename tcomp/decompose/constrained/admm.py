@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from tcomp.decompose.constrained.proximal import Proximal
 from tcomp.tensor.arrays import Array
 
 _SLIGHT = 1e-11  # of the diagonal. With this ridge, singular equations get nearly their solution of least length.
+
+
+class Limits(NamedTuple):
+    steps: int
+    tolerance: float = 0.0
 
 
 def times(rows: Array, normal: Array) -> Array:
@@ -30,14 +36,20 @@ def unconstrained(normal: Array, right: Array) -> Array:
 
 
 def constrained(
-    normal: Array, right: Array, start: Array, duals: Array, operators: Sequence[Proximal], steps: int, tolerance: float
+    normal: Array,
+    right: Array,
+    start: Array,
+    duals: Array,
+    operators: Sequence[Proximal],
+    weight: float,
+    limits: Limits,
 ) -> Array:
-    """Return the rows after at most `steps` iterations. This changes `normal`, and `duals` for the next time.
+    """Return the rows after some iterations. This changes `normal`, and `duals` for the next time.
 
-    `duals` has a matrix for each operator. They act on as many leading columns as it has.
+    `duals` has a matrix for each operator. They act on as many leading columns as it has. `weight` ties the
+    operators' copies to the solution.
     """
-    count, diagonal = duals.shape[2], _diagonal(normal)
-    weight = float(diagonal[..., :count].mean()) or 1.0
+    count, diagonal, (steps, tolerance) = duals.shape[2], _diagonal(normal), limits
     diagonal[..., :count] += len(operators) * weight
     diagonal[..., count:] += _SLIGHT * weight
     inverse = np.linalg.inv(normal)

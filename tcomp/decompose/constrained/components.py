@@ -1,4 +1,4 @@
-"""The model that is being fitted, and the update of one of its modes.
+"""The CP models that are being fitted, one for each tensor, and the equations of a factor that some of them share.
 
 A bias is a component whose columns are constant in every mode but one, and the offset is constant in all. They follow
 the free components, so that one sweep gives the products for all of them.
@@ -6,169 +6,224 @@ the free components, so that one sweep gives the products for all of them.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from tcomp.decompose.als.state import gram, reciprocal
-from tcomp.decompose.als.sweep import SweepWriter
+from tcomp.api.functions import compile
+from tcomp.decompose.als.state import Move, reciprocal
+from tcomp.decompose.als.sweep import SweepWriter, tensor_suffix
+from tcomp.decompose.checkpoint import ByRow, SavedState, State
 from tcomp.decompose.constrained import admm
-from tcomp.decompose.constrained.proximal import Mode, operators
+from tcomp.decompose.constrained.factor import Equations, Factor, column_products
 from tcomp.decompose.constrained.settings import Structure
 from tcomp.decompose.job import Job
-from tcomp.ir.caching import cached_property
-from tcomp.processes.helpers import by_chunks
+from tcomp.models.degeneracy import cancellation
 from tcomp.tensor.arrays import Array, aligned_zeros
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 # A bias shrinks as if it had more cells at 0: as many as the ridge is times the observed share, up to this. A bias is
 # far better determined than a component, so the strong ridge that components need would only harm it.
 _MOST_PRIOR_CELLS = 4
-_IN_CACHE = 1 << 14  # entries
 
 
 class Components:
-    """`factors` have columns of unit length. The sweep reads them, so they change only in place."""
+    """`weights` has a row for each tensor. They are those of unit columns, for the tensor times its `emphasis`."""
 
     def __init__(self, job: Job, structure: Structure, rank: int) -> None:
-        data = job.data
-        self._job, self._structure, self.rank = job, structure, rank
-        self.width = width = rank + structure.bias * (len(data.shape) + 1)
-        self.factors = [aligned_zeros((length, width), data.dtype) for length in data.shape]
-        self.weights, self.grams = np.zeros(width), np.zeros((len(data.shape), width, width))
-        self._upper, self._pair_numbers = np.triu_indices(width), np.zeros((width, width), np.int64)
-        self._pair_numbers[self._upper] = self._pair_numbers.T[self._upper] = np.arange(len(self._upper[0]))
-        lengths = () if data.mask is None else data.shape
-        self.pairs = [aligned_zeros((length, len(self._upper[0])), data.dtype) for length in lengths]
-        self._operators = [
-            operators(Mode(wanted, (length, rank), data.norm, job.machine))
-            for wanted, length in zip(structure.constraints, data.shape, strict=True)
-        ]
-        self.duals = [
-            np.zeros((len(own), length, rank)) for own, length in zip(self._operators, data.shape, strict=True)
-        ]
-        self._work, self._rows_in_cache = np.empty(max(data.shape) * width), 1 + _IN_CACHE // width
-        self._penalties = np.zeros((len(data.shape), 2, width))  # by mode: linear and quadratic in the weights
+        self._job, self._parts, self._structure, self.rank = job, job.parts, structure, rank
+        modes, self.unit = range(len(job.ownership.shape)), max(math.sqrt(w) * data.scale for data, _, w in job.parts)
+        self.emphasis = np.array([math.sqrt(weight) * data.scale / self.unit for data, _, weight in job.parts])
+        self.norms = self.emphasis * [part.data.norm for part in job.parts]
+        self.width = width = rank + structure.bias * (len(modes) + 1)
+        self.users = [[number for number, part in enumerate(job.parts) if mode in part.modes] for mode in modes]
+        self.factors = [Factor(job, structure, mode, rank, width, bool(self._masked(mode))) for mode in modes]
+        self.order = [mode for mode in job.order or modes if self.factors[mode].free]
+        self.last = [max(set(part.modes) & set(self.order), key=self.order.index) for part in job.parts]
+        self.weights, self.errors = np.zeros((len(job.parts), width)), np.zeros(len(job.parts))
+        self._ridges = self._given_ridges()
+        self._products = [_Sum(job, own.product, self.users[mode]) for mode, own in enumerate(self.factors)]
+        self._normals = {
+            mode: _Sum(job, own.packed, self._masked(mode), is_shared=len(self.users[mode]) > 1)
+            for mode, own in enumerate(self.factors)
+            if own.packed is not None
+        }
+
+    def _masked(self, mode: int) -> list[int]:
+        return [user for user in self.users[mode] if self._parts[user].data.mask is not None]
 
     def writer(self) -> SweepWriter:
-        job = self._job
-        return SweepWriter(job.data.values, self.factors, job.data.mask, self.pairs, counts_packing=True)
+        writer = SweepWriter([own.matrix for own in self.factors], [own.pairs for own in self.factors], True)
+        for data, modes, _ in self._parts:
+            writer.of(data.values, data.mask, modes)
+        return writer
 
-    def free_columns(self, mode: int) -> list[int]:
-        components = () if mode in self._structure.fixed else range(self.rank)
-        return [*components, *([self.rank + mode] if self._structure.bias else ())]
+    def outputs(self, mode: int) -> dict[str, Array]:
+        """Return where `update` expects a mode's products, under their names in a sweep and in their order there."""
+        sums = {"M": self._products[mode], "N": self._normals.get(mode)}
+        return {
+            f"{name}{mode}{tensor_suffix(user)}": total.terms[user]
+            for user in self.users[mode]
+            for name, total in sums.items()
+            if total and user in total.terms
+        }
 
     def begin(self, start: Sequence[Array], weights: Array) -> None:
         """Take on a start. Where it has no columns for biases they are constant, with a weight of 0."""
-        self.weights[...] = np.pad(weights, (0, self.width - len(weights)))
-        for mode, matrix in enumerate(start):
-            columns = np.ones(self.factors[mode].shape)
+        self.weights[:, : weights.shape[-1]] = weights / self.to_user_scale()[:, None]
+        for factor, matrix, users in zip(self.factors, start, self.users, strict=True):
+            columns = np.ones(factor.owned.shape)
             columns[:, : matrix.shape[1]] = matrix
-            self.weights *= np.linalg.norm(columns, axis=0)
-            self.factors[mode][...] = 1 / math.sqrt(len(columns))  # A column of zeros stays like this.
-            self.put(mode, self.feasible(mode, columns))
+            self.weights[users] *= np.sqrt(factor.summed(column_products, columns, columns))
+            factor.owned[...] = 1 / math.sqrt(factor.length)  # A column of zeros stays like this.
+            factor.put(factor.feasible(columns))
 
-    def feasible(self, mode: int, columns: Array) -> Array:
-        """Return nearby columns that meet the hard constraints. An endless weight leaves no say to the penalties."""
-        if self._structure.constraints[mode].keeps_sign or self._structure.constraints[mode].orthogonal:
-            columns[:, : self.rank] = self._operators[mode][-1](columns[:, : self.rank], math.inf)
-        return columns
+    def to_user_scale(self) -> Array:
+        return np.asarray([part.data.scale for part in self._parts] / self.emphasis)
 
-    def put(self, mode: int, columns: Array, places: Sequence[int] | slice = slice(None)) -> Array:
-        """Store columns at unit length, and return their norms. One of zeros stays as it was, so that it can return."""
-        factor, norms = (
-            self.factors[mode],
-            np.sqrt(self._summed(lambda rows: np.einsum("ir,ir->r", rows, rows), columns)),
-        )
-        scales = reciprocal(norms)
-
-        def store(part: slice) -> None:
-            unit = columns[part] * scales
-            factor[part, places] = unit if norms.all() else np.where(norms > 0, unit, factor[part, places])
-
-        by_chunks(store, len(factor), self._rows_in_cache)
-        self.measure(mode)
-        return np.asarray(norms)
-
-    def _summed(self, function: Callable[[Array], Array], matrix: Array) -> Array:
-        return np.asarray(
-            np.sum(by_chunks(lambda part: function(matrix[part]), len(matrix), self._rows_in_cache), axis=0)
-        )
-
-    def measure(self, mode: int) -> None:
-        """Bring up to date all that follows from a factor."""
-        factor, wanted, rank = self.factors[mode], self._structure.constraints[mode], self.rank
-        self.grams[mode], (linear, quadratic) = self._summed(gram, factor), self._penalties[mode, :, :rank]
-        if wanted.l1:
-            sizes = self._summed(lambda rows: np.einsum("ir->r", np.abs(rows)), factor)
-            linear[...] = 2 * wanted.l1 * self._job.data.norm * sizes[:rank]
-        quadratic[...] = wanted.ridge
-        if wanted.smooth:
-            quadratic += wanted.smooth * np.square(np.diff(factor[:, :rank], axis=0)).sum(axis=0)
-        if self.pairs:
-            np.multiply(factor.take(self._upper[0], 1), factor.take(self._upper[1], 1), out=self.pairs[mode])
-
-    @cached_property
-    def _ridges(self) -> Array:
-        job, ridges = self._job, np.full(self.width, self._job.reg)
+    def _given_ridges(self) -> Array:
+        job, data, ridges = self._job, self._job.data, np.full(self.width, self._job.reg)
         if self._structure.bias:
-            mask = np.ones(1) if job.data.mask is None else job.data.mask
+            mask, shape = np.ones(1) if data.mask is None else data.mask, job.ownership.shape
             weights = mask.values if isinstance(mask, SparseTensor) else mask
-            prior = min(job.reg / job.observed_share, _MOST_PRIOR_CELLS) * weights.sum() / np.count_nonzero(weights)
+            mean_weight = data.group.sum(float(weights.sum())) / data.group.sum(int(np.count_nonzero(weights)))
+            prior = min(job.reg / data.observed_share, _MOST_PRIOR_CELLS) * mean_weight
             # The other modes' constant columns, at unit length, give each cell this square.
-            ridges[self.rank :] = [*(prior * length / math.prod(job.data.shape) for length in job.data.shape), 0]
+            ridges[self.rank :] = [*(prior * length / math.prod(shape) for length in shape), 0]
         return ridges
 
+    def _others(self, user: int, mode: int | None = None) -> list[Factor]:
+        return [self.factors[other] for other in self._parts[user].modes if other != mode]
+
+    def _ridges_of(self, user: int, mode: int | None = None) -> Array:
+        """The other modes' penalties grow with the weights. A linear one is bounded by the parabola that touches it."""
+        linear, quadratic = sum(other.penalties for other in self._others(user, mode)) + np.zeros((2, self.width))
+        return np.asarray(
+            self._ridges + quadratic + self.norms[user] * linear / 2 * reciprocal(abs(self.weights[user]))
+        )
+
     def penalty(self) -> float:
-        linear, quadratic = self._penalties.sum(axis=0)
-        return float(linear @ np.abs(self.weights) + (quadratic + self._ridges) @ self.weights**2)
+        total = 0.0
+        for user, weights in enumerate(self.weights):
+            linear, quadratic = sum(own.penalties for own in self._others(user)) + np.zeros((2, self.width))
+            total += self.norms[user] * linear @ np.abs(weights) + (quadratic + self._ridges) @ weights**2
+        return total
 
-    def normal(self, mode: int, packed: Array | None) -> Array:
-        """Return the normal matrix of the other modes, or with missing cells one for each row."""
-        if packed is None:
-            return np.asarray(np.delete(self.grams, mode, 0).prod(axis=0))
-        return np.asarray(packed.take(self._pair_numbers, 1), np.float64)
+    def _shares(self, mode: int) -> tuple[Array, Array]:
+        """Split the weights of a mode's users into one size for each column, and shares whose squares add up to 1."""
+        weights, norms = self.weights[self.users[mode]], self.norms[self.users[mode], None]
+        if len(weights) == 1:
+            return weights[0], np.ones_like(weights)
+        sizes = np.linalg.norm(weights, axis=0)
+        shares = np.where(sizes > 0, weights, norms if norms.any() else 1)
+        return sizes, shares / np.linalg.norm(shares, axis=0)
 
-    def update(self, mode: int, mttkrp: Array, normal: Array, ridge: float, *limits: Any) -> None:
-        """Solve for the mode's free columns, with the weights in them. `ridge` adds to theirs, and `limits` are ADMM's."""
-        free, wanted, factor = self.free_columns(mode), self._structure.constraints[mode], self.factors[mode]
-        held = [column for column in range(self.width) if column not in free]
-        places: Any = free if held else slice(None)
-        # The other modes' penalties grow with the weights. A linear one is bounded by the parabola that touches it.
-        linear, quadratic = np.delete(self._penalties, mode, 0).sum(axis=0)
-        ridges = self._ridges + quadratic + linear / 2 * reciprocal(np.abs(self.weights))
-        ridges[: self.rank] += ridge + wanted.ridge
-        solved = self._work[: len(factor) * len(free)].reshape(len(factor), len(free))
+    def update(self, mode: int, move: Move, limits: admm.Limits | None = None) -> None:
+        """Solve for a mode's free columns from its `outputs`. With `limits`, nothing else of the model changes."""
+        factor, users, (_, shares) = self.factors[mode], self.users[mode], self._shares(mode)
+        normal, ridges, scales = np.zeros((self.width, self.width)), np.zeros(self.width), []
+        for user, share in zip(users, shares, strict=True):
+            data, others, own = self._parts[user].data, self._others(user, mode), self._ridges_of(user, mode)
+            own[: self.rank] += move.ridge * data.observed_share + factor.wanted.ridge
+            ridges += share**2 * own
+            scales.append(self.emphasis[user] * share / math.prod(other.norms for other in others))
+            if data.mask is None:
+                normal += np.outer(share, share) * math.prod(other.cosines for other in others)
+        factor.data_norms[...] = self.norms[users] @ np.abs(shares[:, : self.rank])
+        left = self._products[mode].add_up(scales)
+        if mode in self._normals:
+            masked = (shares[users.index(user)] for user in self._masked(mode))
+            self._normals[mode].add_up([np.outer(share, share)[factor.upper] for share in masked])
+        factor.fold()
+        if self._structure.bias and not limits:
+            inner, overlaps = self._inner_products(0, mode)
+            self.weights[0, -1] += (inner[-1] - overlaps[-1] @ self.weights[0]) / overlaps[-1, -1]
+        step = move.step if self._job.accelerate and mode not in self.last else None
+        sizes = factor.solve(Equations(normal, ridges, left, self._shares(mode)[0]), step, limits)
+        self.weights[users] = shares * sizes
+        for user in (user for user in users if self.last[user] == mode):
+            self._conclude(user, mode)
 
-        def solve(part: slice) -> None:
-            rows, right, own = factor[part] * self.weights, mttkrp[part], normal if normal.ndim == 2 else normal[part]
-            if held:
-                right = right[:, free] - admm.times(rows[:, held], own[..., held, :][..., free])
-            system = own[..., places, :][..., places] + np.diag(ridges[places])
-            if proximal := self._operators[mode]:
-                solved[part] = admm.constrained(
-                    system, right, rows[:, places], self.duals[mode][:, part], proximal, *limits
-                )
-            else:
-                solved[part] = admm.unconstrained(system, right)
+    def _inner_products(self, user: int, mode: int) -> tuple[Array, Array]:
+        """Return those of the unit components with a tensor, and with each other over its observed cells."""
+        factor, own = self.factors[mode], self._others(user)
+        is_shared = len(self.users[mode]) > 1  # If so, the tensor's own products have not been folded.
+        rows = slice(None if is_shared else len(factor.owned))
+        product = self._products[mode].terms[user]
+        inner = factor.summed(column_products, factor.matrix, product) if is_shared else factor.inner()
+        inner = inner * self.emphasis[user] / math.prod(each.norms for each in own)
+        if self._parts[user].data.mask is None or factor.pairs is None:
+            return inner, np.asarray(math.prod(each.cosines for each in own))
+        by_pair = factor.summed(column_products, factor.pairs[rows], self._normals[mode].terms[user][rows])
+        return inner, by_pair[factor.pair_numbers]
 
-        # Rows that no constraint ties together are solved in blocks that stay in the cache.
-        ties_rows = wanted.unimodal or wanted.increasing or wanted.orthogonal or wanted.smooth
-        by_chunks(solve, len(factor), len(factor) if ties_rows else self._rows_in_cache)
-        self.weights[places] = self.put(mode, solved, places)
+    def _conclude(self, user: int, mode: int) -> None:
+        """Find a tensor's error after its last mode. If it has no mode of its own to hold its weights, fit them too."""
+        (inner, overlaps), weights = self._inner_products(user, mode), self.weights[user]
+        if len(self.users[mode]) > 1:
+            keeps_sign = all(each.wanted.keeps_sign for each in self._others(user))
+            weights[...] = _least_squares(overlaps + np.diag(self._ridges_of(user)), inner, keeps_sign)
+        self.errors[user] = max(self.norms[user] ** 2 + weights @ (overlaps @ weights - 2 * inner), 0.0)
 
-    def update_offset(self, mode: int, mttkrp: Array, normal: Array) -> None:
-        rows, constant = self.factors[mode] * self.weights, self.factors[mode][:, -1]
-        gradient = constant @ (mttkrp[:, -1] - (rows * normal[..., -1]).sum(axis=1))
-        self.weights[-1] += gradient / (constant @ (constant * normal[..., -1, -1]))
+    def ranking(self) -> Array:
+        """Return the columns by descending weight. With a fixed factor, the components keep their order."""
+        order = np.arange(self.width)
+        if not self._structure.fixed:
+            order[: self.rank] = np.argsort(-np.linalg.norm(self.weights[:, : self.rank], axis=0), kind="stable")
+        return order
 
-    def squared_error(self, mode: int, mttkrp: Array, normal: Array) -> float:
-        """Find the error from the products of the mode that was updated last."""
+    def fault(self) -> str | None:
+        order = self.ranking()[: self.rank]
+        for user, weights in enumerate(self.weights[:, order]):
+            cosines = np.asarray(math.prod(own.cosines for own in self._others(user)))[np.ix_(order, order)]
+            if found := cancellation(weights, cosines * np.outer(np.sign(weights), np.sign(weights))):
+                return found if len(self._parts) == 1 else f"in tensor {user}, {found}"
+        return None
 
-        def change(part: slice) -> float:
-            rows = self.factors[mode][part] * self.weights
-            return float(
-                np.vdot(admm.times(rows, normal if normal.ndim == 2 else normal[part]) - 2 * mttkrp[part], rows)
-            )
+    def arrays(self) -> State:
+        """ADMM's duals are saved by row like the factors, with zeros for a mode that has fewer operators."""
+        most = max(len(own.duals) for own in self.factors)
+        duals = [np.pad(own.duals, ((0, most - len(own.duals)), (0, 0), (0, 0))) for own in self.factors]
+        rows = {"factors": [own.owned for own in self.factors], "solved": [own.solved for own in self.factors]}
+        state = {name: ByRow(np.concatenate(parts, axis=-2)) for name, parts in (rows | {"duals": duals}).items()}
+        return {"weights": self.weights, "grams": np.array([own.gram for own in self.factors]), **state}
 
-        return max(self._job.data.norm**2 + sum(by_chunks(change, len(mttkrp), self._rows_in_cache)), 0.0)
+    def take(self, state: SavedState) -> None:
+        self.weights[...] = state.array("weights")
+        saved = (self._job.ownership.by_mode(state.rows(name)) for name in ("factors", "solved", "duals"))
+        for own, gram, matrix, solved, duals in zip(self.factors, state.array("grams"), *saved, strict=True):
+            own.owned[...], own.solved[...], own.duals[...] = matrix, solved, duals[: len(own.duals)]
+            own.measure(gram)
+
+
+class _Sum:
+    """Adds up the products of the tensors that share a factor. The product of a sole tensor is the total as it is."""
+
+    def __init__(self, job: Job, total: Array, users: Sequence[int], is_shared: bool = False) -> None:
+        self.terms = {users[0]: total}
+        self._add: Callable[[], object] | None = None
+        if is_shared or len(users) > 1:
+            self.terms = {user: aligned_zeros(total.shape, total.dtype.name) for user in users}
+            self._scales = np.zeros((len(users), total.shape[1]), total.dtype)
+            source = " + ".join(f"M{user}(i,r) * s{user}(r)" for user in users)
+            operands = {f"M{user}": term for user, term in self.terms.items()}
+            operands |= {f"s{user}": scales for user, scales in zip(users, self._scales, strict=True)}
+            program = compile(f"M(i,r) = {source}", operands, threads=job.machine.threads)
+            self._add = program._repeater({"M": total})
+
+    def add_up(self, scales: Sequence[Array]) -> Array:
+        """Return the scales that are still to be applied to the total's columns."""
+        if self._add is None:
+            return scales[0]
+        self._scales[...] = scales
+        self._add()
+        return np.ones(len(scales[0]))
+
+
+def _least_squares(normal: Array, right: Array, is_nonneg: bool) -> Array:
+    solved = admm.unconstrained(normal, right)
+    if is_nonneg and solved.min() < 0:
+        from scipy.optimize import nnls
+
+        root = np.linalg.cholesky(normal)
+        solved = nnls(root.T, np.linalg.solve(root, right))[0]
+    return solved

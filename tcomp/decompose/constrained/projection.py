@@ -7,8 +7,9 @@ import numpy as np
 
 from tcomp.api.options import Options
 from tcomp.arguments import mode_number
-from tcomp.decompose.als.state import reciprocal
+from tcomp.decompose.als.state import Move, reciprocal
 from tcomp.decompose.arguments import one_model
+from tcomp.decompose.constrained.admm import Limits
 from tcomp.decompose.constrained.components import Components
 from tcomp.decompose.constrained.method import working_bytes
 from tcomp.decompose.constrained.settings import Structure
@@ -19,7 +20,7 @@ from tcomp.models.cp import CPModel
 from tcomp.processes.group import ALONE
 from tcomp.tensor.arrays import Array
 
-_MOST_STEPS, _TOLERANCE = 20_000, 1e-12
+_LIMITS = Limits(steps=20_000, tolerance=1e-12)
 
 
 def new_rows(model: CPModel, X: Any, which: int | str, given: Mapping[str, Any], options: Options) -> Array:
@@ -28,7 +29,7 @@ def new_rows(model: CPModel, X: Any, which: int | str, given: Mapping[str, Any],
     order, rank = len(model.shape), model.rank - model._biases
     mode = mode_number(which, order, model.mode_names, "mode")
     settings = {**given, "max_iters": 1, "tol": 0, "reg": model.reg}
-    job = Job.of(X, one_model(rank), settings, Options(dtype="float64") | options, ALONE, boxes=False)
+    job = Job.of(X, one_model(rank), settings, Options(dtype="float64") | options, ALONE)
     _check_slices(model, job, mode)
     job.check_fits(working_bytes(job, model.rank))
     # What ties the old rows to each other, by their sum or their inner products, says nothing of new ones.
@@ -40,14 +41,13 @@ def new_rows(model: CPModel, X: Any, which: int | str, given: Mapping[str, Any],
     old = np.asarray(model.factors[mode], np.float64)
     start = [np.asarray(factor, np.float64) for factor in model.factors]
     start[mode] = np.repeat(old[:1], job.data.shape[mode], axis=0)  # The constant columns keep their values.
-    start[mode][:, components.free_columns(mode)] = 0
+    start[mode][:, components.factors[mode].free] = 0
     components.begin(start, np.asarray(model.weights, np.float64))
-    products = components.writer().products(mode, Options(runs=1) | job.options)()
-    normal = components.normal(mode, products.get(f"N{mode}"))
-    components.update(mode, products[f"M{mode}"], normal, 0.0, _MOST_STEPS, _TOLERANCE)
+    components.writer().products(mode, Options(runs=1) | job.options)(out=components.outputs(mode))
+    components.update(mode, Move(), _LIMITS)
     others = np.prod([np.linalg.norm(factor, axis=0) for factor in start[:mode] + start[mode + 1 :]], axis=0)
-    sizes = model.weights * others
-    rows = components.factors[mode] * components.weights * np.sign(sizes) * reciprocal(np.abs(sizes))
+    sizes, factor = model.weights * others, components.factors[mode]
+    rows = factor.owned / factor.norms * components.weights[0] * np.sign(sizes) * reciprocal(np.abs(sizes))
     return np.asarray(rows, model.factors[mode].dtype)
 
 

@@ -23,7 +23,7 @@ class Mode(NamedTuple):
 
     constraints: Constraints
     shape: tuple[int, int]
-    norm: float  # of the data
+    norms: Array  # For each column, the norm of the data that it explains. It may change in place.
     machine: Machine
 
 
@@ -36,8 +36,11 @@ def _isotonic(mode: Mode) -> Proximal:
 
 
 def _shrinking(mode: Mode) -> Proximal:
-    threshold = mode.constraints.l1 * mode.norm
-    return lambda factor, weight: factor - np.clip(factor, -threshold / weight, threshold / weight)
+    def shrink(factor: Array, weight: float) -> Array:
+        thresholds = mode.constraints.l1 / weight * mode.norms
+        return np.asarray(factor - np.clip(factor, -thresholds, thresholds))
+
+    return shrink
 
 
 def _orthogonal(factor: Array, weight: float) -> Array:

@@ -9,6 +9,7 @@ from tcomp.arguments import flag, mode_number, not_negative
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError
 from tcomp.models.constraints import FLAGS, FREE, PENALTIES, Constraints
+from tcomp.tensor.labels import names_of
 
 
 class Structure(NamedTuple):
@@ -18,7 +19,7 @@ class Structure(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, constraints: object, fixed: Any, bias: object) -> "Structure":
-        order, names = len(job.order), job.data.mode_names
+        order, names = len(job.ownership.shape), names_of(job.labels)
         given = constraints if isinstance(constraints, Mapping) else dict.fromkeys(range(order), constraints)
         wanted: list[list[object]] = [["nonneg"] * (mode in job.nonneg) for mode in range(order)]
         for key, items in given.items():
@@ -27,8 +28,10 @@ class Structure(NamedTuple):
         held = tuple(sorted({mode_number(mode, order, names, "fixed") for mode in modes}))
         if held and isinstance(job.init, str):
             raise OptionError(f"{_named(job, held[0])} is fixed, so init must give its factor")
-        if len(held) == order:
-            raise OptionError("every mode is fixed, so there is nothing to fit")
+        for number, part in enumerate(job.parts):
+            if set(part.modes) <= set(held):
+                which = f" of tensor {number}" if job.several else ""
+                raise OptionError(f"every mode{which} is fixed, so there is nothing to fit")
         for mode in held:  # What was asked of all the modes is meant for the others.
             if isinstance(constraints, Mapping) and wanted[mode][mode in job.nonneg :]:
                 raise OptionError(f"{_named(job, mode)} is fixed, so it cannot also be constrained")
@@ -46,12 +49,12 @@ def _listed(items: Any) -> list[object]:
 
 
 def _named(job: Job, mode: int) -> str:
-    return f"mode {mode} ({job.data.mode_names[mode]})" if job.data.mode_names else f"mode {mode}"
+    return f"mode {mode} ({names[mode]})" if (names := names_of(job.labels)) else f"mode {mode}"
 
 
 def _checked(job: Job, mode: int, items: list[object]) -> Constraints:
     found: dict[str, Any] = {}
-    where, length = _named(job, mode), job.data.ownership.shape[mode]
+    where, length = _named(job, mode), job.ownership.shape[mode]
     for item in items:
         match item:
             case str(name) if name in FLAGS:

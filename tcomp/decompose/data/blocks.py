@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -68,24 +69,38 @@ def own_block(
     return Block(data, group, grid.box(group.number) if boxes and data.mask is None else None)
 
 
-def renumbered(block: Block) -> Observed:
-    """Return the block as a tensor of its own, indexed by the local numbers of the rows that its process holds."""
-    data, group, box = block
+def renumbered(blocks: Sequence[Block], modes: Sequence[Sequence[int]]) -> tuple[RowOwnership, list[Observed]]:
+    """Settle the owner of each factor's rows, and index the blocks by the local numbers of the rows that are held.
+
+    `modes` has, for each block, the number of the factor that each of its modes uses.
+    """
+    group, pairs = blocks[0].group, list(zip(blocks, modes, strict=True))
+    lengths = {mode: length for block, own in pairs for mode, length in zip(own, block.data.shape, strict=True)}
+    shape = tuple(lengths[mode] for mode in range(len(lengths)))
     if group.size == 1:
-        return replace(data, given_ownership=RowOwnership(data.shape, data.shape, group))
+        ownership = RowOwnership(shape, shape, group)
+        return ownership, [replace(block.data, given_ownership=ownership.of_modes(own)) for block, own in pairs]
+    touched: dict[int, Array] = {}
+    for block, own in pairs:
+        for mode, rows in zip(own, _touched(block), strict=True):
+            touched[mode] = np.union1d(touched[mode], rows) if mode in touched else rows
+    ownership = RowOwnership.settle(group, shape, [touched[mode] for mode in range(len(shape))])
+    return ownership, [_local(block.data, ownership.of_modes(own)) for block, own in pairs]
+
+
+def _touched(block: Block) -> list[Array]:
+    if (box := block.box) is not None:
+        return [np.arange(side.start, side.stop if all(box) else side.start) for side in box]
+    assert isinstance(block.data.values, SparseTensor)
+    return [np.unique(column, return_counts=True)[0] for column in block.data.values._entries.columns.values()]
+
+
+def _local(data: Observed, ownership: RowOwnership) -> Observed:
     assert isinstance(data.values, SparseTensor)
     entries = data.values._entries
-    if box is None:
-        touched = [np.unique(column, return_counts=True)[0] for column in entries.columns.values()]
-    else:
-        touched = [np.arange(side.start, side.stop if all(box) else side.start) for side in box]
-    ownership = RowOwnership.settle(group, data.shape, touched)
     columns = {mode: _places(ownership.indices[mode], column) for mode, column in entries.columns.items()}
-    local = SparseTensor._of(
-        Entries.from_unsorted(tuple(map(len, ownership.indices.values())), columns, entries.values)
-    )
-    mask = None if data.mask is None else ones_at(local)
-    return replace(data, values=local, mask=mask, given_ownership=ownership)
+    local = SparseTensor._of(Entries.from_unsorted(ownership.held, columns, entries.values))
+    return replace(data, values=local, mask=None if data.mask is None else ones_at(local), given_ownership=ownership)
 
 
 def _places(indices: Array, column: Array) -> Array:

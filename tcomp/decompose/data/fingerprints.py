@@ -1,11 +1,14 @@
 """The hashes by which a checkpoint recognises its tensor and its `init`. They are part of the file format."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
+from tcomp.decompose.arguments import Start
 from tcomp.decompose.data.observed import Observed
-from tcomp.models.cp import CPModel
+from tcomp.decompose.data.parts import Part
+from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.runtime.cuda.arrays import to_host
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
@@ -13,24 +16,25 @@ from tcomp.tensor.hashing import fingerprint
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 
-def fingerprints(data: Observed, init: str | CPModel, version: int) -> dict[str, object]:
+def fingerprints(parts: Sequence[Part], ownership: RowOwnership, init: str | Start, version: int) -> dict[str, object]:
     """From format version 2 on, sparse tensors and factors use sums of hashes, equal on any number of processes."""
-    ownership = data.ownership
 
     def total(own: int) -> int:
-        return sum(data.group.allgather(own)) % 2**64
+        return sum(ownership.group.allgather(own)) % 2**64
 
-    if version > 1 and isinstance(data.values, SparseTensor):  # A sparse mask has the same cells as the values.
-        tensor = (total(fingerprint(data.values._entries, ownership.indices)) + (data.mask is not None)) % 2**64
-    else:
-        tensor = _crc(*(array for each in (data.values, data.mask) for array in _arrays(each)))
-    found: dict[str, object] = {"tensor or mask": [ownership.shape, data.scale, tensor], "init": init}
-    if isinstance(init, CPModel) and version > 1:
-        parts = enumerate(zip(ownership.distribution.rows, init.factors, strict=True))
-        own = sum(fingerprint(Entries((), {mode: rows}, factor), {}) for mode, (rows, factor) in parts)
-        found["init"] = [_crc(init.weights), total(own)]
-    elif isinstance(init, CPModel):
-        found["init"] = [_crc(init.weights, *init.factors)]
+    def of_tensor(data: Observed) -> int:
+        if version > 1 and isinstance(data.values, SparseTensor):  # A sparse mask has the same cells as the values.
+            return (total(fingerprint(data.values._entries, data.ownership.indices)) + (data.mask is not None)) % 2**64
+        return checksum(*(array for each in (data.values, data.mask) for array in _arrays(each)))
+
+    tensors = [item for data, _, _ in parts for item in (data.ownership.shape, data.scale, of_tensor(data))]
+    found: dict[str, object] = {"tensor or mask": tensors, "init": init}
+    if isinstance(init, Start) and version > 1:
+        factors = enumerate(zip(ownership.distribution.rows, init.factors, strict=True))
+        own = sum(fingerprint(Entries((), {mode: rows}, factor), {}) for mode, (rows, factor) in factors)
+        found["init"] = [checksum(init.weights), total(own)]
+    elif isinstance(init, Start):
+        found["init"] = [checksum(init.weights, *init.factors)]
     return found
 
 
@@ -40,7 +44,7 @@ def _arrays(tensor: SparseTensor | Array | None) -> list[Array]:
     return [] if tensor is None else [to_host(tensor)]
 
 
-def _crc(*arrays: Array) -> int:
+def checksum(*arrays: Array) -> int:
     """The elements are taken in row-major order, whatever their layout in memory."""
     total = 0
     for array in arrays:

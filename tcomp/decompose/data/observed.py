@@ -66,6 +66,13 @@ class Observed:
         """The Frobenius norm of the whole tensor, over all processes."""
         return self.group.broadcast(math.hypot(*self.group.allgather(self._own_norm())))
 
+    @cached_property
+    def observed_share(self) -> float:
+        """The share of the cells that are observed, by weight. It is about the diagonal of a row's normal matrix."""
+        if self.mask is None:
+            return 1.0
+        return self.group.sum(float(_stored(self.mask).sum(dtype=np.float64))) / math.prod(self.ownership.shape)
+
     def _own_norm(self) -> float:
         if self.is_weighted and self.mask is not None:
             flat, weights = _stored(self.values), _stored(self.mask)

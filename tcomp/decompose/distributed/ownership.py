@@ -40,6 +40,18 @@ class RowOwnership:
         owned, indices, halos = zip(*map(_settle, [group] * len(shape), shape, touched), strict=True)
         return cls(shape, owned, group, dict(enumerate(indices)), dict(enumerate(halos)))
 
+    @property
+    def held(self) -> tuple[int, ...]:
+        """For each mode, how many rows this process owns or borrows."""
+        return tuple(map(len, self.indices.values())) if self.indices else self.owned
+
+    def of_modes(self, modes: Sequence[int]) -> RowOwnership:
+        """Return the ownership for a tensor that has only these modes, in this order."""
+        indices = {place: self.indices[mode] for place, mode in enumerate(modes) if self.indices}
+        halos = {place: self.halos[mode] for place, mode in enumerate(modes) if self.halos}
+        shape, owned = (tuple(counts[mode] for mode in modes) for counts in (self.shape, self.owned))
+        return RowOwnership(shape, owned, self.group, indices, halos)
+
     @cached_property
     def distribution(self) -> RowDistribution:
         if not self.indices:

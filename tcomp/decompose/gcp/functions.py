@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 from tcomp.api.options import Options
 from tcomp.decompose.arguments import Callback, Wanted, one_model, ranks_and_starts
+from tcomp.decompose.data.observing import observe_one
 from tcomp.decompose.driver import decompose
 from tcomp.decompose.gcp.loss import Loss
 from tcomp.decompose.gcp.method import GCP, MOST_ITERATIONS, SolverName
@@ -78,7 +79,7 @@ def _fit(X: Any, wanted: Callable[[], Wanted], loss: str, solver: str, keywords:
         return wanted()
 
     generalized = Decomposition(
-        "gcp", partial(GCP, loss=loss, solver=solver, given=given), ON_A_CPU, samples_zeros=True
+        "gcp", partial(GCP, loss=loss, solver=solver, given=given), ON_A_CPU, partial(observe_one, boxes=True)
     )
     defaults = {"max_iters": MOST_ITERATIONS["lbfgs"], "tol": 1e-7}
-    return decompose(generalized, X, checked, defaults | given, options)
+    return CPModels(*decompose(generalized, X, checked, defaults | given, options))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tcomp.decompose.arguments import Start
 from tcomp.decompose.gcp.criterion import Criterion
 from tcomp.decompose.gcp.strata import Cells
 from tcomp.decompose.gcp.survey import Survey
 from tcomp.decompose.job import Job
 from tcomp.decompose.starts.initial import peaks
 from tcomp.errors import OperandError
-from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
 
 _LEAST_SHARE = 1e-6  # of the largest value; a non-negative entry or a whole component at 0 would have no gradient
@@ -61,7 +61,7 @@ def _around_constant(job: Job, survey: Survey, factors: list[Array], svd: bool) 
     return balanced(job, weights / sizes, factors)
 
 
-def _given_start(job: Job, model: CPModel) -> list[Array]:
+def _given_start(job: Job, model: Start) -> list[Array]:
     sizes = np.abs(model.weights) * _root_mean_squares(job, model.factors).prod(axis=0)
     if not sizes.any():
         raise OperandError("init is 0 everywhere, where no gradient leads away; give another, or leave it out")

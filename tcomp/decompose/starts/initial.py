@@ -21,7 +21,7 @@ def initial_factors(job: Job, run: Run, dtype: str, budget: Budget) -> list[Arra
     if not isinstance(job.init, str):
         return job.init.factors
     if job.init == "random":
-        return random_factors(job.data.ownership.distribution, run.rank, run.seed or 0, dtype)
+        return random_factors(job.ownership.distribution, run.rank, run.seed or 0, dtype)
     factors = svd_factors(job.data, run.rank, run.seed or 0, job.nonneg, job.options, budget)
     return [factor.astype(dtype, copy=False) for factor in factors]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from tcomp.io.codecs.archives import read_model
+from tcomp.io.codecs.archives import MARKERS, read_model
 from tcomp.io.codecs.npz import opened
 from tcomp.io.containers.sparse import Member, with_sparse
 from tcomp.io.containers.variables import DENSE, Variable, check_fits, chosen, dense, refusing_damage
@@ -20,7 +20,7 @@ from tcomp.tensor.arrays import Array
 def read(request: Request) -> Any:
     with refusing_damage(request, "a .npz file"):
         with opened(request.path, request.group) as archive:
-            is_model = "tcomp_model" in archive.names
+            is_model = not set(MARKERS).isdisjoint(archive.names)
         if is_model and request.variable is None:
             return read_model(request)
         if request.group.size > 1:

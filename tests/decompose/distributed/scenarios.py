@@ -68,6 +68,23 @@ def empty_slices_may_be_unevenly_shared(folder):
         assert_allclose(shared.loss, tcomp.cp_als(tensor, 2, absent="missing", **QUICK).loss, rtol=1e-6)
 
 
+def other_models_are_those_of_one_process(folder):
+    side, wanted = counts((50, 9), 200), {0: ["unimodal", ("smooth", 0.1)], 1: "simplex", 2: ("l1", 0.01)}
+    fits = [
+        lambda own, **given: tcomp.tucker(own(TENSOR), (3, 2, 4), **given),
+        lambda own, **given: tcomp.cp_als(own(TENSOR), 3, constraints=wanted, **given),
+        lambda own, **given: tcomp.cp_als(own(TENSOR), 2, absent="missing", bias=True, reg=0.1, **given),
+        lambda own, **given: tcomp.coupled("ijk,kl,k l", [own(TENSOR), own(side), own(side * side)], 3, **given),
+    ]
+    for fit in fits:
+        shared = fit(partial(part_of, comm=WORLD), comm=WORLD, **QUICK)
+        alone = on_one(partial(fit, lambda tensor: tensor, **QUICK))
+        tcomp.write(folder / "other.npz", shared)
+        for whole_model in (shared.gather(), tcomp.read(folder / "other.npz", comm=WORLD).gather()):
+            assert_allclose(whole_model.todense()[0], alone.todense()[0], atol=1e-6)
+            assert_allclose(whole_model.fit, alone.fit)
+
+
 def als_is_that_of_one_process(folder):
     model = tcomp.cp_als(PART, 3, comm=WORLD, **QUICK)
     assert_close(gathered := model.gather(), on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK)))
@@ -134,13 +151,17 @@ def gcp_is_that_of_one_process(folder):
 
 
 def local_samples_estimate_the_whole_gradient(folder):
+    from tcomp.decompose.data.observing import observe_one
     from tcomp.decompose.gcp.loss import Loss
     from tcomp.decompose.gcp.objective import Objective, PaddedFactors
     from tcomp.decompose.gcp.strata import Cells
     from tcomp.decompose.job import Job
 
     with (group := group_of(WORLD)).sharing_errors():
-        job, loss = Job.of(PART, [(3, None)], {"max_iters": 1, "tol": 0}, {}, group, True), Loss.of("poisson")
+        job, loss = (
+            Job.of(PART, [(3, None)], {"max_iters": 1, "tol": 0}, {}, group, partial(observe_one, boxes=True)),
+            Loss.of("poisson"),
+        )
         cells, store = Cells(job.data, loss, job.budget), PaddedFactors(job.data, 3, job.machine, job.budget, 1)
         store.fill([0.3 + rows[:, None] % [2, 3, 5] / 10 for rows in store.ownership.distribution.rows])
         exact, sampled = (

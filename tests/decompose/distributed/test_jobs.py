@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from
 SCENARIOS = {
     2: [
         "variants_of_als_are_those_of_one_process",
+        "other_models_are_those_of_one_process",
         "local_samples_estimate_the_whole_gradient",
         "adam_resumes_and_reports_its_true_loss",
         "an_error_on_one_process_is_raised_on_all",

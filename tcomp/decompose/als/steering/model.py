@@ -73,7 +73,7 @@ class Steering:
 
     def _relative_size(self, errors: Errors) -> float:
         """The norm of the weights over that of the data. The weights span the missing cells too."""
-        return math.sqrt(errors.weights * self._job.observed_share) / (self._job.data.norm or 1)
+        return math.sqrt(errors.weights * self._job.data.observed_share) / (self._job.data.norm or 1)
 
     def _diverges(self, batch: Batch, errors: Errors) -> bool:
         is_opposed = congruences(batch.columns(self._run.number).grams).min() < _OPPOSED

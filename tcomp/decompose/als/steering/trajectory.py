@@ -75,15 +75,16 @@ class Trajectory:
         """Return what a given `tol` is compared with."""
         return abs(fit - (history[-1].fit or 0.0)) if history and self.is_warm else math.inf
 
-    def gain_left(self, enough: float, noise: float) -> float:
+    def gain_left(self, enough: float, noise: float, is_steady: bool = False) -> float:
         """Estimate what the last few sweeps and all later ones gain together. Past `enough`, it is only a bound.
 
         Near an optimum the gains shrink geometrically, so two windows of sweeps give their ratio and their sum. On a
         flat stretch they are small but hardly shrink, and the sum is large. Changes within `noise` are only rounding.
+        If the gains are known to be steady, a single sweep will do as a window.
         """
         count = len(self.scores) - self.warm_up
         shortest = _SHORTEST_WINDOW if noise < enough else _NOISY_WINDOW  # A steady gain has to show above the noise.
-        window = min(max(count // 6, shortest), _LONGEST_WINDOW)
+        window = min(max(count // 6, 1 if is_steady else shortest), _LONGEST_WINDOW)
         if count <= 2 * window:
             return math.inf
         if (change := abs(self.scores[-1] - self.scores[-2])) > max(enough, noise):

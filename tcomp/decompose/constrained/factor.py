@@ -1,0 +1,193 @@
+"""One factor matrix with all that follows from it, and the solution of its least-squares equations."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcomp.decompose.als.state import gram, reciprocal
+from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
+from tcomp.decompose.constrained import admm
+from tcomp.decompose.constrained.proximal import Mode, Proximal, operators
+from tcomp.decompose.constrained.settings import Structure
+from tcomp.decompose.distributed.row_exchange import RowExchange
+from tcomp.decompose.job import Job
+from tcomp.processes.helpers import by_chunks
+from tcomp.tensor.arrays import Array, aligned_zeros
+
+_IN_CACHE = 1 << 14  # entries
+# ADMM goes on from where the last sweep left it, so a few steps suffice. Where they cost next to nothing, it has more.
+_FEW_STEPS, _MANY_STEPS, _SMALL_FACTOR = 2, 6, 1 << 13
+_LONG = 1 << 12  # rows; a shorter factor does not repay compiling a fused update
+_LEAST_EXPECTED = 1e-3  # of the data's norm
+
+
+class Equations(NamedTuple):
+    """Each row, times `normal` and its own part in `Factor.packed`, is to equal its `product` times `scales`."""
+
+    normal: Array
+    ridges: Array
+    scales: Array
+    weights: Array  # The unknowns are the unit columns times their weights, which stand at these.
+
+
+class Factor:
+    """A sweep reads `matrix` and `pairs`, and writes `product` and `packed`, so they change only in place.
+
+    Columns are kept near unit length, and `norms` has their lengths. The first `rank` of them are free components.
+    """
+
+    def __init__(self, job: Job, structure: Structure, mode: int, rank: int, width: int, is_masked: bool) -> None:
+        ownership, dtype, self.wanted = job.ownership, job.data.dtype, structure.constraints[mode]
+        self._mode, self._rank, self._distribution, self.group = mode, rank, ownership.distribution, ownership.group
+        self.length, self._machine = ownership.shape[mode], job.machine
+        self.free = [*(() if mode in structure.fixed else range(rank)), *[rank + mode] * structure.bias]
+        self.matrix = aligned_zeros((ownership.held[mode], width), dtype)
+        self.owned, self.norms = self.matrix[: ownership.owned[mode]], np.ones(width)
+        self.solved = aligned_zeros(self.owned.shape, dtype)  # The columns before they were last extrapolated.
+        self.gram, self.data_norms = np.zeros((width, width)), np.zeros(rank)
+        self.upper, self.pair_numbers = np.triu_indices(width), np.zeros((width, width), np.int64)
+        self.pair_numbers[self.upper] = self.pair_numbers.T[self.upper] = np.arange(len(self.upper[0]))
+        paired = len(self.matrix), len(self.upper[0])
+        self.pairs, self.packed = (aligned_zeros(paired, dtype) if is_masked else None for _ in range(2))
+        self._operators = operators(Mode(self.wanted, (self.length, rank), self.data_norms, job.machine))
+        if self.wanted.ties_rows and self.group.size > 1:
+            self._operators = [partial(self._on_whole, operator) for operator in self._operators]
+        self.duals = np.zeros((len(self._operators), len(self.owned), rank))
+        self._is_fused = not (self._operators or is_masked) and len(self.free) == width and self.length >= _LONG
+        # A mode's product does not read its factor, so the fused update can turn the one into the other in place.
+        self.product = self.matrix if self._is_fused else aligned_zeros(self.matrix.shape, dtype)
+        arrays = [self.matrix, self.product, *([] if self.packed is None else [self.packed])]
+        self._expanded, *self._folded = (RowExchange(ownership, one, {mode: 0}, job.machine.target) for one in arrays)
+        self._right, self._inner, self._steps = np.zeros((width, width)), np.zeros(width), np.zeros(width)
+        self._fused: dict[bool, DenseUpdate] = {}
+        self._rows_in_cache = 1 + _IN_CACHE // width
+
+    def fold(self) -> None:
+        """Bring the processes' sums together, in the rows that each owns."""
+        for exchange in self._folded:
+            exchange.fold()
+
+    def summed(self, function: Callable[..., Array], *matrices: Array) -> Array:
+        """Add up a function of runs of rows, over all threads and processes."""
+        runs = by_chunks(lambda part: function(*(one[part] for one in matrices)), len(matrices[0]), self._rows_in_cache)
+        return self.group.sum(np.asarray(np.sum(runs, axis=0, dtype=np.float64)))
+
+    def inner(self) -> Array:
+        """Return the inner product of each column with its column of `product`."""
+        if self._is_fused:
+            return self.group.sum(self._inner.copy())
+        return self.summed(column_products, self.owned, self.product)
+
+    def feasible(self, columns: Array) -> Array:
+        """Return nearby columns that meet the hard constraints. An endless weight leaves no say to the penalties."""
+        if self.wanted.keeps_sign or self.wanted.orthogonal:
+            columns[:, : self._rank] = self._operators[-1](columns[:, : self._rank], math.inf)
+        return columns
+
+    def put(self, columns: Array, places: Any = slice(None)) -> Array:
+        """Store columns at unit length, and return their norms. One of zeros stays as it was, so that it can return."""
+        norms = np.sqrt(self.summed(column_products, columns, columns))
+        scales = reciprocal(norms)
+
+        def store(part: slice) -> None:
+            unit = columns[part] * scales
+            self.owned[part, places] = unit if norms.all() else np.where(norms > 0, unit, self.owned[part, places])
+
+        by_chunks(store, len(columns), self._rows_in_cache)
+        self.measure()
+        return np.asarray(norms)
+
+    def measure(self, known_gram: Array | None = None) -> None:
+        """Bring up to date all that follows from the owned rows."""
+        self.gram[...] = self.summed(gram, self.owned) if known_gram is None else known_gram
+        self.norms = np.sqrt(self.gram.diagonal())
+        self.cosines = self.gram * np.outer(reciprocal(self.norms), reciprocal(self.norms))
+        self._expanded.expand()
+        if self.pairs is not None:
+            np.multiply(self.matrix.take(self.upper[0], 1), self.matrix.take(self.upper[1], 1), out=self.pairs)
+        # The penalties on these columns are linear and quadratic in their weights.
+        wanted, columns, self.penalties = self.wanted, self.owned[:, : self._rank], np.zeros((2, len(self.norms)))
+        linear, quadratic = self.penalties[:, : self._rank]
+        quadratic += wanted.ridge
+        if wanted.l1:
+            linear += 2 * wanted.l1 * self.summed(lambda rows: np.einsum("ir->r", np.abs(rows)), columns)
+        if wanted.smooth:
+            quadratic += wanted.smooth * np.square(np.diff(self._whole(columns), axis=0)).sum(axis=0)
+
+    def _whole(self, rows: Array) -> Array:
+        return rows if self.group.size == 1 else self._distribution.whole(self._mode, rows, None)
+
+    def _on_whole(self, operator: Proximal, rows: Array, weight: float) -> Array:
+        return np.asarray(operator(self._whole(rows), weight)[self._distribution.rows[self._mode]])
+
+    def step_on(self, step: float) -> None:
+        """Extrapolate from the last two solutions."""
+        solved = self.owned * reciprocal(self.norms)
+        if step:
+            self.put(self.feasible(solved + step * (solved - self.solved)))
+        self.solved[...] = solved
+
+    def solve(self, equations: Equations, step: float | None = None, limits: admm.Limits | None = None) -> Array:
+        """Update the free columns, extrapolate them unless `step` is None, and return all the columns' weights."""
+        if self._is_fused:
+            return self._solve_fused(equations, step)
+        steps = _MANY_STEPS if self.length * len(self.norms) < _SMALL_FACTOR else _FEW_STEPS
+        weights = self._solve_by_rows(equations, limits or admm.Limits(steps))
+        if step is not None:
+            self.step_on(step)
+        return weights
+
+    def _solve_fused(self, equations: Equations, step: float | None) -> Array:
+        """Dividing by the old weights keeps the new columns near unit length, without another pass."""
+        normal, ridges, scales, weights = equations
+        expected = np.maximum(np.abs(weights), _LEAST_EXPECTED * self.data_norms.max() or 1)
+        self._right[...] = admm.unconstrained(normal + np.diag(ridges), np.diag(scales)) / expected
+        self._steps[...] = step or 0
+        if (extrapolates := step is not None) not in self._fused:
+            how = Extrapolation(self.solved[None], self._steps[None]) if extrapolates else None
+            owned, right, squares = (one[None] for one in (self.owned, self._right, self.gram))
+            inner = None if extrapolates else self._inner[None]
+            self._fused[extrapolates] = DenseUpdate(owned, right, squares, inner, self._machine, how)
+        self._fused[extrapolates]()
+        self.measure(self.group.sum(self.gram))
+        weights = self.norms * expected
+        if not weights.all():  # A column of zeros could never return.
+            self.owned[:, weights == 0] = 1 / math.sqrt(self.length)
+            self.measure()
+        return np.asarray(weights)
+
+    def _solve_by_rows(self, equations: Equations, limits: admm.Limits) -> Array:
+        (normal, ridges, scales, weights), free, packed = equations, self.free, self.packed
+        held = [column for column in range(len(weights)) if column not in free]
+        places: Any = free if held else slice(None)
+        solved, sizes = np.empty((len(self.owned), len(free))), weights * reciprocal(self.norms)
+        diagonal = normal.diagonal() + ridges
+        if packed is not None and self._operators:
+            squares = packed[: len(solved), self.pair_numbers.diagonal()]
+            diagonal = diagonal + self.group.sum(squares.sum(axis=0, dtype=np.float64)) / self.length
+        tie = float(diagonal[: self._rank].mean()) or 1.0
+
+        def solve(part: slice) -> None:
+            rows, right = self.owned[part] * sizes, self.product[part] * scales
+            own = normal if packed is None else packed[part].take(self.pair_numbers, 1) + normal
+            if held:
+                right = right[:, free] - admm.times(rows[:, held], own[..., held, :][..., free])
+            system = own[..., places, :][..., places] + np.diag(ridges[places])
+            if self._operators:
+                duals = self.duals[:, part]
+                solved[part] = admm.constrained(system, right, rows[:, places], duals, self._operators, tie, limits)
+            else:
+                solved[part] = admm.unconstrained(system, right)
+
+        # Rows that no constraint ties together are solved in blocks that stay in the cache.
+        by_chunks(solve, len(solved), len(solved) if self.wanted.ties_rows else self._rows_in_cache)
+        weights = weights.copy()
+        weights[places] = self.put(solved, places)
+        return weights
+
+
+def column_products(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("ir,ir->r", left, right, dtype=np.float64))

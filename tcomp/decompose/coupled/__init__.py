@@ -1,0 +1,1 @@
+"""CP models of several tensors that share factors."""

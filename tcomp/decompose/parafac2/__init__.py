@@ -1,0 +1,1 @@
+"""PARAFAC2, for slices whose rows do not correspond."""
