@@ -182,6 +182,14 @@ def test_matlab_files_are_written(tmp_path):
     assert (tcomp.read(path).todense() == model.todense()).all()
 
 
+def test_whole_doubles_that_matlab_stores_as_bytes_are_doubles(tmp_path, file):
+    scipy.io.savemat(tmp_path / "t.mat", {"X": X.astype("u1")})
+    stored = bytearray((tmp_path / "t.mat").read_bytes())
+    assert tcomp.read(tmp_path / "t.mat").dtype == np.uint8
+    stored[144] = 6  # This is the class double.
+    np.testing.assert_array_equal(tcomp.read(file(stored, "t.mat")), X, strict=True)
+
+
 def test_text_named_mat_is_refused(file):
     with pytest.raises(FileFormatError, match="save -v7"):
         tcomp.read(file("# Created by Octave\n# name: X\n" + "1 2 3\n" * 50, "t.mat"))

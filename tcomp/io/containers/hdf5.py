@@ -26,11 +26,15 @@ def is_group(node: Any) -> bool:
     return hasattr(node, "keys")
 
 
-def children(group: Any) -> dict[str, Any]:
-    """Return a group's members, with None for each link. Even a soft link may lead through a link to another file."""
+def child(group: Any, name: str) -> Any:
+    """Return a group's member, or None for a link. Even a soft link may lead through a link to another file."""
     import h5py
 
-    return {name: group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None for name in group}
+    return group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
+
+
+def children(group: Any) -> dict[str, Any]:
+    return {name: child(group, name) for name in group}
 
 
 def contents(dataset: Any, request: Request) -> Array:

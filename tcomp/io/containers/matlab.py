@@ -1,7 +1,7 @@
 """MATLAB's `.mat`: arrays, Tensor Toolbox's classes and PLS_Toolbox's dataset, also inside structs and cells."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from tcomp.errors import FileFormatError, LimitError
 from tcomp.io.containers import hdf5, matlab_values
-from tcomp.io.containers.matlab_values import CELL, STRUCT, STRUCTS, TEXT, Value
+from tcomp.io.containers.matlab_values import CELL, LOGICAL, STRUCT, STRUCTS, TEXT, Value
 from tcomp.io.containers.sparse import from_coordinates, from_scipy
 from tcomp.io.containers.variables import DENSE, SPARSE, Variable, check_fits, chosen, dense, is_within, refusing_damage
 from tcomp.io.integers import EXACT_BELOW, first_rounded
@@ -43,10 +43,10 @@ def read(request: Request) -> Any:
         except scipy.io.matlab.MatReadError as error:
             raise ValueError(error) from None
         with hdf5.opened(request) as file:
-            return _chosen(lambda _: matlab_values.from_hdf5(file, request), request)
+            return _chosen(partial(matlab_values.from_hdf5, file, request), request)
 
 
-def _chosen(workspace: Any, request: Request) -> Any:
+def _chosen(workspace: Callable[[str | None], dict[str, Value]], request: Request) -> Any:
     """Look only along the path to a variable that is named, unless it is not there and all must be listed."""
     for wanted in dict.fromkeys((request.variable, None)):
         values = workspace(wanted)
@@ -62,10 +62,8 @@ def _walk(name: str, value: Value, wanted: str | None, request: Request) -> Iter
     """Yield the variables in a value, named as MATLAB would write them: S.X, C{2}, S(3).X."""
     if wanted is not None and not (is_within(wanted, name) or is_within(name, wanted)):
         return
-    if value.kind == DENSE:
-        yield Variable(name, DENSE, value.shape, lambda: dense(_refolded(value.content(), request), request))
-    elif value.kind == SPARSE:
-        yield Variable(name, SPARSE, value.shape, lambda: from_scipy(value.content(), request))
+    if value.kind in (DENSE, SPARSE, LOGICAL):
+        yield Variable(name, value.kind, value.shape, partial(_array, value, request))
     elif value.kind == STRUCT:
         fields = value.content()
         whole = (_dataset if value.class_name == "dataset" else _toolbox_object)(name, fields, request)
@@ -89,11 +87,13 @@ def _walk(name: str, value: Value, wanted: str | None, request: Request) -> Iter
         yield Variable(name, value.kind)
 
 
-def _refolded(array: Array, request: Request) -> Array:
-    """The N-way Toolbox's data sets are saved unfolded, as a matrix with a row for each sample."""
+def _array(value: Value, request: Request) -> Array | SparseTensor:
+    if not isinstance(array := value.content(), np.ndarray):
+        return from_scipy(array, request)
+    # The N-way Toolbox's data sets are saved unfolded, as a matrix with a row for each sample.
     shape = request.shape or ()
     is_unfolded = array.ndim == 2 < len(shape) and array.shape == (shape[0], math.prod(shape[1:]))
-    return array.reshape(shape, order="F") if is_unfolded else array
+    return dense(array.reshape(shape, order="F") if is_unfolded else array, request)
 
 
 def _toolbox_object(name: str, fields: Mapping[str, Value], request: Request) -> Variable | None:

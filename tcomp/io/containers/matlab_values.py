@@ -15,12 +15,14 @@ from tcomp.io.request import Request
 from tcomp.io.streams import Stream
 from tcomp.tensor.arrays import Array
 
+LOGICAL = "logical"  # Dense or sparse: SciPy's list of a file's variables does not say which.
 TEXT, CELL, STRUCT, STRUCTS = "text", "cell", "struct", "struct array"
 _OPAQUE = "which only MATLAB can open; save it there as an array"
 _NUMBER_TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{"double": "float64", "single": "float32", "logical": "bool"},
 }
+_LAZY_KINDS = dict.fromkeys(_NUMBER_TYPES, DENSE) | {"logical": LOGICAL, "sparse": SPARSE, "char": TEXT}
 
 
 @dataclass(frozen=True)
@@ -46,18 +48,15 @@ def from_classic(stream: Stream, request: Request, wanted: str | None) -> dict[s
         return {name: _from_scipy(value) for name, value in _loaded(stream, None).items()}
 
     def load(name: str, shape: tuple[int, ...], type: str) -> Any:
-        if type in _NUMBER_TYPES and type != "logical":  # A logical matrix may be sparse.
+        if _LAZY_KINDS[type] == DENSE:
             check_fits(shape, np.dtype(_NUMBER_TYPES[type]).itemsize, str(request.path))
-        return _loaded(stream, [name])[name]
+        return _from_scipy(_loaded(stream, [name])[name], type).content()
 
-    lazy = {"sparse": SPARSE} | {type: DENSE for type in _NUMBER_TYPES if type != "logical"}
-    values = {
-        name: Value(lazy[type], shape, partial(load, name, shape, type))
-        for name, shape, type in listing
-        if type in lazy
-    }
-    for _, shape, type in listing:
-        if type in ("cell", "struct", "object"):
+    values = {}
+    for name, shape, type in listing:
+        if type in _LAZY_KINDS:
+            values[name] = Value(_LAZY_KINDS[type], shape, partial(load, name, shape, type))
+        else:
             check_fits(shape, np.dtype(object).itemsize, str(request.path))
     if others := [name for name, *_ in listing if name not in values]:
         values |= {name: _from_scipy(value) for name, value in _loaded(stream, others).items()}
@@ -65,19 +64,25 @@ def from_classic(stream: Stream, request: Request, wanted: str | None) -> dict[s
 
 
 def _loaded(stream: Stream, names: list[str] | None) -> dict[str, Any]:
-    """MATLAB stores whole doubles as narrow integers. `mat_dtype` restores them, but would drop imaginary parts."""
     import scipy.io
 
-    with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", 'Duplicate variable name "None"')  # SciPy calls every classdef object that.
-        try:
-            found = scipy.io.loadmat(stream, variable_names=names, mat_dtype=True)
-        except np.exceptions.ComplexWarning:
-            found = scipy.io.loadmat(stream, variable_names=names)
-    return {name: value for name, value in found.items() if not name.startswith("__")}
+        found = scipy.io.loadmat(stream, variable_names=names)
+    return {"?" if name == "None" else name: value for name, value in found.items() if not name.startswith("__")}
 
 
-def _from_scipy(value: Any) -> Value:
+def _widened(array: Array, type: str | None) -> Array:
+    """MATLAB stores whole doubles as narrow integers, and SciPy tells an array's true class only at the top level.
+
+    SciPy's `mat_dtype` would restore the class, but it copies every array and drops imaginary parts.
+    """
+    if array.dtype.kind not in "iu" or (type is None and array.itemsize == 8):
+        return array
+    return array.astype(_NUMBER_TYPES[type or "double"], copy=False)
+
+
+def _from_scipy(value: Any, type: str | None = None) -> Value:
     import scipy.io.matlab
     import scipy.sparse
 
@@ -101,11 +106,12 @@ def _from_scipy(value: Any) -> Value:
         return Value(CELL, value.shape, lambda: [*map(_from_scipy, value.ravel("F"))])
     if value.dtype.kind == "U":
         return Value(TEXT, None, value.ravel().tolist)
-    return Value(DENSE, value.shape, lambda: value)
+    return Value(DENSE, value.shape, partial(_widened, value, type))
 
 
-def from_hdf5(file: Any, request: Request) -> dict[str, Value]:
-    return {name: _from_node(node, request) for name, node in hdf5.children(file).items() if not name.startswith("#")}
+def from_hdf5(file: Any, request: Request, wanted: str | None) -> dict[str, Value]:
+    names = [name for name in file if not name.startswith("#") and (wanted is None or is_within(wanted, name))]
+    return {name: _from_node(hdf5.child(file, name), request) for name in names}
 
 
 def _from_node(node: Any, request: Request) -> Value:

@@ -82,7 +82,7 @@ def load_headerless(table: Table, path: Path, copy: Path, names: Sequence[str]) 
                 block = _COMMENT.sub("", block)
             if not width and (top := list(islice(filter(str.strip, block.split("\n")), HEADER_WITHIN))):
                 delimiter = delimiter or delimiter_of(top, path)
-                width = len(cells_of(top[:1], delimiter, path)[0])
+                width = len(cells_of(top, delimiter, path)[0])
             plain.write(_single_spaced(block) if delimiter == BLANKS else _without_blank_lines(block))
     if not width or not delimiter:
         raise FileFormatError(f"{path} is empty")

@@ -179,7 +179,7 @@ def _numbers(cells: list[list[str]], rows: Sequence[str], path: Path, dialect: D
 def _axis(cells: Sequence[str], what: str, path: Path, dialect: Dialect) -> Array:
     """Return an axis' labels, as numbers if all are. A mixture is refused, since it shows a stray row or column."""
     texts = [cell.strip() for cell in cells]
-    numbers = [_number(text, dialect) for text in texts]
+    numbers = [_number(text, dialect) if re.search(r"\d", text) else None for text in texts]  # "Nan" is a name.
     if "" in texts:
         raise FileFormatError(f"{path}: a {what} has no label; the first row and the first column must hold the axes")
     if None not in numbers:
