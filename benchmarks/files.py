@@ -108,18 +108,40 @@ def published_kinds() -> dict:
         "MATLAB 7, dense": (".mat", save_mat(array), read, scipy.io.loadmat),
         "MATLAB 7, sparse": (".mat", save_mat(matrix), read, scipy.io.loadmat),
         "MATLAB 7.3": (".mat", save_hdf5, read, load_hdf5),
-        ".npz, dense": (".npz", lambda path, scale: np.savez(path, X=array(scale)), read, lambda path: np.load(path)["X"]),
-        ".npz, CSR": (".npz", lambda path, scale: scipy.sparse.save_npz(path, matrix(scale)), read, scipy.sparse.load_npz),
+        ".npz, dense": (
+            ".npz",
+            lambda path, scale: np.savez(path, X=array(scale)),
+            read,
+            lambda path: np.load(path)["X"],
+        ),
+        ".npz, CSR": (
+            ".npz",
+            lambda path, scale: scipy.sparse.save_npz(path, matrix(scale)),
+            read,
+            scipy.sparse.load_npz,
+        ),
         "NetCDF 3, packed": (".nc", partial(save_netcdf, engine="scipy"), read, xarray.load_dataarray),
         "NetCDF 4, packed": (".nc", partial(save_netcdf, engine="netcdf4"), read, xarray.load_dataarray),
-        "workbook": (".xlsx", save_book, partial(from_table, modes=["a", "b"], value="c"), partial(pandas.read_excel, engine="openpyxl")),
+        "workbook": (
+            ".xlsx",
+            save_book,
+            partial(from_table, modes=["a", "b"], value="c"),
+            partial(pandas.read_excel, engine="openpyxl"),
+        ),
         "no header": (
             ".txt",
-            lambda path, scale: pandas.DataFrame(rows(100_000 * scale)).to_csv(path, sep=" ", header=False, index=False),
+            lambda path, scale: pandas.DataFrame(rows(100_000 * scale)).to_csv(
+                path, sep=" ", header=False, index=False
+            ),
             partial(from_table, modes=[0, 1], value=2, header=False),
             lambda path: duckdb.connect().read_csv(str(path), header=False, sep=" ").fetchnumpy(),
         ),
-        "grids": ("", save_grids, from_grids, lambda path: np.stack([pandas.read_csv(one, index_col=0) for one in path.iterdir()])),
+        "grids": (
+            "",
+            save_grids,
+            from_grids,
+            lambda path: np.stack([pandas.read_csv(one, index_col=0) for one in path.iterdir()]),
+        ),
     }
 
 

@@ -88,7 +88,9 @@ def _walk(name: str, value: Value, wanted: str | None, request: Request) -> Iter
 
 
 def _array(value: Value, request: Request) -> Array | SparseTensor:
-    if not isinstance(array := value.content(), np.ndarray):
+    if value.kind == SPARSE:  # Nothing here keeps the matrix, so its columns are freed once it is in rows.
+        return from_scipy(value.content(), request)
+    if not isinstance(array := value.content(), np.ndarray):  # A logical matrix may be sparse too.
         return from_scipy(array, request)
     # The N-way Toolbox's data sets are saved unfolded, as a matrix with a row for each sample.
     shape = request.shape or ()

@@ -55,7 +55,9 @@ def chosen(variables: Sequence[Variable], request: Request) -> Any:
         raise OptionError(f"{request.path} has no variable {wanted!r}; it holds {_listed(variables)}")
     numeric = [variable for variable in within if variable.load and not variable.is_auxiliary]
     vectors = [variable for variable in numeric if variable.long_axes == 1]
-    candidates = [variable for variable in numeric if variable.long_axes > 1] or vectors or numeric
+    candidates = [variable for variable in numeric if variable.long_axes > 1] or vectors
+    if not candidates and len(within) == 1:  # Beside anything else, a lone number is not the data.
+        candidates = numeric
     if not candidates:
         problem = "holds no tensor" if wanted is None else f"holds no tensor as {wanted!r}"
         advice = f"; to read a part, {_advice(parts[0])}" if (parts := [one for one in within if one.load]) else ""
