@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from tcomp.analysis.evidence import Evidence
-from tcomp.analysis.findings import Findings
-from tcomp.analysis.provenance import Provenance
+from tcomp.analysis.reports.findings import Findings
+from tcomp.analysis.reports.provenance import Provenance
 from tcomp.analysis.residuals import error_norm
 from tcomp.analysis.suggestion import judged, suggest
 from tcomp.analysis.summary import RankSummary, summarise
@@ -159,7 +159,7 @@ class Comparison:
     ) -> Figure:
         """Draw one part of the report as a pyplot figure."""
         require_matplotlib()
-        from tcomp.analysis.plots import figure
+        from tcomp.analysis.reports.plots import figure
 
         return figure(self._findings(rank), what)
 
@@ -169,7 +169,7 @@ class Comparison:
 
     def _report(self, path: StrPath, rank: int | None, title: str, command: str | None) -> None:
         require_matplotlib()
-        from tcomp.analysis.page import page
+        from tcomp.analysis.reports.cp_page import page
 
         check_writable(target := as_path(path))
         write_text(target, page(self._findings(rank), str(title), self._provenance, command))

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tcomp.cli import cache, compile, convert, cpd, explain, stats, train_selector
+from tcomp.cli import cache, compile, convert, explain, stats, train_selector
+from tcomp.cli.fitting import cpd
 from tcomp.errors import TcompError
 
 _COMMANDS = {
@@ -56,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_note
-            arguments = _parser().parse_args(argv)
+            words = list(sys.argv[1:] if argv is None else argv)
+            arguments = _parser().parse_args(words, argparse.Namespace(words=words))  # A report repeats the words.
             arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -10,7 +10,7 @@ import pytest
 from planted_tensors import full, noisy, random_model
 
 import tcomp
-from tcomp.cli import report
+from tcomp.cli.fitting import report
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
 pyplot.switch_backend("agg")

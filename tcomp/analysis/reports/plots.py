@@ -12,8 +12,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tcomp.analysis.components import leverage
-from tcomp.analysis.findings import Findings
-from tcomp.analysis.profiles import ACCENT, BOUND, INK, MOST_NAMED, MUTED, VERBATIM, Influence, draw_profile, legible
+from tcomp.analysis.reports.findings import Findings
+from tcomp.analysis.reports.profiles import (
+    ACCENT,
+    BOUND,
+    INK,
+    MOST_NAMED,
+    MUTED,
+    VERBATIM,
+    Influence,
+    draw_profile,
+    legible,
+)
 from tcomp.analysis.suggestion import CONSISTENT, STABLE
 from tcomp.errors import OptionError
 from tcomp.io.labels import label_texts

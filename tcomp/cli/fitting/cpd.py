@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tcomp
-from tcomp.cli import cpd_results, inputs, losses, planning, processes, report
+from tcomp.cli import inputs, planning, processes
+from tcomp.cli.fitting import cpd_results, flags, losses, report
 from tcomp.cli.printing import print_json
-from tcomp.errors import ConvergenceWarning, OperandTypeError, OptionError
+from tcomp.errors import ConvergenceWarning, OptionError
 
 if TYPE_CHECKING:
     from tcomp.models.collection import CPModels
@@ -28,67 +29,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-r", "--rank", type=_ranks, default="10", help="a rank, or several such as 1:10 or 2,4,8 (default: 10)")
     add("--starts", type=int, metavar="N", help=f"models of each rank (default: 1, or {_STARTS} for several ranks)")
-    add(
-        "-i",
-        "--iters",
-        type=int,
-        dest="max_iters",
-        metavar="N",
-        help="the most to run (default: 100 to 1000, by the cost; L-BFGS 1000)",
-    )
-    add(
-        "--tol",
-        type=float,
-        help="stop when the fit changes by less (default: when little is left to gain; with --loss, 1e-7)",
-    )
-    add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
-    add("--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model")
+    flags.add_iterations(parser, "; L-BFGS 1000", "; with --loss, 1e-7")
+    flags.add_init(parser)
     add("--update-order", type=inputs.modes, metavar="M,N,...", help="of the modes, named or counted from 1")
-    add(
-        "--accelerate",
-        action=argparse.BooleanOptionalAction,
-        help="extrapolate (default: on, unless --init is a model)",
-    )
+    flags.add_acceleration(parser)
     add("--line-search", action="store_true", default=None, help="try a longer step after each iteration")
 
     model = parser.add_argument_group("the model")
     model.add_argument("--reg", type=_ridge, metavar="X|auto", help="the weight of a ridge penalty (default: 0)")
     model.add_argument("--bias", action="store_true", default=None, help="add an offset, and a bias for each index")
-    model.add_argument(
-        "--constraints",
-        type=_constraints,
-        action="append",
-        metavar="MODE:NAME[=W],...",
-        help="such as 2:nonneg,smooth=0.1; repeatable",
-    )
-    model.add_argument("--fixed", type=inputs.modes, metavar="M,N,...", help="modes that stay as in --init FILE")
-    model.add_argument("--cell-weights", type=Path, metavar="FILE", help="a tensor that weights each squared error")
-    signs = model.add_mutually_exclusive_group()
-    signs.add_argument("--nonneg", action="store_true", help="keep every factor non-negative")
-    signs.add_argument(
-        "--nonneg-modes", type=inputs.modes, metavar="M,N,...", help="only these, named or counted from 1"
-    )
-    model.add_argument("--mask", type=Path, metavar="FILE", help="a tensor with 1 in the cells to fit")
-    model.add_argument(
-        "--absent", choices=("zero", "missing"), default="zero", help="what an entry not in the file is (default: zero)"
-    )
+    flags.add_constraints(model, "2")
+    flags.add_fixed(model)
+    flags.add_known_cells(model)
+    report.add_hold_out(model)
     losses.add_losses(parser)
 
-    add = parser.add_argument_group(
+    output = parser.add_argument_group(
         "output", f"The model with the least loss is saved, or that of each rank if the name holds {_EACH_RANK}."
-    ).add_argument
-    formats = "save the model as .npz, labelled .csv or .ktensor text; repeatable"
-    add("-o", "--output", action="append", default=[], metavar="FILE", help=formats)
+    )
+    flags.add_output(output, ".npz, labelled .csv or .ktensor text", "compares the ranks and suggests one")
+    add = output.add_argument
     add("--format", help="of the files of -o, in place of their suffixes; matlab writes a ktensor to a .mat file")
     add("-s", "--stem", metavar="S", help="write S.mode1.mat, ... and S.lambda.mat, as SPLATT does")
-    add("--nowrite", action="store_true", help="write no results, even with -o, -s or --report")
-    add("--json", action="store_true", help="print the results as JSON")
-    add("-q", "--quiet", action="store_true", help="draw no progress bar")
-    long_runs = parser.add_argument_group("long runs and many models")
-    long_runs.add_argument("--checkpoint", type=Path, metavar="FOLDER", help="keep the run's state in this folder")
-    long_runs.add_argument("--resume", action="store_true", help="go on from the state in --checkpoint")
-    long_runs.add_argument("--mpi", action="store_true", help="share the work among the processes of mpiexec or srun")
-    report.add_report(long_runs)
+    flags.add_long_runs(parser)
     inputs.add_input(parser)
     planning.add_planning(parser)
 
@@ -107,7 +70,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     targets = _targets(arguments, ranks)
     if group.leads:  # no other process writes a file
         _check_targets(arguments, targets)
-        _check_checkpoint(arguments)
+        flags.check_checkpoint(arguments)
     report.check(arguments)
     options = losses.options(arguments) | planning.options(arguments)
     options |= inputs.given(
@@ -117,9 +80,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     started = time.perf_counter()
     held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]
     shape, nnz = held[0].shape, group.sum(held[0].nnz) if hasattr(held[0], "nnz") else None
-    mask = arguments.mask and inputs.checked_tensor(
-        inputs.read_file(arguments.mask, shape=shape, comm=comm), arguments.mask
-    )
+    mask = flags.tensor_beside(arguments.mask, shape, comm)
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
     data = report.split(arguments, held.pop if arguments.mpi else held[0], mask)
@@ -154,31 +115,11 @@ def _fit(
     from tcomp.models.collection import CPModels
 
     order = len(shape)
-
-    def modes(name: str) -> list[int | str] | None:
-        given = getattr(arguments, name)
-        if given and not all(isinstance(mode, str) or 1 <= mode <= order for mode in given):
-            raise OptionError(f"{inputs.flag(name)} takes modes from 1 to {order}, or their names")
-        return given and [mode if isinstance(mode, str) else mode - 1 for mode in given]
-
-    options = options | {
-        "init": arguments.init
-        if arguments.init in (None, "random", "svd")
-        else _model(arguments.init, options["comm"]),
-        "nonneg": modes("nonneg_modes") or arguments.nonneg,
-        "progress": not arguments.quiet,
-    }
-    if fixed := modes("fixed"):
-        options["fixed"] = fixed
-    for mode, wanted in arguments.constraints or ():
-        if mode.isdigit() and not 1 <= int(mode) <= order:
-            raise OptionError(f"--constraints takes modes from 1 to {order}, or their names")
-        options.setdefault("constraints", {}).setdefault(int(mode) - 1 if mode.isdigit() else mode, []).extend(wanted)
+    options = options | flags.constraints(arguments, order)
+    options |= {"init": flags.start(arguments, tcomp.CPModel, options["comm"]), "progress": not arguments.quiet}
     if arguments.cell_weights:
-        options["cell_weights"] = inputs.checked_tensor(
-            inputs.read_file(arguments.cell_weights, shape=shape), arguments.cell_weights
-        )
-    if updates := modes("update_order"):
+        options["cell_weights"] = flags.tensor_beside(arguments.cell_weights, shape)
+    if updates := flags.modes(arguments, "update_order", order):
         if len(updates) != order or len(set(updates)) != order:
             raise OptionError(f"--update-order must hold each of the modes 1 to {order} once")
         options["update_order"] = updates
@@ -212,26 +153,6 @@ def _check_targets(arguments: argparse.Namespace, targets: Iterable[Path]) -> No
         check_target(target, "model", arguments.format)
 
 
-def _check_checkpoint(arguments: argparse.Namespace) -> None:
-    if arguments.checkpoint is None:
-        if arguments.resume:
-            raise OptionError("--resume needs --checkpoint, to name the folder")
-        return
-    from tcomp.decompose.checkpoint import check_folder, has_state
-
-    check_folder(arguments.checkpoint)
-    if has_state(arguments.checkpoint) and not arguments.resume:
-        raise OptionError(f"{arguments.checkpoint} holds an earlier run; add --resume, or choose a new folder")
-    if arguments.resume and not has_state(arguments.checkpoint):
-        warnings.warn(f"{arguments.checkpoint} holds no state yet, so the run starts afresh", stacklevel=1)
-
-
-def _model(path: str, comm: Any) -> tcomp.CPModel:
-    if not isinstance(model := inputs.read_file(path, comm=comm), tcomp.CPModel):
-        raise OperandTypeError(f"--init needs a model, but {path} holds a tensor")
-    return model
-
-
 def _ranks(text: str) -> list[range]:
     spans = []
     for part in text.split(","):
@@ -244,11 +165,3 @@ def _ranks(text: str) -> list[range]:
 
 def _ridge(text: str) -> float | str:
     return text if text == "auto" else float(text)
-
-
-def _constraints(text: str) -> tuple[str, list[object]]:
-    mode, _, names = text.rpartition(":")
-    if not mode:
-        raise argparse.ArgumentTypeError(f"expected a mode and its constraints, such as 2:unimodal, not {text!r}")
-    items = (item.partition("=") for item in names.split(","))
-    return mode, [(name, float(weight)) if weight else name for name, _, weight in items]

@@ -1,11 +1,11 @@
-"""`tcomp cpd --report` and `--hold-out`, which judge the models."""
+"""`--report` and `--hold-out`, which judge the models."""
 
 from __future__ import annotations
 
 import argparse
 import shlex
-import sys
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,10 +26,7 @@ class Split(NamedTuple):
     test: tcomp.SparseTensor | None = None
 
 
-def add_report(group: argparse._ActionsContainer) -> None:
-    group.add_argument(
-        "--report", type=Path, metavar="FILE", help="write an .html page that compares the ranks and suggests one"
-    )
+def add_hold_out(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--hold-out", type=_share, metavar="SHARE", help="keep this share of the cells, such as 0.1, to test the models"
     )
@@ -39,11 +36,16 @@ def check(arguments: argparse.Namespace) -> None:
     """Check before the run that the report can be written after it."""
     if arguments.hold_out and arguments.mpi:
         raise OptionError("--hold-out needs the whole tensor in one process, so it does not go with --mpi")
-    if path := _report_path(arguments):
+    check_path(arguments, [arguments.file])
+
+
+def check_path(arguments: argparse.Namespace, sources: Iterable[Path]) -> None:
+    if path := report_path(arguments):
         from tcomp.analysis.comparison import require_matplotlib
         from tcomp.io.streams import check_writable
 
-        inputs.refuse_overwriting(arguments.file, path)
+        for source in sources:
+            inputs.refuse_overwriting(source, path)
         if path.suffix.lower() not in (".html", ".htm"):
             raise OptionError(f"the report is a web page, so its name must end in .html, unlike {path}")
         check_writable(path)
@@ -76,7 +78,7 @@ def held_out_errors(arguments: argparse.Namespace, test: tcomp.SparseTensor, mod
 
 def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[str, Any] | None:
     """Write the report if one was asked for, and return what it suggests."""
-    if not (path := _report_path(arguments)):
+    if not (path := report_path(arguments)):
         return None
     options = data.known | inputs.given(arguments, "threads", "memory_limit")
     if arguments.cell_weights:
@@ -84,19 +86,18 @@ def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the best model at rank .* is degenerate")  # the command has said so
         comparison = tcomp.compare(data.train, models, test=data.test, **options)
-    comparison._report(path, None, arguments.file.name, _command(arguments, models.seed))
+    comparison._report(path, None, arguments.file.name, command(arguments, models.seed))
     return {"rank": comparison.rank, "reason": comparison.reason}
 
 
-def _command(arguments: argparse.Namespace, seed: int | None) -> str | None:
-    """Return this process's command with the seed that was drawn, and without its checkpoint, which is now used."""
-    if sys.argv[1:2] != ["cpd"]:  # The command was called as a function, by some other program.
-        return None
-    dropped = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    dropped.add_argument("--checkpoint")
-    dropped.add_argument("--resume", action="store_true")
-    drawn = ["--seed", str(seed)] if arguments.seed is None and seed is not None else []
-    return shlex.join(["tcomp", *dropped.parse_known_args(sys.argv[1:])[1], *drawn])
+def command(arguments: argparse.Namespace, seed: int | None, *dropped: str) -> str:
+    """Return the command with this seed, and without its checkpoint, which is now used, or the `dropped` flags."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--resume", action="store_true")
+    is_new = seed not in (None, arguments.seed)
+    for flag in ("--checkpoint", *dropped, *["--seed"] * is_new):
+        parser.add_argument(flag)
+    return shlex.join(["tcomp", *parser.parse_known_args(arguments.words)[1], *["--seed", str(seed)] * is_new])
 
 
 def _share(text: str) -> float:
@@ -106,5 +107,5 @@ def _share(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a share between 0 and 1, such as 0.1, not {text!r}")
 
 
-def _report_path(arguments: argparse.Namespace) -> Path | None:
+def report_path(arguments: argparse.Namespace) -> Path | None:
     return None if arguments.nowrite else arguments.report

@@ -4,7 +4,7 @@ import math
 from importlib.metadata import version
 from typing import NamedTuple
 
-from tcomp.analysis.findings import Findings
+from tcomp.analysis.reports.findings import Findings
 from tcomp.analysis.summary import RankSummary
 from tcomp.decompose.starts.initial import model_seed
 from tcomp.io.notices import counted

@@ -14,10 +14,10 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from tcomp.analysis import plots
-from tcomp.analysis.findings import Findings
-from tcomp.analysis.profiles import OUTLYING, legible
-from tcomp.analysis.provenance import Provenance
+from tcomp.analysis.reports import plots
+from tcomp.analysis.reports.findings import Findings
+from tcomp.analysis.reports.profiles import OUTLYING, legible
+from tcomp.analysis.reports.provenance import Provenance
 from tcomp.analysis.residuals import component_shares
 from tcomp.analysis.suggestion import (
     BETTER_PREDICTION,
