@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcomp
-from tcomp.decompose.constrained import factor
 from tcomp.errors import OperandError, OptionError, ShapeError
 
 RNG = np.random.default_rng(0)
@@ -44,10 +43,8 @@ def assert_is_true(models, tensors, weights=(1, 1)):
     assert models.fit == pytest.approx(1 - np.sqrt(models.loss / norm))
 
 
-@pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize("missing", [(), (0,), (0, 1)])
-def test_it_is_plain_als_from_a_given_start(missing, is_long, monkeypatch):
-    monkeypatch.setattr(factor, "_LONG", 0 if is_long else 100)
+def test_it_is_plain_als_from_a_given_start(missing):
     masks = [1.0 * (RNG.random(one.shape) > 0.2 * (n in missing)) for n, one in enumerate((X, Y))]
     settings = {"weights": [1, 5], "init": list(START.values()), "max_iters": 3, "tol": 0, "mask": masks}
     models = tcomp.coupled("ijk,li", [X, Y], 3, **settings)
@@ -56,9 +53,7 @@ def test_it_is_plain_als_from_a_given_start(missing, is_long, monkeypatch):
     assert_is_true(models, [np.where(mask, one, np.nan) for mask, one in zip(masks, (X, Y), strict=True)], [1, 5])
 
 
-@pytest.mark.parametrize("is_long", [False, True])
-def test_a_planted_model_is_found_and_its_factor_is_shared(is_long, monkeypatch):
-    monkeypatch.setattr(factor, "_LONG", 0 if is_long else 100)
+def test_a_planted_model_is_found_and_its_factor_is_shared():
     tensor, matrix = models = tcomp.coupled("ijk,li", [tcomp.SparseTensor.from_dense(X), Y], 3, seed=0)
     assert models.converged and np.array_equal(tensor.factors[0], matrix.factors[1])
     assert tcomp.factor_match(matrix, (None, [FACTORS["l"], FACTORS["i"]])) > 0.9  # Alone, a matrix would not tell.

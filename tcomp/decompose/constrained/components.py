@@ -5,9 +5,11 @@ the free components, so that one sweep gives the products for all of them.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tcomp.api.functions import compile
 from tcomp.decompose.als.state import Move, reciprocal
@@ -41,9 +43,11 @@ class Components:
         self.last = [max(set(part.modes) & set(self.order), key=self.order.index) for part in job.parts]
         self.weights, self.errors = np.zeros((len(job.parts), width)), np.zeros(len(job.parts))
         self._ridges = self._given_ridges()
-        self._products = [_Sum(job, own.product, self.users[mode]) for mode, own in enumerate(self.factors)]
+        self._products = [
+            _Sum(job, own.product, users, users) for own, users in zip(self.factors, self.users, strict=True)
+        ]
         self._normals = {
-            mode: _Sum(job, own.packed, self._masked(mode), is_shared=len(self.users[mode]) > 1)
+            mode: _Sum(job, own.packed, self._masked(mode), self.users[mode])
             for mode, own in enumerate(self.factors)
             if own.packed is not None
         }
@@ -75,7 +79,7 @@ class Components:
             columns[:, : matrix.shape[1]] = matrix
             self.weights[users] *= np.sqrt(factor.summed(column_products, columns, columns))
             factor.owned[...] = 1 / math.sqrt(factor.length)  # A column of zeros stays like this.
-            factor.put(factor.feasible(columns))
+            factor.put(columns)
 
     def to_user_scale(self) -> Array:
         return np.asarray([part.data.scale for part in self._parts] / self.emphasis)
@@ -96,52 +100,60 @@ class Components:
 
     def _ridges_of(self, user: int, mode: int | None = None) -> Array:
         """The other modes' penalties grow with the weights. A linear one is bounded by the parabola that touches it."""
-        linear, quadratic = sum(other.penalties for other in self._others(user, mode)) + np.zeros((2, self.width))
-        return np.asarray(
-            self._ridges + quadratic + self.norms[user] * linear / 2 * reciprocal(abs(self.weights[user]))
-        )
+        ridges = self._ridges.copy()
+        for other in self._others(user, mode):
+            if other.wanted.ridge or other.wanted.smooth:
+                ridges += other.penalties[1]
+            if other.wanted.l1:
+                ridges += self.norms[user] / 2 * other.penalties[0] * reciprocal(np.abs(self.weights[user]))
+        return ridges
 
     def penalty(self) -> float:
         total = 0.0
         for user, weights in enumerate(self.weights):
-            linear, quadratic = sum(own.penalties for own in self._others(user)) + np.zeros((2, self.width))
+            linear, quadratic = reduce(np.add, [own.penalties for own in self._others(user)])
             total += self.norms[user] * linear @ np.abs(weights) + (quadratic + self._ridges) @ weights**2
         return total
 
-    def _shares(self, mode: int) -> tuple[Array, Array]:
-        """Split the weights of a mode's users into one size for each column, and shares whose squares add up to 1."""
-        weights, norms = self.weights[self.users[mode]], self.norms[self.users[mode], None]
-        if len(weights) == 1:
-            return weights[0], np.ones_like(weights)
-        sizes = np.linalg.norm(weights, axis=0)
-        shares = np.where(sizes > 0, weights, norms if norms.any() else 1)
-        return sizes, shares / np.linalg.norm(shares, axis=0)
-
     def update(self, mode: int, move: Move, limits: admm.Limits | None = None) -> None:
         """Solve for a mode's free columns from its `outputs`. With `limits`, nothing else of the model changes."""
-        factor, users, (_, shares) = self.factors[mode], self.users[mode], self._shares(mode)
-        normal, ridges, scales = np.zeros((self.width, self.width)), np.zeros(self.width), []
-        for user, share in zip(users, shares, strict=True):
-            data, others, own = self._parts[user].data, self._others(user, mode), self._ridges_of(user, mode)
-            own[: self.rank] += move.ridge * data.observed_share + factor.wanted.ridge
-            ridges += share**2 * own
-            scales.append(self.emphasis[user] * share / math.prod(other.norms for other in others))
-            if data.mask is None:
-                normal += np.outer(share, share) * math.prod(other.cosines for other in others)
-        factor.data_norms[...] = self.norms[users] @ np.abs(shares[:, : self.rank])
-        left = self._products[mode].add_up(scales)
-        if mode in self._normals:
-            masked = (shares[users.index(user)] for user in self._masked(mode))
-            self._normals[mode].add_up([np.outer(share, share)[factor.upper] for share in masked])
-        factor.fold()
-        if self._structure.bias and not limits:
-            inner, overlaps = self._inner_products(0, mode)
-            self.weights[0, -1] += (inner[-1] - overlaps[-1] @ self.weights[0]) / overlaps[-1, -1]
+        factor, users = self.factors[mode], self.users[mode]
         step = move.step if self._job.accelerate and mode not in self.last else None
-        sizes = factor.solve(Equations(normal, ridges, left, self._shares(mode)[0]), step, limits)
-        self.weights[users] = shares * sizes
-        for user in (user for user in users if self.last[user] == mode):
-            self._conclude(user, mode)
+        if len(users) == 1:
+            equations = self._equations(users[0], mode, move)
+            factor.fold()
+            if self._structure.bias and not limits:
+                inner, overlaps = self._inner_products(0, mode)
+                self.weights[0, -1] += (inner[-1] - overlaps[-1] @ self.weights[0]) / overlaps[-1, -1]
+            factor.data_norms.fill(self.norms[users[0]])
+            self.weights[users[0]] = factor.solve(equations, step, limits)
+        else:
+            equations, shares = self._joined(mode, [self._equations(user, mode, move) for user in users])
+            factor.fold()
+            self.weights[users] = shares * factor.solve(equations, step, limits)
+        for user in users:
+            if self.last[user] == mode:
+                self._conclude(user, mode)
+
+    def _equations(self, user: int, mode: int, move: Move) -> Equations:
+        data, others, ridges = self._parts[user].data, self._others(user, mode), self._ridges_of(user, mode)
+        ridges[: self.rank] += move.ridge * data.observed_share + self.factors[mode].wanted.ridge
+        normal = _product([other.cosines for other in others]) if data.mask is None else np.zeros((self.width,) * 2)
+        scales = self.emphasis[user] / _product([other.norms for other in others])
+        return Equations(normal, ridges, scales, self.weights[user])
+
+    def _joined(self, mode: int, each: list[Equations]) -> tuple[Equations, Array]:
+        """Add up the tensors' equations. Each has a share of a column's weight, and the shares' squares add up to 1."""
+        factor, users, norms = self.factors[mode], self.users[mode], self.norms[self.users[mode]]
+        normals, ridges, scales, weights = map(np.array, zip(*each, strict=True))
+        sizes = np.hypot.reduce(weights)
+        shares = np.where(sizes > 0, weights, norms[:, None] if norms.any() else 1)
+        shares /= np.hypot.reduce(shares)
+        pairs, factor.data_norms[...] = shares[:, :, None] * shares[:, None, :], norms @ np.abs(shares)
+        self._products[mode].add_up(scales * shares)
+        if mode in self._normals:
+            self._normals[mode].add_up([pairs[users.index(user)][factor.upper] for user in self._masked(mode)])
+        return Equations((pairs * normals).sum(0), (shares**2 * ridges).sum(0), np.ones(self.width), sizes), shares
 
     def _inner_products(self, user: int, mode: int) -> tuple[Array, Array]:
         """Return those of the unit components with a tensor, and with each other over its observed cells."""
@@ -150,9 +162,9 @@ class Components:
         rows = slice(None if is_shared else len(factor.owned))
         product = self._products[mode].terms[user]
         inner = factor.summed(column_products, factor.matrix, product) if is_shared else factor.inner()
-        inner = inner * self.emphasis[user] / math.prod(each.norms for each in own)
+        inner = inner * self.emphasis[user] / _product([each.norms for each in own])
         if self._parts[user].data.mask is None or factor.pairs is None:
-            return inner, np.asarray(math.prod(each.cosines for each in own))
+            return inner, _product([each.cosines for each in own])
         by_pair = factor.summed(column_products, factor.pairs[rows], self._normals[mode].terms[user][rows])
         return inner, by_pair[factor.pair_numbers]
 
@@ -174,7 +186,7 @@ class Components:
     def fault(self) -> str | None:
         order = self.ranking()[: self.rank]
         for user, weights in enumerate(self.weights[:, order]):
-            cosines = np.asarray(math.prod(own.cosines for own in self._others(user)))[np.ix_(order, order)]
+            cosines = _product([own.cosines for own in self._others(user)])[np.ix_(order, order)]
             if found := cancellation(weights, cosines * np.outer(np.sign(weights), np.sign(weights))):
                 return found if len(self._parts) == 1 else f"in tensor {user}, {found}"
         return None
@@ -198,25 +210,22 @@ class Components:
 class _Sum:
     """Adds up the products of the tensors that share a factor. The product of a sole tensor is the total as it is."""
 
-    def __init__(self, job: Job, total: Array, users: Sequence[int], is_shared: bool = False) -> None:
-        self.terms = {users[0]: total}
-        self._add: Callable[[], object] | None = None
-        if is_shared or len(users) > 1:
-            self.terms = {user: aligned_zeros(total.shape, total.dtype.name) for user in users}
-            self._scales = np.zeros((len(users), total.shape[1]), total.dtype)
-            source = " + ".join(f"M{user}(i,r) * s{user}(r)" for user in users)
+    def __init__(self, job: Job, total: Array, givers: Sequence[int], users: Sequence[int]) -> None:
+        self.terms = {user: total if len(users) == 1 else aligned_zeros(total.shape, job.data.dtype) for user in givers}
+        if len(users) > 1:
+            self._scales = np.zeros((len(givers), total.shape[1]), total.dtype)
+            source = " + ".join(f"M{user}(i,r) * s{user}(r)" for user in givers)
             operands = {f"M{user}": term for user, term in self.terms.items()}
-            operands |= {f"s{user}": scales for user, scales in zip(users, self._scales, strict=True)}
-            program = compile(f"M(i,r) = {source}", operands, threads=job.machine.threads)
-            self._add = program._repeater({"M": total})
+            operands |= {f"s{user}": scales for user, scales in zip(givers, self._scales, strict=True)}
+            self._add = compile(f"M(i,r) = {source}", operands, threads=job.machine.threads)._repeater({"M": total})
 
-    def add_up(self, scales: Sequence[Array]) -> Array:
-        """Return the scales that are still to be applied to the total's columns."""
-        if self._add is None:
-            return scales[0]
+    def add_up(self, scales: ArrayLike) -> None:
         self._scales[...] = scales
         self._add()
-        return np.ones(len(scales[0]))
+
+
+def _product(arrays: list[Array]) -> Array:
+    return reduce(np.multiply, arrays)
 
 
 def _least_squares(normal: Array, right: Array, is_nonneg: bool) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcomp.decompose.als.state import gram, reciprocal
+from tcomp.decompose.als.state import reciprocal
 from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
 from tcomp.decompose.constrained import admm
 from tcomp.decompose.constrained.proximal import Mode, Proximal, operators
@@ -20,7 +20,6 @@ from tcomp.tensor.arrays import Array, aligned_zeros
 _IN_CACHE = 1 << 14  # entries
 # ADMM goes on from where the last sweep left it, so a few steps suffice. Where they cost next to nothing, it has more.
 _FEW_STEPS, _MANY_STEPS, _SMALL_FACTOR = 2, 6, 1 << 13
-_LONG = 1 << 12  # rows; a shorter factor does not repay compiling a fused update
 _LEAST_EXPECTED = 1e-3  # of the data's norm
 
 
@@ -48,6 +47,8 @@ class Factor:
         self.owned, self.norms = self.matrix[: ownership.owned[mode]], np.ones(width)
         self.solved = aligned_zeros(self.owned.shape, dtype)  # The columns before they were last extrapolated.
         self.gram, self.data_norms = np.zeros((width, width)), np.zeros(rank)
+        self.penalties = np.zeros((2, width))  # On each column, linear and quadratic in its weight.
+        self.penalties[1, :rank] = self.wanted.ridge
         self.upper, self.pair_numbers = np.triu_indices(width), np.zeros((width, width), np.int64)
         self.pair_numbers[self.upper] = self.pair_numbers.T[self.upper] = np.arange(len(self.upper[0]))
         paired = len(self.matrix), len(self.upper[0])
@@ -56,7 +57,7 @@ class Factor:
         if self.wanted.ties_rows and self.group.size > 1:
             self._operators = [partial(self._on_whole, operator) for operator in self._operators]
         self.duals = np.zeros((len(self._operators), len(self.owned), rank))
-        self._is_fused = not (self._operators or is_masked) and len(self.free) == width and self.length >= _LONG
+        self._is_fused = not (self._operators or is_masked) and len(self.free) == width
         # A mode's product does not read its factor, so the fused update can turn the one into the other in place.
         self.product = self.matrix if self._is_fused else aligned_zeros(self.matrix.shape, dtype)
         arrays = [self.matrix, self.product, *([] if self.packed is None else [self.packed])]
@@ -72,8 +73,8 @@ class Factor:
 
     def summed(self, function: Callable[..., Array], *matrices: Array) -> Array:
         """Add up a function of runs of rows, over all threads and processes."""
-        runs = by_chunks(lambda part: function(*(one[part] for one in matrices)), len(matrices[0]), self._rows_in_cache)
-        return self.group.sum(np.asarray(np.sum(runs, axis=0, dtype=np.float64)))
+        runs = by_chunks(lambda part: function(*[one[part] for one in matrices]), len(matrices[0]), self._rows_in_cache)
+        return self.group.sum(sum(runs[1:], runs[0].astype(np.float64)))
 
     def inner(self) -> Array:
         """Return the inner product of each column with its column of `product`."""
@@ -81,41 +82,45 @@ class Factor:
             return self.group.sum(self._inner.copy())
         return self.summed(column_products, self.owned, self.product)
 
-    def feasible(self, columns: Array) -> Array:
+    def _feasible(self, columns: Array) -> Array:
         """Return nearby columns that meet the hard constraints. An endless weight leaves no say to the penalties."""
         if self.wanted.keeps_sign or self.wanted.orthogonal:
             columns[:, : self._rank] = self._operators[-1](columns[:, : self._rank], math.inf)
         return columns
 
-    def put(self, columns: Array, places: Any = slice(None)) -> Array:
+    def put(self, columns: Array) -> None:
+        self._store(self._feasible(columns), slice(None))
+        self.measure()
+
+    def _store(self, columns: Array, places: Any) -> Array:
         """Store columns at unit length, and return their norms. One of zeros stays as it was, so that it can return."""
         norms = np.sqrt(self.summed(column_products, columns, columns))
-        scales = reciprocal(norms)
+        scales = 1 / norms if (is_live := norms.all()) else reciprocal(norms)
 
         def store(part: slice) -> None:
             unit = columns[part] * scales
-            self.owned[part, places] = unit if norms.all() else np.where(norms > 0, unit, self.owned[part, places])
+            self.owned[part, places] = unit if is_live else np.where(norms > 0, unit, self.owned[part, places])
 
         by_chunks(store, len(columns), self._rows_in_cache)
-        self.measure()
+        self.norms[places] = 1
         return np.asarray(norms)
 
     def measure(self, known_gram: Array | None = None) -> None:
         """Bring up to date all that follows from the owned rows."""
-        self.gram[...] = self.summed(gram, self.owned) if known_gram is None else known_gram
+        self.gram[...] = self.summed(_gram, self.owned) if known_gram is None else known_gram
         self.norms = np.sqrt(self.gram.diagonal())
-        self.cosines = self.gram * np.outer(reciprocal(self.norms), reciprocal(self.norms))
+        self.cosines = self.gram / (self.norms * self.norms[:, None])
         self._expanded.expand()
         if self.pairs is not None:
             np.multiply(self.matrix.take(self.upper[0], 1), self.matrix.take(self.upper[1], 1), out=self.pairs)
-        # The penalties on these columns are linear and quadratic in their weights.
-        wanted, columns, self.penalties = self.wanted, self.owned[:, : self._rank], np.zeros((2, len(self.norms)))
-        linear, quadratic = self.penalties[:, : self._rank]
-        quadratic += wanted.ridge
+        wanted, columns = self.wanted, self.owned[:, : self._rank]
         if wanted.l1:
-            linear += 2 * wanted.l1 * self.summed(lambda rows: np.einsum("ir->r", np.abs(rows)), columns)
+            self.penalties[0, : self._rank] = (
+                2 * wanted.l1 * self.summed(lambda rows: np.einsum("ir->r", np.abs(rows)), columns)
+            )
         if wanted.smooth:
-            quadratic += wanted.smooth * np.square(np.diff(self._whole(columns), axis=0)).sum(axis=0)
+            roughness = np.square(np.diff(self._whole(columns), axis=0)).sum(axis=0)
+            self.penalties[1, : self._rank] = wanted.ridge + wanted.smooth * roughness
 
     def _whole(self, rows: Array) -> Array:
         return rows if self.group.size == 1 else self._distribution.whole(self._mode, rows, None)
@@ -125,9 +130,9 @@ class Factor:
 
     def step_on(self, step: float) -> None:
         """Extrapolate from the last two solutions."""
-        solved = self.owned * reciprocal(self.norms)
+        solved = self.owned / self.norms
         if step:
-            self.put(self.feasible(solved + step * (solved - self.solved)))
+            self.put(solved + step * (solved - self.solved))
         self.solved[...] = solved
 
     def solve(self, equations: Equations, step: float | None = None, limits: admm.Limits | None = None) -> Array:
@@ -138,6 +143,8 @@ class Factor:
         weights = self._solve_by_rows(equations, limits or admm.Limits(steps))
         if step is not None:
             self.step_on(step)
+        if not step:
+            self.measure()
         return weights
 
     def _solve_fused(self, equations: Equations, step: float | None) -> Array:
@@ -152,9 +159,10 @@ class Factor:
             inner = None if extrapolates else self._inner[None]
             self._fused[extrapolates] = DenseUpdate(owned, right, squares, inner, self._machine, how)
         self._fused[extrapolates]()
-        self.measure(self.group.sum(self.gram))
-        weights = self.norms * expected
-        if not weights.all():  # A column of zeros could never return.
+        gram = self.group.sum(self.gram)
+        if (weights := np.sqrt(gram.diagonal()) * expected).all():
+            self.measure(gram)
+        else:  # A column of zeros could never return.
             self.owned[:, weights == 0] = 1 / math.sqrt(self.length)
             self.measure()
         return np.asarray(weights)
@@ -163,7 +171,7 @@ class Factor:
         (normal, ridges, scales, weights), free, packed = equations, self.free, self.packed
         held = [column for column in range(len(weights)) if column not in free]
         places: Any = free if held else slice(None)
-        solved, sizes = np.empty((len(self.owned), len(free))), weights * reciprocal(self.norms)
+        solved, sizes = np.empty((len(self.owned), len(free))), weights / self.norms
         diagonal = normal.diagonal() + ridges
         if packed is not None and self._operators:
             squares = packed[: len(solved), self.pair_numbers.diagonal()]
@@ -185,8 +193,13 @@ class Factor:
         # Rows that no constraint ties together are solved in blocks that stay in the cache.
         by_chunks(solve, len(solved), len(solved) if self.wanted.ties_rows else self._rows_in_cache)
         weights = weights.copy()
-        weights[places] = self.put(solved, places)
+        weights[places] = self._store(solved, places)
         return weights
+
+
+def _gram(rows: Array) -> Array:
+    wide = rows.astype(np.float64, copy=False)
+    return np.asarray(wide.T @ wide)
 
 
 def column_products(left: Array, right: Array) -> Array:
