@@ -4,7 +4,7 @@ Every method is collective: all processes call the same ones, in the same order.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,8 +53,19 @@ class ProcessGroup:
 
     def swap(self, sent: Sequence[Message], received: Sequence[Message]) -> None:
         """Send `sent` and fill the arrays of `received`. Between two processes, the arrays pair up in order."""
+        with self.swapping(sent, received):
+            pass
+
+    @contextmanager
+    def swapping(self, sent: Sequence[Message], received: Sequence[Message]) -> Iterator[None]:
+        """As `swap`, while a block runs in lockstep. The block must leave the arrays alone."""
+        yield
         for (_, source), (_, target) in zip(sent, received, strict=True):
             target[...] = source
+
+    def in_lockstep(self) -> AbstractContextManager[None]:
+        """Run a block that is not expected to fail. Its exchanges are quicker, but an exception in it ends the job."""
+        return nullcontext()
 
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """The group of an MPI communicator's processes. No other module imports mpi4py.
 
 A process that has failed cannot take part in the next exchange, and the others would wait for it forever. So each
-exchange begins with an allreduce of its kind of step, which a failed process still joins. Then all raise its error.
+exchange begins with a roll call: an allreduce of its kind of step, which a failed process still joins. Then all raise
+its error. A roll call doubles the latency of a small exchange, so a block in lockstep has one for all of them.
 """
 
 from __future__ import annotations
@@ -9,10 +10,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum, auto
-from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -42,6 +42,7 @@ class _Step(IntEnum):
     BROADCAST = auto()
     TRANSPOSE = auto()
     SWAP = auto()
+    LOCKSTEP = auto()
     ENTER = auto()
     FINISH = auto()
     FAILED = auto()
@@ -79,7 +80,7 @@ class MPIGroup(ProcessGroup):
         self.size, self.number = comm.size, comm.rank
         self._comm = comm.Dup()  # so that no message of the user's is taken for one of ours
         self._node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self._steps, self._guarded = np.zeros(2, np.int64), False
+        self._steps, self._guarded, self._is_exchanging = np.zeros(2, np.int64), False, False
 
     def free(self) -> None:
         self._node.Free()
@@ -96,67 +97,90 @@ class MPIGroup(ProcessGroup):
 
     def _reduced(self, step: _Step, operation: MPI.Op, value: _Numbers) -> _Numbers:
         array = np.array(value, order="C")
-        self._exchange(step, lambda: self._comm.Allreduce(MPI.IN_PLACE, array, operation))
+        with self._exchange(step):
+            self._comm.Allreduce(MPI.IN_PLACE, array, operation)
         return array if isinstance(value, np.ndarray) else array.item()  # type: ignore[no-any-return]
 
     def allgather(self, thing: _Thing) -> list[_Thing]:
-        return self._exchange(_Step.ALLGATHER, lambda: self._comm.allgather(thing))
+        with self._exchange(_Step.ALLGATHER):
+            return self._comm.allgather(thing)
 
     def allgather_on_node(self, thing: _Thing) -> list[_Thing]:
-        return self._exchange(_Step.ALLGATHER, lambda: self._node.allgather(thing))
+        with self._exchange(_Step.ALLGATHER):
+            return self._node.allgather(thing)
 
     def broadcast(self, thing: _Thing) -> _Thing:
-        leaders: _Thing = self._exchange(_Step.BROADCAST, lambda: self._comm.bcast(thing))
-        return leaders
+        with self._exchange(_Step.BROADCAST):
+            return cast(_Thing, self._comm.bcast(thing))
 
     def transpose(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         mine = np.array(counts, np.int64)
-        self._exchange(_Step.TRANSPOSE, lambda: self._comm.Alltoall(MPI.IN_PLACE, mine))
+        with self._exchange(_Step.TRANSPOSE):
+            self._comm.Alltoall(MPI.IN_PLACE, mine)
         return mine
 
-    def swap(self, sent: Sequence[Message], received: Sequence[Message]) -> None:
-        calls = [
-            (post, piece, process)
-            for post, messages in ((self._comm.Irecv, received), (self._comm.Isend, sent))
-            for process, array in messages
-            for piece in _pieces(array)
-        ]
-        self._exchange(_Step.SWAP, lambda: MPI.Request.Waitall([post(piece, other) for post, piece, other in calls]))
+    @contextmanager
+    def swapping(self, sent: Sequence[Message], received: Sequence[Message]) -> Iterator[None]:
+        with self._exchange(_Step.SWAP):
+            requests = [
+                post(piece, process)
+                for post, messages in ((self._comm.Irecv, received), (self._comm.Isend, sent))
+                for process, array in messages
+                for piece in _pieces(array)
+            ]
+            yield
+            MPI.Request.Waitall(requests)
+
+    def in_lockstep(self) -> AbstractContextManager[None]:
+        return self._exchange(_Step.LOCKSTEP) if self.size > 1 else nullcontext()
 
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:
         if self._comm == MPI.COMM_NULL or MPI.Is_finalized():
             raise OperandError("the communicator that this model was shared over is gone; gather() before freeing it")
         if nested := self._guarded:  # find any earlier failure first, so that the outer block reports it
-            self._exchange(_Step.ENTER, lambda: None)
+            self._call_roll(_Step.ENTER)
         self._guarded = True
         try:
             yield
-            self._exchange(_Step.FINISH, lambda: None)
+            self._call_roll(_Step.FINISH)
         except _Failure as failure:
             raise failure.args[0] from None
         except BaseException as error:
-            first, told = self._exchange(_Step.FAILED, partial(self._first_error, error))
+            with self._exchange(_Step.FAILED):
+                first, told = self._first_error(error)
             if first == self.number or not isinstance(error, TcompError):
                 raise
             raise told from None
         finally:
             self._guarded = nested
 
-    def _exchange(self, step: _Step, communicate: Callable[[], _Thing]) -> _Thing:
+    def _call_roll(self, step: _Step) -> None:
+        with self._exchange(step):
+            pass
+
+    @contextmanager
+    def _exchange(self, step: _Step) -> Iterator[None]:
+        """Run a block that communicates, unless the roll call finds that a process has failed or is out of step."""
         assert self._guarded
+        if self._is_exchanging:
+            yield
+            return
         try:
-            self._steps[:] = step, -step
+            self._is_exchanging, self._steps[:] = True, (step, -step)
             self._comm.Allreduce(MPI.IN_PLACE, self._steps, MPI.MAX)
             latest, earliest = self._steps[0], -self._steps[1]
             if step == _Step.FAILED or latest == earliest:
-                return communicate()
+                yield
+                return
             error = self._first_error(None)[1] if latest == _Step.FAILED else _out_of_step()
         except BaseException as cause:  # the others are blocked inside this exchange, and only an abort frees them
             interrupted = isinstance(cause, KeyboardInterrupt)
             problem = "interrupted" if interrupted else f"error: process {self.number} raised {cause!r} in an exchange"
             print(f"tcomp: {problem}", file=sys.stderr, flush=True)
             self._comm.Abort(128 + signal.SIGINT if interrupted else 1)
+        finally:
+            self._is_exchanging = False
         raise _Failure(error)
 
     def _first_error(self, mine: BaseException | None) -> tuple[int, BaseException]:

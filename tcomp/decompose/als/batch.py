@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Batch:
         self.panels = Panels(layout.panels, layout.width)
         self._state = state = AlsFactors(job.active, self.panels, job.machine, extrapolated_modes(job))
         updates = [_update_for(job, state, mode) for mode in range(len(job.order))]
-        self._last, self._changed = updates[job.order[-1]], False
+        self._last, self._changed, self._has_swept = updates[job.order[-1]], False, False
         self.precision = float(np.finfo(job.data.dtype).eps)
         self._moves: list[Move] = []
         out = {
@@ -132,12 +133,15 @@ class Batch:
 
     def iterate(self, moves: Mapping[int, Move], iterations: Mapping[int, int]) -> dict[int, Errors]:
         """Advance each model by one iteration, which is numbered as in `iterations`."""
-        self._prepare([moves[number] for number in self.panels.places])
-        if self._search:
-            self._search.begin(np.array([iterations[number] for number in self.panels.places]))
-        self._repeat()
-        errors = self._state.squared_errors(self._job.order[-1], self._last.inner, self._last.normals)
-        errors = self._search.finish(errors) if self._search else errors
+        # The first sweep allocates what all will need. If it runs out of memory, that is raised on every process.
+        with self._state.group.in_lockstep() if self._has_swept else nullcontext():
+            self._prepare([moves[number] for number in self.panels.places])
+            if self._search:
+                self._search.begin(np.array([iterations[number] for number in self.panels.places]))
+            self._repeat()
+            errors = self._state.squared_errors(self._job.order[-1], self._last.inner, self._last.normals)
+            errors = self._search.finish(errors) if self._search else errors
+        self._has_swept = True
         weights = self.panels.totals(self._state.weights**2)
         return dict(zip(self.panels.places, map(Errors, errors.tolist(), weights.tolist()), strict=True))
 

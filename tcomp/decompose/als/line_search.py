@@ -50,7 +50,7 @@ class LineSearch:
         self._products(out=self._out)
         for exchange in self._exchanges:
             exchange.fold()
-        inner = column_products(trial.own(first, self._mttkrp), trial.owned[first])
+        inner = trial.group.sum(column_products(trial.own(first, self._mttkrp), trial.owned[first]))
         tried = trial.squared_errors(first, inner, self._normals)
         # Reject a step that zeroes a column, which could never recover, and a step of 1, which changes only rounding.
         lost = (trial.weights == 0) & (state.weights > 0)

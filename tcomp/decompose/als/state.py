@@ -157,11 +157,10 @@ class AlsFactors(Factors):
     def squared_errors(self, mode: int, inner: Array, normals: Array | None) -> Array:
         """Return |X - M|^2 for each model, from |X|, |M| and their inner product.
 
-        `inner` holds the inner products of this mode's columns with those of its MTTKRP, over the owned rows.
+        `inner` holds the inner products of this mode's columns with those of its MTTKRP, summed over the processes.
         `normals` are this mode's per-row normal matrices if data is missing.
         """
         sizes = self.weights * reciprocal(reduce(np.multiply, self.norms))  # the weights of the columns as stored
-        inner = self.group.sum(inner)
         if normals is None:
             overlaps = reduce(np.multiply, self.grams)
         else:

@@ -4,6 +4,7 @@ Borrowed rows lie together by owner, so MPI reads and writes them in place. Only
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import numpy as np
@@ -45,8 +46,15 @@ class RowExchange:
     def expand(self) -> None:
         """Bring the borrowed rows up to date."""
         if self._copies:
-            self._copies[False]()
-            self._group.swap(self._lent, self._borrowed)
+            with self.expanding():
+                pass
+
+    def expanding(self) -> AbstractContextManager[None]:
+        """As `expand`, while a block runs that does not touch the borrowed rows."""
+        if not self._copies:
+            return nullcontext()
+        self._copies[False]()
+        return self._group.swapping(self._lent, self._borrowed)
 
     def fold(self) -> None:
         """Add the borrowed rows to their owners' rows, in the order of the processes."""

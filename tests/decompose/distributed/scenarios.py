@@ -22,6 +22,7 @@ from random_jobs import assert_close, part_of
 import tcomp
 from tcomp.cli import main
 from tcomp.decompose.als import effort
+from tcomp.decompose.als.batch import Batch
 from tcomp.decompose.als.forecast import forecast
 from tcomp.io.codecs import npz
 from tcomp.processes import mpi
@@ -275,20 +276,49 @@ def an_error_on_one_process_is_raised_on_all(folder):
 
 
 class Counting(MPI.Intracomm):
-    sent = 0
+    sent = reductions = 0
 
     def Isend(self, buffer, *rest):
         Counting.sent += buffer.nbytes
         return super().Isend(buffer, *rest)
 
+    def Allreduce(self, *arguments):
+        Counting.reductions += 1
+        return super().Allreduce(*arguments)
+
+
+def counted_sweeps(comm, **settings):
+    """Return a model, and the distinct pairs of bytes sent and all-reduces among its sweeps after the first."""
+    iterate, found = Batch.iterate, []
+
+    def counted(*arguments):
+        Counting.sent = Counting.reductions = 0
+        errors = iterate(*arguments)
+        found.append((Counting.sent, Counting.reductions))
+        return errors
+
+    with patch.object(Batch, "iterate", counted):
+        return tcomp.cp_als(PART, 3, comm=comm, **QUICK | settings), set(found[1:])
+
+
+def a_row_travels_once_though_it_is_extrapolated(folder):
+    settings = {"accelerate": True, "max_iters": 20}
+    with patch.multiple(effort, _ENTRIES_A_ROW=0, _WORTH_A_PASS=0, _MOST_UNKNOWNS=0):
+        model, sweeps = counted_sweeps(Counting(WORLD.Dup()), **settings)
+        assert_close(model.gather(), on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK | settings)))
+    assert {sent for sent, _ in sweeps} == {on_one(lambda: forecast(TENSOR, 3, WORLD.size, {})).sent_bytes[WORLD.rank]}
+
+
+def rows_travel_in_the_type_in_use(folder):
+    (wide,), (narrow,) = (counted_sweeps(Counting(WORLD.Dup()), dtype=name)[1] for name in ("float64", "float32"))
+    assert wide[0] == 2 * narrow[0] > 0
+
 
 def the_forecast_is_what_is_sent(folder):
-    totals = []
-    comm = Counting(WORLD.Dup())
-    model = tcomp.cp_als(PART, 3, comm=comm, callback=lambda _: totals.append(Counting.sent), **QUICK)
+    model, sweeps = counted_sweeps(comm := Counting(WORLD.Dup()))
     comm.Free()
     predicted = on_one(lambda: forecast(TENSOR, 3, WORLD.size, {}))
-    assert set(np.diff(totals)) == {predicted.sent_bytes[WORLD.rank]} and predicted.sent_bytes.any()
+    assert sweeps == {(predicted.sent_bytes[WORLD.rank], TENSOR.ndim + 2)} and predicted.sent_bytes.any()
     assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
     for too_late in (model.gather, lambda: tcomp.cp_als(PART, 3, comm=comm)):
         with refused("free"):

@@ -28,6 +28,7 @@ SCENARIOS = {
         "empty_slices_may_be_unevenly_shared",
         "fibre_counts_do_not_depend_on_the_parts",
         "the_forecast_is_what_is_sent",
+        "rows_travel_in_the_type_in_use",
         "files_of_equal_size_are_not_taken_for_one",
     ],
     4: [
@@ -37,6 +38,7 @@ SCENARIOS = {
         "gcp_is_that_of_one_process",
         "files_are_read_in_portions",
         "models_are_written_and_read_in_pieces",
+        "a_row_travels_once_though_it_is_extrapolated",
         "the_forecast_is_what_is_sent",
     ],
 }

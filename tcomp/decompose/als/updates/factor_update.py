@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -46,10 +47,11 @@ class FactorUpdate(ABC):
     def __call__(self) -> None:
         for exchange in self._folded:
             exchange.fold()
-        self._update_owned()
-        if self._state.is_separating and not self._last:
+        # Rows that will change again before any kernel reads them are sent only then.
+        separates = self._state.is_separating and not self._last
+        self._update(expands=not separates and not (self._last and self._mode in self._state.solved))
+        if separates:
             self._separate()
-        self._state.exchanges[self._mode].expand()
 
     def _separate(self) -> None:
         """Orthonormalise the owned rows of each model that asks for it, if its rank is within this mode's length."""
@@ -65,13 +67,19 @@ class FactorUpdate(ABC):
     def extrapolate(self) -> None:
         """Step on from the factor as it was solved. The last mode does so only as the next sweep begins."""
         self._apply(self._extrapolation)
-        self._state.exchanges[self._mode].expand()
 
     def _apply(self, update: DenseUpdate) -> None:
-        state, mode = self._state, self._mode
         update()
-        state.grams[mode] = state.group.sum(state.grams[mode])
-        state.take_norms(mode)
+        self._share(expands=True)
+        self._state.take_norms(self._mode)
+
+    def _share(self, expands: bool) -> None:
+        """Sum the Gram matrices and `inner` over the processes, in one all-reduce that runs while the rows travel."""
+        state, mode = self._state, self._mode
+        if state.group.size > 1:
+            with state.exchanges[mode].expanding() if expands else nullcontext():
+                sums = state.group.sum(np.hstack([state.grams[mode], self.inner[:, None]]))
+            state.grams[mode], self.inner[...] = sums[:, :-1], sums[:, -1]
 
     @cached_property
     def _extrapolation(self) -> DenseUpdate:
@@ -84,13 +92,12 @@ class FactorUpdate(ABC):
         right = np.zeros_like(gram := self._state.grams[self._mode])
         return right, DenseUpdate(self.factor, right, gram, None, self._machine)
 
-    def _update_owned(self) -> None:
+    def _update(self, expands: bool) -> None:
         state = self._state
         # Dividing by the old weights keeps the new columns near unit length.
         np.maximum(state.weights, self._least_weight, out=self._expected)
         self._solve()
-        if state.group.size > 1:
-            state.grams[self._mode] = state.group.sum(state.grams[self._mode])
+        self._share(expands)
         np.multiply(state.take_norms(self._mode), self._expected, out=state.weights)
         state.solved_weights[self._mode] = state.weights
         if (scales := state.keep_in_range(self._mode)) is not None:
@@ -167,12 +174,13 @@ class RowUpdate(FactorUpdate):
         self._rows = self._solver(routine, tasks, self._precision ** (2 / 3), **arrays)
         self._folded = [state.exchange(array, [mode]) for array in (self.mttkrp, self.normals) if array is not None]
 
-    def _update_owned(self) -> None:
+    def _update(self, expands: bool) -> None:
         """A component that the constraint sets to zero keeps its old column, with weight 0, so that it can return."""
-        state, before = self._state, self.factor.copy() if self._nonneg else None
-        super()._update_owned()
+        state, held = self._state, self._state.matrices[self._mode]
+        before = held.copy() if self._nonneg else None
+        super()._update(expands)
         if before is not None and (zeroed := state.panels.used & (state.norms[self._mode] == 0)).any():
-            np.abs(before, out=self.factor, where=zeroed[:, None, :])  # a given start may have negative entries
+            np.abs(before, out=held, where=zeroed[:, None, :])  # a given start may have negative entries
             state.measure(self._mode)
 
     def _solve(self) -> None:
