@@ -28,6 +28,7 @@ _HOMES = {
     "tcomp.analysis.consistency": ["core_consistency"],
     "tcomp.analysis.halves": ["split_half"],
     "tcomp.analysis.preprocessing": ["preprocess"],
+    "tcomp.analysis.reporting": ["report"],
     "tcomp.analysis.residuals": ["hold_out"],
     "tcomp.api.arrays.products": ["aslinearoperator", "tensordot", "transpose"],
     "tcomp.api.declared": ["Declared"],
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from tcomp.analysis.consistency import core_consistency as core_consistency
     from tcomp.analysis.halves import split_half as split_half
     from tcomp.analysis.preprocessing import preprocess as preprocess
+    from tcomp.analysis.reporting import report as report
     from tcomp.analysis.residuals import hold_out as hold_out
     from tcomp.api.arrays.products import aslinearoperator as aslinearoperator
     from tcomp.api.arrays.products import tensordot as tensordot

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from tcomp.analysis.evidence import Evidence
 from tcomp.analysis.reports.findings import Findings
 from tcomp.analysis.reports.provenance import Provenance
-from tcomp.analysis.residuals import error_norm
+from tcomp.analysis.residuals import SAME_DATA, SAME_FIT, checked_fit, error_norm, fit_of
 from tcomp.analysis.suggestion import judged, suggest
 from tcomp.analysis.summary import RankSummary, summarise
 from tcomp.api.options import Options
@@ -19,6 +19,7 @@ from tcomp.io.notices import notify
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 from tcomp.models.collection import CPModels
 from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.models.foreign import as_model, is_model
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
@@ -29,7 +30,7 @@ from tcomp.tensor.sparse_tensor import SparseTensor
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAME_FIT, _SAME_LOSS = 0.01, 1e-6  # wide enough for a model in float32
+_SAME_LOSS = 1e-6  # wide enough for a model in float32
 
 
 def compare(
@@ -78,10 +79,10 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
 
 
 def _models(models: Any) -> list[CPModel]:
-    listed = [models] if is_model(models) else models
+    listed = [models] if is_model(models) or isinstance(models, Fitted) else models
     if not isinstance(listed, Iterable):
         raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
-    given = [as_model(model) for model in listed]
+    given = [_cp_model(model) for model in listed]
     if not given:
         raise OperandError("there are no models to compare")
     if len(names := sorted({model.loss_name for model in given})) > 1:
@@ -89,6 +90,14 @@ def _models(models: Any) -> list[CPModel]:
             f"the models were fitted with different losses, {names[0]} and {names[1]}; compare those of each loss apart"
         )
     return given
+
+
+def _cp_model(model: Any) -> CPModel:
+    if isinstance(model, Fitted) and not isinstance(model, CPModel):
+        raise OperandTypeError(
+            f"compare judges CP models; for a {type(model).__name__}, use tcomp.report(X, model, path)"
+        )
+    return as_model(model)
 
 
 def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
@@ -102,20 +111,14 @@ def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
     return held
 
 
-def _fit(data: Evidence, error: float) -> float:
-    return 1 - error / data.norm if data.norm else float(not error)
-
-
 def _check_same_data(data: Evidence, model: CPModel) -> None:
     """Refuse a model whose recorded fit or loss is not this data's, as when `mask` or `absent` was forgotten."""
-    advice = "give the tensor, mask and absent, and any cell_weights, that it was fitted with"
     if data.deviance is None:
-        if abs((fit := _fit(data, error_norm(data, model))) - (model.fit or 0)) > _SAME_FIT:
-            raise OperandError(f"a model records a fit of {model.fit:.4f}, but fits this tensor by {fit:.4f}; {advice}")
+        checked_fit(data, error_norm(data, model), model.fit or 0)
     elif model.loss_is_exact:
-        loss, margin = data.deviance.exact_loss(model), _SAME_FIT * data.deviance.total
+        loss, margin = data.deviance.exact_loss(model), SAME_FIT * data.deviance.total
         if not math.isclose(loss, model.loss or 0, rel_tol=_SAME_LOSS, abs_tol=margin):
-            raise OperandError(f"a model records a loss of {model.loss:,.7g}, but has {loss:,.7g} here; {advice}")
+            raise OperandError(f"a model records a loss of {model.loss:,.7g}, but has {loss:,.7g} here; {SAME_DATA}")
 
 
 def _with_loss(data: Evidence, model: CPModel) -> CPModel:
@@ -126,7 +129,7 @@ def _with_loss(data: Evidence, model: CPModel) -> CPModel:
     if model.loss is not None and model.fit is not None:
         return model
     error = error_norm(data, model)
-    return replace(model, loss=(error * data.scale) * (error * data.scale), fit=_fit(data, error))
+    return replace(model, loss=(error * data.scale) * (error * data.scale), fit=fit_of(data, error))
 
 
 def require_matplotlib() -> None:

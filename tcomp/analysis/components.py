@@ -92,20 +92,26 @@ def leverage(model: Any, mode: int | str) -> Array:
     return np.asarray(np.square(orth(columns, noise)).sum(axis=1).clip(max=1))
 
 
+def largest_entries(array: Array, count: int) -> tuple[Array, ...]:
+    """Return the coordinates of the entries of greatest magnitude, from the greatest down."""
+    return np.unravel_index(np.argsort(-np.abs(array), axis=None, kind="stable")[:count], array.shape)
+
+
 def cancels(model: CPModel) -> bool:
     """Return whether components cancel each other, as they do in a run that diverges."""
     live = Components.of(without_biases(model), model.shape)
     return cancellation(live.weights, live.cosines(live)) is not None
 
 
-def degeneracy(model: CPModel) -> str | None:
+def degeneracy(model: CPModel, may_be_dead: bool = False) -> str | None:
     """Describe the fault if some components are zero, repeat each other or cancel each other; else return None."""
     live = Components.of(model := without_biases(model), model.shape)
-    if dead := model.rank - len(live.places):
+    if (dead := model.rank - len(live.places)) and not may_be_dead:
         return f"{dead} of the {model.rank} components {'is' if dead == 1 else 'are'} dead"
-    cosines = live.cosines(live)
+    weights, cosines = np.zeros(model.rank), np.zeros((model.rank, model.rank))  # Dead ones keep their numbers.
+    weights[live.places], cosines[np.ix_(live.places, live.places)] = live.weights, live.cosines(live)
     pairs = np.triu(cosines, 1)
-    if (fault := cancellation(live.weights, cosines)) or pairs.max() <= _REPEATING:
+    if (fault := cancellation(weights, cosines)) or pairs.max() <= _REPEATING:
         return fault
     first, second = np.unravel_index(pairs.argmax(), pairs.shape)
     return f"components {first + 1} and {second + 1} repeat each other (cosine {pairs[first, second]:.2f})"

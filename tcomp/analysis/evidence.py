@@ -15,7 +15,7 @@ from tcomp.api.backends import backend_of
 from tcomp.api.functions import evaluate
 from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.observed import observe
+from tcomp.decompose.data.observed import Observed, observe
 from tcomp.decompose.data.weighted import observe_weighted
 from tcomp.errors import OptionError
 from tcomp.ir.caching import cached_property
@@ -44,14 +44,17 @@ class Evidence:
         cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = (), weights: Any = None
     ) -> Evidence:
         """Read `X` as the decompositions do, but always in float64, to be judged by the loss that `models` use."""
-        backend_of(resolve(options, 1).machine).refuse({"analysis": True})
-        options = options | {"dtype": "float64"}
+        options = in_float64(options)
         if weights is None:
             given = observe(X, mask, absent, "float64")
         elif models and models[0].loss_name != "gaussian":
             raise OptionError(f"cell_weights is for least squares, and these models' loss is {models[0].loss_name}")
         else:
             given = observe_weighted(X, weights, mask, absent, "float64", Budget())
+        return cls.of_observed(given, options, models)
+
+    @classmethod
+    def of_observed(cls, given: Observed, options: Options, models: Sequence[CPModel] = ()) -> Evidence:
         data = given.in_range(Budget())
         deviance = Deviance.of(given, models, options) if models and models[0].loss_name != "gaussian" else None
         if data.mask is None:
@@ -104,11 +107,11 @@ class Evidence:
         """Return the core that results from multiplying each mode of `tensor` by its basis."""
         return self._inner(f"S({self._indices('k')})", tensor, self._rows("k{}"), bases)
 
-    def expand(self, core: Array, bases: Sequence[Array]) -> Tensor:
-        """Return the values at the known cells of the Tucker model with this core and these bases."""
+    def expand(self, core: Array, bases: Sequence[Array], times: Tensor = None) -> Tensor:
+        """Return the Tucker model with this core and these bases at the known cells, or else times a tensor."""
         cell = self._indices("i")
         source = f"E({cell}) = W({cell}) * G({self._indices('k')}) * {self._rows('k{}')}"
-        return self._evaluate(source, bases, W=self.known, G=core)
+        return self._evaluate(source, bases, W=self.known if times is None else times, G=core)
 
     def _inner(self, result: str, tensor: Tensor, rows: str, matrices: Iterable[Array]) -> Array:
         """`tensor` carries one root of each cell's weight, so the other is put in here."""
@@ -129,6 +132,12 @@ class Evidence:
     def _dense(self, source: str, matrices: Iterable[Array], **tensors: Tensor) -> Array:
         operands = tensors | {f"A{mode}": matrix for mode, matrix in enumerate(matrices)}
         return np.asarray(evaluate(source, operands, **(self.options | {"formats": {"S": "dense"}})))
+
+
+def in_float64(options: Options) -> Options:
+    """Return the options with which models are judged."""
+    backend_of(resolve(options, 1).machine).refuse({"analysis": True})
+    return options | {"dtype": "float64"}
 
 
 def _by_roots(weighted: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

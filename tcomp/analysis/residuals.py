@@ -11,11 +11,26 @@ from tcomp.analysis.deviance import Deviance
 from tcomp.analysis.evidence import Evidence
 from tcomp.arguments import whole_number
 from tcomp.decompose.data.observed import Observed, observe
-from tcomp.errors import OptionError
+from tcomp.errors import OperandError, OptionError
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import is_data_array
 from tcomp.tensor.sparse_tensor import SparseTensor
+
+SAME_FIT = 0.01  # wide enough for a model in float32
+SAME_DATA = "give the tensor, mask and absent, and any cell_weights, that it was fitted with"
+
+
+def fit_of(data: Evidence, error: float) -> float:
+    return 1 - error / data.norm if data.norm else float(not error)
+
+
+def checked_fit(data: Evidence, error: float, recorded: float | None) -> float:
+    """Return a model's fit, and refuse one that records a fit to other data. `error` is its residual's norm here."""
+    fit = fit_of(data, error)
+    if recorded is not None and abs(fit - recorded) > SAME_FIT:
+        raise OperandError(f"a model records a fit of {recorded:.4f}, but fits this tensor by {fit:.4f}; {SAME_DATA}")
+    return fit if recorded is None else recorded
 
 
 def slice_errors(data: Evidence, model: CPModel, mode: int) -> Array:

@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tcomp.cli import cache, compile, convert, explain, stats, train_selector
-from tcomp.cli.fitting import cpd
+from tcomp.cli.fitting import coupled, cpd, parafac2, tucker
 from tcomp.errors import TcompError
 
 _COMMANDS = {
     "cpd": cpd,
+    "tucker": tucker,
+    "parafac2": parafac2,
+    "coupled": coupled,
     "explain": explain,
     "stats": stats,
     "convert": convert,

@@ -12,6 +12,7 @@ from tcomp.errors import FileFormatError, OperandTypeError, OptionError
 _TENSOR_FLAGS = ("shape", "index_base", "matrix_by", "variable", "values")
 _GRID_FLAGS = ("sheet", "delimiter", "encoding", "decimal", "missing")
 _TABLE_FLAGS = ("modes", "value", "agg", "header", "same_labels", "date_format", *_GRID_FLAGS)
+READING = ("grids", *_TENSOR_FLAGS, *_TABLE_FLAGS)
 _NEGATED = ("values", "header")
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|parquet|pq)(\.\w+)?", re.IGNORECASE)
 
@@ -19,6 +20,10 @@ _TABLE_NAME = re.compile(r".*\.(csv|tsv|parquet|pq)(\.\w+)?", re.IGNORECASE)
 def add_input(parser: argparse.ArgumentParser, metavar: str = "FILE", required: bool = True) -> None:
     what = "a tensor file; with --modes a table; with --grids a folder or a quoted pattern"
     parser.add_argument("file", type=Path, nargs=None if required else "?", metavar=metavar, help=what)
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
     tensor = parser.add_argument_group("tensor files")
     tensor.add_argument(
         "--variable", metavar="NAME", help="which one of a .mat, .npz, .nc or .h5 file; any FILE may also be FILE:NAME"
@@ -113,6 +118,11 @@ def _counted_from_zero(options: dict[str, Any]) -> dict[str, Any]:
         changed["modes"] = list(map(position, options["modes"]))
         changed["value"] = position(options["value"]) if "value" in options else None
     return options | changed
+
+
+def read_one_of(arguments: argparse.Namespace, file: Path, comm: Any = None) -> Any:
+    """Read a tensor for a command that takes several files."""
+    return checked_tensor(read_input(argparse.Namespace(**vars(arguments), file=file), comm), file)
 
 
 def read_tensor(arguments: argparse.Namespace) -> "tcomp.SparseTensor":

@@ -10,15 +10,20 @@ from tcomp.cli.inputs import given
 from tcomp.errors import PlanError
 from tcomp.ir.plan import SPARSE_FORMATS
 
+RESOURCES = "threads", "dtype", "memory_limit"
 _PREFIXES = " kmgt"
+
+
+def add_resources(group: argparse._ArgumentGroup) -> None:
+    group.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that this process may use")
+    group.add_argument("--dtype", choices=("float32", "float64"), help="the type to compute in")
+    group.add_argument("--memory-limit", type=_size, metavar="SIZE", help="such as 4GB (default: the machine's)")
 
 
 def add_planning(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("planning")
-    group.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that this process may use")
+    add_resources(group)
     group.add_argument("--device", choices=("cpu", "cuda"), help="cuda is experimental (default: cpu)")
-    group.add_argument("--dtype", choices=("float32", "float64"), help="the type to compute in")
-    group.add_argument("--memory-limit", type=_size, metavar="SIZE", help="such as 4GB (default: the machine's)")
     group.add_argument(
         "--csf", dest="copies", choices=("one", "two", "all"), help="how many copies to keep (default: planned)"
     )
@@ -36,7 +41,7 @@ def add_rank(parser: argparse.ArgumentParser) -> None:
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:
-    chosen = given(arguments, "threads", "dtype", "memory_limit", "copies", "formats", "select", "device")
+    chosen = given(arguments, *RESOURCES, "copies", "formats", "select", "device")
     if arguments.plan:
         from tcomp.io.streams import reading
 

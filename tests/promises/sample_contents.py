@@ -70,8 +70,27 @@ AUTOMATIC_RUNS = {
 }
 
 
+def call(name, *arguments, **keywords):
+    """The function is looked up late, since an earlier release that writes its own samples lacks it."""
+    return getattr(tcomp, name)(*arguments, **keywords)
+
+
+_SHORT = {"seed": 0, "max_iters": 8, "threads": 1}
+SLICES = {"a": ARRAY[0], "b": ARRAY[1, :3], "c": ARRAY[2, 1:]}
+METHOD_RUNS = {
+    "tucker": (partial(call, "tucker", ranks=[2, 3, 2], tol=0, **_SHORT), SPARSE),
+    "parafac2": (partial(call, "parafac2", rank=2, nonneg=True, **_SHORT), SLICES),
+    "coupled": (partial(call, "coupled", "ijk,jl", rank=2, weights=[1, 0.5], **_SHORT), [SPARSE, ARRAY[0, :, :3]]),
+    "constrained": (partial(tcomp.cp_als, rank=2, constraints={0: "simplex", 2: ("smooth", 0.1)}, **_SHORT), ARRAY),
+}
+
+
 def runs_of(sample):
-    return AUTOMATIC_RUNS if sample.name == "checkpoint-v3" else RUNS
+    return {"checkpoint-v3": AUTOMATIC_RUNS, "methods-checkpoint-v3": METHOD_RUNS}.get(sample.name, RUNS)
+
+
+def rank_of(model):
+    return model.factors[0].shape[1]
 
 
 def facts(thing):
@@ -83,12 +102,23 @@ def facts(thing):
         names = "weights factors loss fit loss_name loss_is_exact converged seed update_order shape"
         history = [(row.loss, row.fit) for row in thing.history]
         return _plain(_attributes(thing, names) | {"history": history} | _label_facts(thing.labels))
+    if own := _OTHER_MODELS.get(type(thing).__name__):
+        history = [(row.loss, row.fit) for row in thing.history]
+        found = _attributes(thing, "factors loss fit converged seed shape") | {"history": history}
+        return _plain(found | own(thing) | _label_facts(thing.labels))
     if isinstance(thing, tcomp.Comparison):
         names = "rank loss fit unexplained core_consistency stability matches held_out_error degeneracy objections"
         rows = [_attributes(row, names) | {"models": list(map(facts, row.models))} for row in thing.ranks.values()]
         residuals = None if thing.model.fit is None else thing.residuals()
         return _plain(_attributes(thing, "rank reason") | {"ranks": rows, "residuals": residuals})
     return _plain(_attributes(thing, "seed ranks") | {"models": list(map(facts, thing)), "best": thing.best().seed})
+
+
+_OTHER_MODELS = {
+    "TuckerModel": lambda model: {"core": model.core},
+    "Parafac2Model": lambda model: {"weights": model.weights, "projections": list(model.projections)},
+    "CoupledModel": lambda model: {"reg": model.reg, "tensors": list(map(facts, model))},
+}
 
 
 def _attributes(thing, names):

@@ -11,17 +11,19 @@ import sys
 
 import numpy as np
 import pytest
-from sample_contents import EXPORTED_PLAN, LABELLED, PLAN, SAMPLES, SPARSE, SWEEP, TESTS, facts, runs_of
+from sample_contents import EXPORTED_PLAN, LABELLED, PLAN, SAMPLES, SPARSE, SWEEP, TESTS, facts, rank_of, runs_of
 
 import tcomp
 from tcomp.selector.weights import Weights
 from tcomp.training.examples import Example
 
 SELECTOR = TESTS / "selector/samples"
+OTHER_MODELS = "tucker", "parafac2", "coupled"
 PATTERNS = {
     "checkpoint": "promises/samples/checkpoint-v{}",
     "export": "promises/samples/export-v{}",
     "model": "promises/samples/model-v{}",
+    **{name: f"promises/samples/{name}-v{{}}" for name in OTHER_MODELS},
     "native tensor": "io/samples/tensor-v{}.tcomp",
     "plan": "plan/samples/plan-v{}.json",
     "selector example": "selector/samples/example-v{}.npz",
@@ -78,6 +80,9 @@ def test_every_format_has_a_sample_of_each_version_up_to_the_one_written_now(tmp
         "selector trees": json.loads(member(tmp_path / "trees.npz", "about"))["version"],
         "text tensor": int((tmp_path / "t.tns").read_bytes().split()[2]),
     }
+    for name in OTHER_MODELS:
+        tcomp.write(tmp_path / "other.npz", tcomp.read(SAMPLES / f"{name}-v1/model.npz"))
+        versions[name] = member(tmp_path / "other.npz", f"tcomp_{name}")
     for format, pattern in PATTERNS.items():
         assert 1 <= versions[format] < 100, f"the version of the {format} was misread"
         for version in range(1, versions[format] + 1):
@@ -95,6 +100,12 @@ def test_a_model_reads(sample, name):
     found, wanted = facts(tcomp.read(sample / f"{name}.npz")), recorded(sample)[name]
     numbered = wanted["labels"] and ["mode1", "mode2", "mode3", "mode4"]  # a file names the modes that had no names
     assert found == wanted | {"modes": numbered}
+
+
+@every_version(*OTHER_MODELS)
+def test_a_model_of_another_kind_reads(sample):
+    found, wanted = facts(tcomp.read(sample / "model.npz")), recorded(sample)["model"]
+    assert found == wanted | {"modes": wanted["modes"] or ["mode1", "mode2", "mode3"]}
 
 
 def assert_sweep(run):
@@ -150,14 +161,14 @@ def test_an_export_runs(threads):
 
 @pytest.mark.parametrize(
     ("sample", "name"),
-    [(sample, name) for sample in sorted(SAMPLES.glob("checkpoint-v*")) for name in runs_of(sample)],
+    [(sample, name) for sample in sorted(SAMPLES.glob("*checkpoint-v*")) for name in runs_of(sample)],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_checkpoint_resumes_to_what_its_release_reached_without_a_break(sample, name, tmp_path):
     (run, data), seen = runs_of(sample)[name], []
     folder = shutil.copytree(sample / name, tmp_path / "run")
     result = run(data, checkpoint=folder, callback=seen.append)
-    assert next(model.iterations for model in seen if model.rank == 2) == 4
+    assert next(model.iterations for model in seen if rank_of(model) == 2) == 4
     assert_close(facts(result), recorded(sample)[name], 1e-7)
 
 

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sample_contents import (
@@ -20,11 +21,14 @@ from sample_contents import (
     EXPORTED_PLAN,
     EXPORTED_SOURCE,
     LABELLED,
+    LABELS,
     PLAN,
     SALES,
     SAMPLES,
+    SLICES,
     SPARSE,
     facts,
+    rank_of,
     runs_of,
 )
 
@@ -32,9 +36,9 @@ import tcomp
 
 
 def interrupt_after_a_save(model):
-    if model.rank == 2 and model.iterations == 3:
+    if rank_of(model) == 2 and model.iterations == 3:
         time.sleep(1.1)  # a checkpoint is saved at most once a second
-    if model.rank == 2 and model.iterations == 4:
+    if rank_of(model) == 2 and model.iterations == 4:
         raise KeyboardInterrupt
 
 
@@ -106,9 +110,22 @@ def model(folder):
     write_facts(folder, models)
 
 
+def other_model(folder):
+    named = SPARSE.with_labels({"day": LABELS[1], "hour": [0.5, 1, 2, 4], "=item": None})
+    side = tcomp.SparseTensor.from_dense(ARRAY[0, :2, :2]).with_labels({"date": ["NA", "new"], "kind": LABELS[0]})
+    fit = {
+        "tucker": partial(tcomp.tucker, named, [2, 3, 2]),
+        "parafac2": partial(tcomp.parafac2, SLICES, 2),
+        "coupled": partial(tcomp.coupled, "ijk,il", [named, side], 2, reg=0.1, constraints={"k": "nonneg"}),
+    }[folder.name.rpartition("-")[0]]
+    tcomp.write(folder / "model.npz", fitted := fit(seed=2**100, max_iters=3, tol=0))
+    write_facts(folder, {"model": fitted})
+
+
 if __name__ == "__main__":
     writers = {"checkpoint": checkpoint, "export": export, "model": model, "pickles": pickles}
     writers |= {"generalized-pickles": generalized_pickles, "export-v2": checked_export}
+    writers |= {"methods-checkpoint": checkpoint} | dict.fromkeys(["tucker", "parafac2", "coupled"], other_model)
     for sample in sys.argv[1:]:
         (SAMPLES / sample).mkdir(parents=True)
         (writers.get(sample) or writers[sample.rpartition("-")[0]])(SAMPLES / sample)

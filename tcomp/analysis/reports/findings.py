@@ -42,7 +42,7 @@ class Findings:
     @cached_property
     def ordered(self) -> list[bool]:
         labels = self.labels
-        return [_is_ordered(labels[mode] if labels else None, factor) for mode, factor in enumerate(self.model.factors)]
+        return [is_ordered(labels[mode] if labels else None, factor) for mode, factor in enumerate(self.model.factors)]
 
     @property
     def error(self) -> str:
@@ -61,7 +61,7 @@ class Findings:
         return all(model.loss_is_exact for model in self.models)
 
 
-def _is_ordered(names: Array | None, factor: Array) -> bool:
+def is_ordered(names: Array | None, factor: Array) -> bool:
     """Return whether a mode's indices form a sequence, such as days or wavelengths, and not a set, such as users."""
     if names is not None and names.dtype.kind not in "iufM":
         return all(text[:1].isdigit() or text.lower() in _MONTHS for text in map(str, names))

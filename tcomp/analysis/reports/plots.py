@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tcomp.analysis.components import leverage
-from tcomp.analysis.reports.findings import Findings
+from tcomp.analysis.reports.findings import Findings, is_ordered
 from tcomp.analysis.reports.profiles import (
     ACCENT,
     BOUND,
@@ -27,12 +27,12 @@ from tcomp.analysis.reports.profiles import (
 from tcomp.analysis.suggestion import CONSISTENT, STABLE
 from tcomp.errors import OptionError
 from tcomp.io.labels import label_texts
-from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.labels import mode_titles
+from tcomp.tensor.labels import Labels, mode_titles
 
 MOST_COMPONENTS = 50
-_FAINT = "#a9b8cf"
+FAINT = "#a9b8cf"
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#d0d5dd",
@@ -58,6 +58,40 @@ class Panel(NamedTuple):
     title: str
     draw: Callable[[Axes], None]
     note: str = ""
+
+
+class Mode(NamedTuple):
+    """One mode of a model, which makes panels of a value for each of its indices."""
+
+    title: str
+    labels: Labels | None
+    number: int
+    ordered: bool
+
+    def profile(self, values: Array, share: bool = False) -> Panel:
+        how: dict[str, Any] = {"labels": self.labels, "mode": self.number, "ordered": self.ordered, "share": share}
+        return Panel(self.title, partial(draw_profile, values=values, **how))
+
+    def residuals(self, errors: Array) -> Panel:
+        return self.profile(_shares(errors), share=True)
+
+    def outliers(self, leverages: Array, errors: Array, known_slices: int) -> Panel:
+        slices = Influence.of(leverages, _shares(errors), known_slices)
+        texts = self.names(slices.outliers[:MOST_NAMED])
+        more = f" and {len(slices.outliers) - len(texts):,} more" * (len(slices.outliers) > len(texts))
+        return Panel(self.title, partial(slices.draw, labels=self.labels, mode=self.number), ", ".join(texts) + more)
+
+    def names(self, indices: Array) -> list[str]:
+        return [legible(text, 20) for text in label_texts(self.labels, self.number, indices)]
+
+
+def modes_of(labels: Labels | None, factors: Sequence[Array]) -> list[Mode]:
+    return _modes(labels, [is_ordered(labels[n] if labels else None, factor) for n, factor in enumerate(factors)])
+
+
+def _modes(labels: Labels | None, ordered: Sequence[bool]) -> list[Mode]:
+    titles = mode_titles(labels, len(ordered))
+    return [Mode(legible(title, 40), labels, number, ordered[number]) for number, title in enumerate(titles)]
 
 
 def rank_panels(findings: Findings) -> list[Panel]:
@@ -91,29 +125,26 @@ def convergence_panels(findings: Findings) -> list[Panel]:
         "The best start at each rank": tuple(row.models[0] for row in findings.rows),
     }
     return [
-        Panel(title, partial(_histories, findings=findings, models=models))
+        Panel(title, partial(draw_histories, models=models, shown=findings.model, measure=findings.measure))
         for title, models in groups.items()
         if any(model.history for model in models)
     ]
 
 
 def component_panels(findings: Findings, component: int) -> list[Panel]:
-    return _mode_panels(findings, [factor[:, component] for factor in findings.model.factors], share=False)
+    factors = findings.model.factors
+    return [mode.profile(factors[mode.number][:, component]) for mode in _modes(findings.labels, findings.ordered)]
 
 
 def residual_panels(findings: Findings) -> list[Panel]:
-    return _mode_panels(findings, _error_shares(findings), share=True)
+    return [mode.residuals(findings.residuals[mode.number]) for mode in _modes(findings.labels, findings.ordered)]
 
 
 def leverage_panels(findings: Findings) -> list[Panel]:
-    panels = []
-    for mode, (title, shares) in enumerate(zip(_titles(findings), _error_shares(findings), strict=True)):
-        slices = Influence.of(leverage(findings.model, mode), shares, findings.data.known_slices[mode])
-        outliers = slices.outliers
-        texts = [legible(text, 20) for text in label_texts(findings.labels, mode, outliers[:MOST_NAMED])]
-        more = f" and {len(outliers) - len(texts):,} more" * (len(outliers) > len(texts))
-        panels.append(Panel(title, partial(slices.draw, labels=findings.labels, mode=mode), ", ".join(texts) + more))
-    return panels
+    return [
+        mode.outliers(leverage(findings.model, number), findings.residuals[number], findings.data.known_slices[number])
+        for number, mode in enumerate(_modes(findings.labels, findings.ordered))
+    ]
 
 
 def figure(findings: Findings, what: str) -> Figure:
@@ -146,19 +177,8 @@ def figure(findings: Findings, what: str) -> Figure:
     return drawn
 
 
-def _mode_panels(findings: Findings, columns: Sequence[Array], share: bool) -> list[Panel]:
-    def draw(mode: int, axes: Axes) -> None:
-        draw_profile(axes, columns[mode], findings.labels, mode, findings.ordered[mode], share)
-
-    return [Panel(title, partial(draw, mode)) for mode, title in enumerate(_titles(findings))]
-
-
-def _titles(findings: Findings) -> list[str]:
-    return [legible(title, 40) for title in mode_titles(findings.labels, len(findings.data.shape))]
-
-
-def _error_shares(findings: Findings) -> list[Array]:
-    return [errors / (errors.sum() or 1) for errors in findings.residuals]
+def _shares(errors: Array) -> Array:
+    return np.asarray(errors / (errors.sum() or 1))
 
 
 def _score(record: Any) -> float:
@@ -177,7 +197,7 @@ def _against_rank(
     ranks = [row.rank for row in findings.rows]
     axes.axvline(findings.suggested, color=ACCENT, alpha=0.1, linewidth=16)
     spread = [(rank, value) for rank, starts in zip(ranks, dots, strict=False) for value in starts]
-    axes.plot([rank for rank, _ in spread], [value for _, value in spread], "o", color=_FAINT, markersize=2.5)
+    axes.plot([rank for rank, _ in spread], [value for _, value in spread], "o", color=FAINT, markersize=2.5)
     axes.plot(ranks, [math.nan if value is None else value for value in values], "o-", color=ACCENT, markersize=4)
     if bound is not None and top is not None:
         axes.axhline(bound, **BOUND)
@@ -188,16 +208,16 @@ def _against_rank(
     axes.xaxis.set_major_locator(ticker.FixedLocator(ranks, nbins=12))
 
 
-def _histories(axes: Axes, findings: Findings, models: Sequence[CPModel]) -> None:
+def draw_histories(axes: Axes, models: Sequence[Fitted], shown: Fitted, measure: str) -> None:
     for model in models:
-        look: dict[str, Any] = {"color": ACCENT, "zorder": 3} if model is findings.model else {"color": _FAINT, "lw": 1}
+        look: dict[str, Any] = {"color": ACCENT, "zorder": 3} if model is shown else {"color": FAINT, "lw": 1}
         scores = [_score(iteration) for iteration in model.history]
         axes.plot(range(1, len(scores) + 1), scores, marker="o", markersize=3, markevery=slice(-1, None), **look)
-    if findings.data.deviance:  # cut off the first losses, which are so high that the rest would look flat
+    if shown.fit is None:  # cut off the first losses, which are so high that the rest would look flat
         histories = [[step.loss for step in model.history] for model in models if model.history]
         low, high = min(map(min, histories)), max(losses[len(losses) // 8] for losses in histories)
         if not math.isclose(low, high):
             axes.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
     axes.set(xlabel="iteration")
-    axes.set_ylabel(findings.measure.lower(), **VERBATIM)
+    axes.set_ylabel(measure.lower(), **VERBATIM)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True))

@@ -52,14 +52,20 @@ def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, or
         texts = label_texts(labels, mode, np.arange(len(values)))
         if all(legible(text, _LONGEST_UNDER_A_COLUMN) == text for text in texts):
             return _columns(axes, values, texts)
-    if ordered and _TOP < len(values) <= _LONGEST_CURVE:
-        names = labels[mode] if labels else None
-        if (places := np.arange(1, len(values) + 1) if names is None else _as_axis(names)) is not None:
-            return _curve(axes, values, places)
+    if ordered and len(values) > _TOP and (places := curve_places(labels, mode, len(values))) is not None:
+        return _curve(axes, values, places)
     top = np.argsort(-np.abs(values), kind="stable")[:_TOP]
     _top_bars(axes, values[top], label_texts(labels, mode, top), ".1%" if share else "z.2f")
     if len(values) > _TOP:
         axes.text(1, -0.02, f"largest {_TOP} of {len(values):,}", transform=axes.transAxes, **_CAPTION)
+
+
+def curve_places(labels: Labels | None, mode: int, length: int) -> Array | None:
+    """Return where a mode's indices lie along a curve, or None if it cannot be drawn as one."""
+    if length > _LONGEST_CURVE:
+        return None
+    names = labels[mode] if labels else None
+    return np.arange(1, length + 1) if names is None else _as_axis(names)
 
 
 def _as_axis(names: Array) -> Array | None:
@@ -68,7 +74,7 @@ def _as_axis(names: Array) -> Array | None:
         return None
     if names.dtype.kind == "M":
         return names if np.datetime64("1000") < names.min() <= names.max() < np.datetime64("2262") else None
-    return names if names.dtype.kind == "f" or np.ptp(np.diff(np.sort(names))) == 0 else None
+    return names if names.dtype.kind == "f" or len(np.unique(np.diff(np.sort(names)))) < 2 else None
 
 
 def _columns(axes: Axes, values: Array, texts: list[str]) -> None:
@@ -94,6 +100,10 @@ def _curve(axes: Axes, values: Array, places: Array) -> None:
     for side, color in ((values >= 0, ACCENT), (values < 0, NEGATIVE)):
         axes.fill_between(places, values, where=side.tolist(), interpolate=True, color=color, alpha=0.18, linewidth=0)
     axes.plot(places, values, color=ACCENT, linewidth=1.4 if len(values) < 250 else 0.7)
+    mark_places(axes, places)
+
+
+def mark_places(axes: Axes, places: Array) -> None:
     axes.margins(x=0)
     if places.dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]

@@ -1,7 +1,6 @@
 """How the compared models were made: the settings that the report states, and the call that repeats them."""
 
 import math
-from importlib.metadata import version
 from typing import NamedTuple
 
 from tcomp.analysis.reports.findings import Findings
@@ -9,6 +8,7 @@ from tcomp.analysis.summary import RankSummary
 from tcomp.decompose.starts.initial import model_seed
 from tcomp.io.notices import counted
 from tcomp.models.constraints import FLAGS
+from tcomp.models.coupled import CoupledModel
 from tcomp.models.cp import CPModel
 from tcomp.tensor.labels import mode_titles
 
@@ -28,7 +28,7 @@ class Provenance(NamedTuple):
         return {
             "Loss": "least squares" if findings.data.deviance is None else findings.model.loss_name,
             "Ridge": f"{findings.model.reg:.4g}" if findings.model.reg else "",
-            "Constraints": ", ".join(f"{titles[mode]}: {own}" for mode, own in _constraints(findings.model).items()),
+            "Constraints": ", ".join(f"{titles[mode]}: {own}" for mode, own in constraints_of(findings.model).items()),
             "Biases": "fitted" if findings.model._biases else "",
             "Cells": "weighted" if findings.data.is_weighted else "",
             "Ranks": ", ".join(str(row.rank) for row in findings.rows),
@@ -36,7 +36,6 @@ class Provenance(NamedTuple):
             "Seed of the run": "" if self.seed is None else str(self.seed),
             "Missing cells": f"{missing:,}" if missing else "none",
             "Held out": counted(self.held_out, "cell") if self.held_out else "",
-            "Version": f"tcomp {version('tcomp')}",
         }
 
     def call(self, findings: Findings) -> str | None:
@@ -54,7 +53,7 @@ class Provenance(NamedTuple):
             f"loss={model.loss_name!r}": not is_als,
             "init='svd'": model._init == "svd",
             f"reg={model.reg!r}": bool(model.reg),
-            f"constraints={_constraints(model)}": bool(_constraints(model)),
+            f"constraints={constraints_of(model)}": bool(constraints_of(model)),
             "bias=True": bool(model._biases),
             "cell_weights=cell_weights": findings.data.is_weighted,
             "mask=mask": self.has_mask,
@@ -69,7 +68,7 @@ class Provenance(NamedTuple):
         }
 
 
-def _constraints(model: CPModel) -> dict[int, list[str | tuple[str, float]]]:
+def constraints_of(model: CPModel | CoupledModel) -> dict[int, list[str | tuple[str, float]]]:
     """Return the model's constraints as the argument that asks for them."""
     by_mode = (
         [name if name in FLAGS else (name, value) for name, value in own._asdict().items() if value]

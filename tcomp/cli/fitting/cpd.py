@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import tcomp
 from tcomp.cli import inputs, planning, processes
-from tcomp.cli.fitting import cpd_results, flags, losses, report
+from tcomp.cli.fitting import cpd_results, flags, losses, report, results
 from tcomp.cli.printing import print_json
 from tcomp.errors import ConvergenceWarning, OptionError
 
@@ -79,7 +79,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
 
     started = time.perf_counter()
     held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]
-    shape, nnz = held[0].shape, group.sum(held[0].nnz) if hasattr(held[0], "nnz") else None
+    shape, facts = held[0].shape, results.tensor_facts(arguments.file, held[0], comm)
     mask = flags.tensor_beside(arguments.mask, shape, comm)
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
@@ -89,7 +89,7 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
     cpd_results.note_endings(models, group, seeks_convergence=arguments.tol != 0)
-    result = cpd_results.results(arguments.file, nnz, models, seconds, group)
+    result = facts | cpd_results.of_models(models, seconds, group)
     written = result["written"] = []
     try:
         for target, rank in targets.items():

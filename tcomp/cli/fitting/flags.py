@@ -21,10 +21,9 @@ def add_iterations(parser: argparse.ArgumentParser, limit: str = "", tolerance: 
     add("--seed", type=int, help="for the random starts (default: drawn, and reported)")
 
 
-def add_init(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--init", metavar="random|svd|FILE", help="the start: random, singular vectors, or a saved model"
-    )
+def add_init(parser: argparse.ArgumentParser, has_svd: bool = True) -> None:
+    what = f"the start: random, {'singular vectors, ' * has_svd}or a saved model"
+    parser.add_argument("--init", metavar=f"random|{'svd|' * has_svd}FILE", help=what)
 
 
 def add_acceleration(parser: argparse.ArgumentParser) -> None:
