@@ -1,4 +1,4 @@
-"""`tcomp cpd --mpi` and `tcomp explain --processes`."""
+"""`--mpi`, and `tcomp explain --processes`."""
 
 from __future__ import annotations
 
@@ -29,8 +29,6 @@ def communicator(arguments: argparse.Namespace) -> Iterator[Any]:
     group = joined(comm := world())
     try:
         with group.sharing_errors():
-            if arguments.modes is not None:
-                raise OptionError("--mpi reads portions of a tensor file, not of a table; use `tcomp convert` first")
             if arguments.report:
                 raise OptionError("--report needs the whole tensor in one process, so it does not go with --mpi")
             yield comm

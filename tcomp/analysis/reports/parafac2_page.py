@@ -106,7 +106,7 @@ def _residuals(slices: Mode, heights: Array, errors: Array, squares: Array, by_c
         (slices.title, slices.names(worst)),
         ("Rows", [f"{height:,}" for height in heights[worst]]),
         ("Fit", [f"{1 - math.sqrt(unexplained[one]):z.4f}" if squares[one] else "" for one in worst]),
-        ("Share of the error", [f"{share:.2%}" for share in errors[worst] / (errors.sum() or 1)]),
+        ("Share of the error", [f"{100 * share:#.3g}%" for share in errors[worst] / (errors.sum() or 1)]),
     ]
     listed = "every slice" if len(worst) == len(errors) else f"the {len(worst)} slices with the most error"
     lead = f"A slice that stands out may be an outlier, or need a component. The table has {listed}."

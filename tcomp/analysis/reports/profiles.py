@@ -55,7 +55,8 @@ def draw_profile(axes: Axes, values: Array, labels: Labels | None, mode: int, or
     if ordered and len(values) > _TOP and (places := curve_places(labels, mode, len(values))) is not None:
         return _curve(axes, values, places)
     top = np.argsort(-np.abs(values), kind="stable")[:_TOP]
-    _top_bars(axes, values[top], label_texts(labels, mode, top), ".1%" if share else "z.2f")
+    percentage = ".1%" if values[top[0]] >= 0.001 else ".3%"
+    _top_bars(axes, values[top], label_texts(labels, mode, top), percentage if share else "z.2f")
     if len(values) > _TOP:
         axes.text(1, -0.02, f"largest {_TOP} of {len(values):,}", transform=axes.transAxes, **_CAPTION)
 

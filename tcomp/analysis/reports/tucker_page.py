@@ -23,6 +23,7 @@ _CORE_ENTRIES = 10
 _MOST_COLUMNS = 20
 _COLUMNS_ACROSS = 5
 _LABELS = 3
+_FAINT = 0.1  # A label does not name a column below this share of its largest entry.
 _ORTHONORMAL = 1e-3  # wide enough for a long factor in float32
 
 
@@ -69,6 +70,7 @@ def _core(model: TuckerModel, shares: Array, modes: list[Mode]) -> str:
 
     def described(mode: Mode, column: int) -> str:
         (rows,) = largest_entries(values := model.factors[mode.number][:, column], _LABELS)
+        rows = rows[abs(values[rows]) >= _FAINT * abs(values[rows[0]])]
         signs = np.where(values[rows] < 0, "(\N{MINUS SIGN})\N{NO-BREAK SPACE}", "")
         return f"Column {column + 1}: {', '.join(map(str.__add__, signs, mode.names(rows)))}"
 
