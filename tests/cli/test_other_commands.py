@@ -101,6 +101,7 @@ def test_the_reports_command_repeats_the_best_start(run):
         ("parafac2 s0.npy s0.npy", 1, "s0.npy is given twice"),
         ("parafac2 t.npy -r 99", 1, "slice 1 has fewer rows"),
         ("parafac2 t.npy -r 2 --constraints 2:nonneg", 1, "only modes 1 and 3"),
+        ("coupled ijk,il t.npy side.npy --nonneg-modes z", 1, "from 1 to 4 or one of 'i'"),
         ("coupled ijk,il t.npy", 1, "need 2 files, not 1"),
         ("coupled ijk,li t.npy side.npy", 1, "as mode 1 of t.npy and 3 as mode 2 of side.npy"),
         ("coupled ijk,il t.npy side.npy --weights 1", 1, "--weights needs a number for each"),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tcomp.processes.group import ProcessGroup
 
 # Quoted text is matched only to be passed over, since it is the user's.
-_NUMBERED = re.compile(r"""'[^']*'(?!\w)|"[^"]*"|\b(mode|slice|row|column|factor|tensor) (\d+)\b""")
+_NUMBERED = re.compile(r"""'[^']*'(?!\w)|"[^"]*"|\b(mode|slice|row|column|factor|tensor|number from 0 to) (\d+)\b""")
 
 
 class Task(NamedTuple):
@@ -130,7 +130,7 @@ def _for_the_command_line(names: Sequence[str], remedies: str) -> Iterator[None]
     def renumbered(match: re.Match[str]) -> str:
         if match[1] == "tensor" and names:
             return names[int(match[2])]
-        return f"{match[1]} {int(match[2]) + 1}" if match[1] else match[0]
+        return f"{match[1].replace('0', '1')} {int(match[2]) + 1}" if match[1] else match[0]
 
     def show(message: Warning | str, category: type[Warning], *others: Any) -> None:
         text = _NUMBERED.sub(renumbered, str(message))
