@@ -158,6 +158,8 @@ class _Lowering:
     def accumulate(self, accumulate: Accumulate, scope: Scope) -> None:
         context, target = self.context, accumulate.target
         value, present = self.value(accumulate.value, scope)
+        # A value such as `stored(X(i,r))` is the same in every lane, but each lane is still a term of a sum over `r`.
+        value = widen(value, context.lanes_over(accumulate.value.free, scope))
         lanes = context.lanes_over(target.indices, scope)
         across_lanes = value.type.lanes and not lanes
         value = Reduce(context.element, self.kernel.reduction.operator, value) if across_lanes else widen(value, lanes)

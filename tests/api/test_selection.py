@@ -122,3 +122,9 @@ def test_mistakes_point_into_the_source(source, message):
 def test_a_scipy_matrix_with_repeated_entries_is_summed_before_it_is_compared():
     matrix = sparse.csr_array(([2.0, 3, 4], [1, 1, 0], [0, 3]), shape=(1, 2))
     assert tcomp.evaluate("m(i) = amax(j in A(i,j), A(i,j) * x(j))", {"A": matrix, "x": np.ones(2)}).tolist() == [5]
+
+
+def test_every_element_along_a_dense_axis_is_counted():
+    assert tcomp.evaluate("n(i) = stored(X(i,r))", {"X": np.zeros((2, 11))}).tolist() == [11, 11]
+    blocks = tcomp.einsum("ij,r->ijr", A, np.array([-1.0, -2, -3]))
+    np.testing.assert_array_equal(blocks.max(axis=2).todense(), -EDGES)
