@@ -73,6 +73,13 @@ def test_ties_share_equally_and_absent_zeros_take_their_shares():
     assert gradients("loss = sum(i, max(amax(j in S(i,j), S(i,j)), -9))", "S", S=S) == [[0.5, 0.5, 0, 1, 0]]
 
 
+@pytest.mark.parametrize("source", ["loss = amax(i, amax(j, S(i,j)))", "loss = tanh(sum(i, amax(j, S(i,j))))"])
+def test_absent_zeros_take_their_shares_inside_another_reduction(source):
+    S = SparseTensor([[0, 1], [0, 2]], [0.0, -1], (2, 3))
+    (wanted,) = gradients(source, "S", S=S.todense())
+    np.testing.assert_allclose(gradients(source, "S", S=S)[0], np.array(wanted)[*S.coords])
+
+
 def test_the_winning_term_is_found_however_it_rounds():
     rng = np.random.default_rng(0)
     operands = {"u": rng.random(700), "v": rng.random(900), "w": rng.random(900), "b": rng.random(900)}

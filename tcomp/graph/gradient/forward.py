@@ -42,8 +42,9 @@ def prepared(graph: ContractionGraph, operands: Collection[str], formats: Collec
 
     for value in graph.values.values():
         if isinstance(value, Contraction) and value.name in varies:
+            value = with_shared_zeros(builder, value)  # The next two steps move parts of it into other values.
             value = replace(value, factors=tuple(opened(value, factor) for factor in value.factors))
-            value = with_shared_zeros(builder, value if value.reduction == SUM else with_stored_terms(builder, value))
+            value = value if value.reduction == SUM else with_stored_terms(builder, value)
         builder.add(value)
         if value in calls[:-1] and not value.type.sparse:  # A later call may overwrite the array that this one returns.
             read = Access(value.name, tuple(f"i{axis}" for axis in range(len(value.type.shape))))
