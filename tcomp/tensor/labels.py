@@ -61,13 +61,14 @@ def numbered(axes: Any, labels: Labels | None) -> Any:
     return mode_number(axes, len(names), names, "an axis") if names and isinstance(axes, str) else axes
 
 
-def selected(labels: Labels | None, parts: Sequence[tuple[int, Any]]) -> Labels | None:
-    """Return the labels of a tensor whose modes are these: each is an old mode, and a subscript of its indices."""
+def selected(labels: Labels | None, parts: Sequence[tuple[int | None, Any]]) -> Labels | None:
+    """Return the labels of a tensor whose modes are these: each is an old mode or None, and a subscript of it."""
     if not labels:
         return None
-    names = names_of(labels)
-    arrays = (None if (array := labels[mode]) is None else array[subscript] for mode, subscript in parts)
-    return named(arrays, names and [names[mode] for mode, _ in parts])
+    old, titles = names_of(labels), mode_titles(None, len(parts))
+    arrays = (None if mode is None or (array := labels[mode]) is None else array[key] for mode, key in parts)
+    names = old and [titles[place] if mode is None else old[mode] for place, (mode, _) in enumerate(parts)]
+    return named(arrays, names)
 
 
 def checked_labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:

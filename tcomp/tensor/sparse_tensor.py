@@ -171,10 +171,10 @@ class SparseTensor:
         return self.transpose()
 
     def reshape(self, shape: int | Sequence[int], *lengths: int) -> SparseTensor:
-        """As in NumPy, in C's order. An axis that is neither split nor merged keeps its labels."""
+        """As in NumPy, in C's order. An axis that is neither split nor merged keeps its labels and its name."""
         entries = reshaped(self._entries, (shape, *lengths) if lengths else shape)
         axes = untouched_axes(self.shape, entries.shape)
-        return self._of(entries, self._labels and tuple(None if axis is None else self._labels[axis] for axis in axes))
+        return self._of(entries, selected(self._labels, [(axis, ...) for axis in axes]))
 
     def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Any:
         """As in NumPy. The result is sparse unless every axis is summed."""

@@ -18,6 +18,7 @@ def test_names_follow_their_modes():
     assert NAMED.mode_names == pickle.loads(pickle.dumps(NAMED)).mode_names == ("shop", "item", "hour")
     assert NAMED.transpose((1, 2, 0)).mode_names == ("item", "hour", "shop")
     assert NAMED[:, 1, 2:].mode_names == ("shop", "hour")
+    assert NAMED.reshape(6, 4).mode_names == ("mode1", "hour") and NAMED.reshape(-1).mode_names is None
     assert PLAIN.with_labels(NAMED.labels).mode_names == NAMED.mode_names
     assert PLAIN.mode_names is NAMED.with_labels(list(NAMED.labels)).mode_names is None
 
