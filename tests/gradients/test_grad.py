@@ -102,6 +102,20 @@ def test_a_masked_model_is_never_formed(source):
     assert found["d_U"][[0, 5, 7, 9], 0].tolist() == [-4, -10, -4, -10] and found["d_U"].sum() == -56
 
 
+@pytest.mark.parametrize(
+    "scores", ["S(i,j) = U(i,r) * U(j,r)", "Z(i,j) = U(i,r) + U(j,r); S(i,j) = max(Z(i,j), 0.2 * Z(i,j))"]
+)
+def test_scores_that_several_statements_mask_are_never_formed(scores):
+    n = 200_000
+    source = f"""{scores}
+        m(i) = amax(j in A(i,j), S(i,j))
+        E(i,j) = stored(A(i,j)) * exp(S(i,j) - m(i))
+        loss = E(i,j) * S(i,j)
+    """
+    A, U = SparseTensor([[0, 0, 2], [1, 2, 0]], np.ones(3), (n, n)), np.random.default_rng(0).random((n, 2))
+    check_gradient(source, {"A": A, "U": U}, ["U"], memory_limit=1e8)
+
+
 def test_no_value_has_a_name_that_a_rewrite_of_an_earlier_one_could_take():
     source = "m(i) = amax(j, A(i,j)); P(i,j) = A(i,j) * m(i) / sum(k, A(i,k) ** 2); loss = P(i,j) * P(j,i)"
     names = list(tcomp.compile(source, {"A": A}).grad("loss", "A")._compiled.scheduled.graph.values)

@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.gradient.ties import with_shared_zeros, with_stored_terms
-from tcomp.graph.patterns import Patterns
+from tcomp.graph.gradient.ties import with_fixed_terms, with_shared_zeros, with_stored_terms
 from tcomp.graph.rewrites import masking
 from tcomp.graph.sharing import GraphBuilder, intermediate
 from tcomp.ir.algebra import Access, Expression, Sum, flattened, map_children
@@ -50,15 +49,14 @@ def prepared(graph: ContractionGraph, operands: Collection[str], formats: Collec
             read = Access(value.name, tuple(f"i{axis}" for axis in range(len(value.type.shape))))
             copy = intermediate(builder.graph, value.name, [read], read.indices, loadable(value.type.dtype), True)
             copies[value.name] = builder.share(copy).tensor
-    return _masked(builder.graph.pruned(), formats)
+    return with_fixed_terms(_masked(builder.graph.pruned(), formats), varies)
 
 
 def _masked(graph: ContractionGraph, formats: Collection[str]) -> ContractionGraph:
     """Compute each value only where it is needed. The planner could not, once the backward half reads it too."""
     for value in reversed(graph.contractions):
         if value.reduction == SUM and value.name.partition("@")[0] not in formats:
-            masks = (mask for mask in masking.masks(graph, value) if len(mask.free) > 1)
-            own = Access(value.name, value.indices)
-            if mask := next((mask for mask in masks if not Patterns(graph).implies([own], mask)), None):
+            masks = (mask for mask in masking.narrowing_masks(graph, value) if len(mask.free) > 1)
+            if mask := next(masks, None):
                 graph = masking.mask(graph, value, str(mask)) or graph
     return graph

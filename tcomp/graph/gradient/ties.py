@@ -1,7 +1,9 @@
 """The derivative of `amax` and `amin`: the terms that equal the extremum share it equally."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
+from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.sharing import GraphBuilder, intermediate
 from tcomp.ir.algebra import (
     Access,
@@ -19,6 +21,7 @@ from tcomp.ir.algebra import (
     walk,
     within,
 )
+from tcomp.ir.operations import SUM
 from tcomp.ir.values import Contraction
 
 
@@ -32,10 +35,14 @@ def with_stored_terms(builder: GraphBuilder, extremum: Contraction) -> Contracti
     if len(operands) > 2 or any(isinstance(node, Apply) for node in operands):
         whole, dtype = product([domain, terms]), extremum.type.dtype
         terms = builder.share(intermediate(builder.graph, extremum.name, factors_of(whole), whole.free, dtype, False))
-    for access in accesses(terms):
-        if isinstance(read := builder.values[access.tensor], Contraction):
-            builder.values[read.name] = replace(read, is_fixed=True)
     return replace(extremum, factors=(within([domain], terms),))
+
+
+def with_fixed_terms(graph: ContractionGraph, varying: Collection[str]) -> ContractionGraph:
+    """Keep the planner from inlining the values in an extremum's terms, which could then round differently."""
+    extrema = (value for value in graph.contractions if value.reduction != SUM and value.name in varying)
+    read = {access.tensor for value in extrema for access in accesses(children(value.factors[0])[1])}
+    return graph.with_values(replace(value, is_fixed=True) for value in graph.contractions if value.name in read)
 
 
 def winning_terms(builder: GraphBuilder, extremum: Contraction) -> tuple[Expression, ...]:

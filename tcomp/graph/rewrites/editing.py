@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from tcomp.graph.absence import presence
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.sharing import keeps_absence
-from tcomp.ir.algebra import Access, Expression, Product, Sum, accesses, children, guards, product, rename
+from tcomp.ir.algebra import Access, Expression, Product, Sum, accesses, children, guards, product, rename, walk
 from tcomp.ir.limits import MAX_NESTING
 from tcomp.ir.values import CallResult, Contraction
 
@@ -35,6 +35,10 @@ def equals_its_expression(graph: ContractionGraph, value: Contraction) -> bool:
     if guards(whole) or set(value.sparse_indices) != graph.sparse_in(whole).intersection(value.indices):
         return False
     return keeps_absence(graph, value) or presence(graph, whole) is None
+
+
+def has_sums(value: Contraction) -> bool:
+    return bool(value.summed) or any(isinstance(node, Sum) for node in walk(Product(value.factors)))
 
 
 def is_within_limits(value: Contraction) -> bool:

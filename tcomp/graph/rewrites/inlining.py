@@ -9,6 +9,7 @@ from tcomp.graph.rewrites.editing import (
     contraction_users,
     definition,
     equals_its_expression,
+    has_sums,
     is_kept_apart,
     is_within_limits,
 )
@@ -30,8 +31,7 @@ def inline(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGr
         return None
     if any(not _holds(user.type.dtype, value.type.dtype) or is_kept_apart(graph, value, user) for user in users):
         return None
-    has_sums = value.summed or any(isinstance(node, Sum) for node in walk(Product(value.factors)))
-    if has_sums and any(user.reduction != SUM for user in users):
+    if has_sums(value) and any(user.reduction != SUM for user in users):
         return None
     nested = (factor for user in users for factor in user.factors if not isinstance(factor, Access))
     if graph.sparse_accesses(*value.factors) and any(access.tensor == value.name for access in accesses(*nested)):
