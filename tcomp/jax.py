@@ -8,7 +8,7 @@ import numpy as np
 
 from tcomp.api.options import Options
 from tcomp.errors import OperandTypeError, UnsupportedError
-from tcomp.frameworks.formula import Formula, Operands
+from tcomp.frameworks.formula import Formula, Operands, snapshot
 from tcomp.frameworks.indexing import Indexing, indexing_of
 from tcomp.optional import require
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -62,7 +62,8 @@ class _Call:
 
     def __init__(self, formula: Formula, operands: Operands, values: Operands, indices: _Indices) -> None:
         self._formula, self._shapes = formula, {name: tuple(operands[name].shape) for name in indices}
-        self._constants = {name: None if name in values else each for name, each in operands.items()}
+        constants = {name: None if name in values else each for name, each in operands.items()}
+        self._constants = snapshot(constants) if _is_traced(values, indices) else constants
         self._weak = {name for name, each in values.items() if each.weak_type and not each.ndim}
         self.structs = {name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in values.items()}
         self.type, twin = formula.described(self._constants | {name: self._stand_in(name) for name in values})
@@ -101,8 +102,6 @@ class _Call:
         cotangent = indexings[self.twin].storage(cotangent, sums_repeats=False) if self.twin else cotangent
         found = self._formula.pulled_back(self.data(values, indexings), cotangent, names)
         for name in indexings.keys() & names:
-            if not isinstance(found[name], SparseTensor):
-                raise UnsupportedError(f"{name} has no sparse gradient, since formats makes it dense")
             found[name] = indexings[name].listed(found[name]._storage, fills_repeats=True)
         return {name: np.asarray(found[name], self.structs[name].dtype) for name in names}
 

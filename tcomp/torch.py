@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from tcomp.api.options import Options
-from tcomp.errors import OperandTypeError
-from tcomp.frameworks.formula import Formula
+from tcomp.errors import OperandTypeError, UnsupportedError
+from tcomp.frameworks.formula import Formula, snapshot
 from tcomp.frameworks.indexing import Indexing, Kind, indexing_of
 from tcomp.optional import require
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -45,14 +45,16 @@ class _Evaluate(torch.autograd.Function):  # type: ignore[misc, name-defined]
         tensors = {name: _checked(name, each) for name, each in given.items() if torch.is_tensor(each)}
         sparse = {name: _sparse(each) for name, each in tensors.items() if each.layout in _KINDS}
         context.formula, context.names, context.sparse = formula, names, sparse
-        context.constants = {name: each for name, each in given.items() if name not in tensors}
+        if any(context.needs_input_grad):
+            context.constants = snapshot({name: each for name, each in given.items() if name not in tensors})
         context.save_for_backward(*tensors.values())
         data = given | {name: _datum(each, sparse.get(name)) for name, each in tensors.items()}
         return _tensor(formula.value(data), list(sparse.values()))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
+        if torch.is_grad_enabled():  # `once_differentiable` misses a constant cotangent, and the slope is then 0.
+            raise UnsupportedError("tcomp.torch has no gradient of a gradient, so it takes no create_graph=True")
         names, sparse, saved = context.names, context.sparse, iter(context.saved_tensors)
         constants = context.constants
         data = {name: constants[name] if name in constants else _datum(next(saved), sparse.get(name)) for name in names}

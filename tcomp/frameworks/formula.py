@@ -1,6 +1,7 @@
 """A program as a function with one value, and that function's vector-Jacobian product."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -20,9 +21,10 @@ from tcomp.graph.patterns import Patterns
 from tcomp.ir.algebra import Access, Assignment, Call, Product
 from tcomp.ir.values import Contraction, TensorType, gradient_name
 from tcomp.runtime.frame import Frame
+from tcomp.tensor.sparse_tensor import SparseTensor
 from tcomp.tensor.storage import Storage
 
-_COTANGENT, _PAIRING = "cotangent'", "pairing'"  # No name in a source has a prime.
+_COTANGENT, _PAIRING = "cotangent'", "result'"  # No name in a source has a prime.
 Operands = dict[str, Any]
 
 
@@ -61,7 +63,11 @@ class Formula(NamedTuple):
         bound = bind(source, operands | {_COTANGENT: cotangent}, self.options)
         compiled = compiled_for(source, bound, self.options)
         results, _ = run_planned(source, self.options, compiled, bound, None, _large_frames(compiled))
-        return {name: results[gradient_name(name)] for name in names}
+        gradients = {name: results[gradient_name(name)] for name in names}
+        for name, found in gradients.items():
+            if isinstance(operands[name], Storage) and not isinstance(found, SparseTensor):
+                raise UnsupportedError(f"{name} has no sparse gradient, since formats makes it dense")
+        return gradients
 
     def described(self, operands: Operands) -> tuple[TensorType, str | None]:
         """Return the value's type, and the operand whose pattern it has, if any. It reads only the operands' types."""
@@ -70,6 +76,11 @@ class Formula(NamedTuple):
         value = graph.values[graph.outputs[self.source.statements[-1].target.tensor]]
         assert isinstance(value, Contraction)
         return value.type, Patterns(graph).operand_like(value)
+
+
+def snapshot(constants: Operands) -> Operands:
+    """Copy the operands that could change before a later pass reads them, since neither library watches them."""
+    return {name: each if isinstance(each, SparseTensor) else deepcopy(each) for name, each in constants.items()}
 
 
 def _resolved(options: Options) -> Resolved:

@@ -62,6 +62,13 @@ def test_vmap_constants_and_scalars():
     assert_close(found, (np.tile(2 * sums, (3, 1)), sums @ V))
 
 
+def test_a_constant_may_change_before_the_backward_pass():
+    weights = np.ones(3, "float32")
+    _, pull_back = jax.vjp(lambda x: tcomp.jax.einsum("i,i", weights, x), jax.numpy.ones(3))
+    weights *= 5
+    assert pull_back(1.0)[0].tolist() == [1, 1, 1]
+
+
 def test_a_new_pattern_is_refused_only_while_tracing():
     def gram(A):
         return tcomp.jax.einsum("ij,kj->ik", A, A)

@@ -89,3 +89,18 @@ def test_wrong_operands(make, error, message):
 def test_a_call_is_refused():
     with pytest.raises(errors.UnsupportedError, match="call"):
         tcomp.torch.evaluate("x = call f(x)", {"x": torch.ones(2), "f": abs})
+
+
+def test_a_constant_may_change_before_the_backward_pass():
+    weights, x = np.ones(3), torch.ones(3, requires_grad=True)
+    total = tcomp.torch.einsum("i,i", weights, x)
+    weights *= 5
+    assert torch.autograd.grad(total, x)[0].tolist() == [1, 1, 1]
+
+
+def test_gradients_that_would_be_wrong_are_refused():
+    x, A = torch.ones(2, requires_grad=True), torch.eye(2).to_sparse().requires_grad_()
+    with pytest.raises(errors.UnsupportedError, match="gradient of a gradient"):
+        torch.autograd.grad(tcomp.torch.einsum("i,i", x, x), x, create_graph=True)
+    with pytest.raises(errors.UnsupportedError, match="no sparse gradient"):
+        tcomp.torch.evaluate("s = A(i,j) * x(j)", {"A": A, "x": x}, formats={"A": "dense"}).backward()
