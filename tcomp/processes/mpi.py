@@ -7,19 +7,22 @@ its error. A roll call doubles the latency of a small exchange, so a block in lo
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum, auto
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tcomp.errors import OperandError, OperandTypeError, ProcessError, TcompError, UnsupportedError
+from tcomp.errors import FileAccessError, OperandError, OperandTypeError, ProcessError, TcompError, UnsupportedError
 from tcomp.processes.group import Message, ProcessGroup, _Numbers
+from tcomp.processes.lifeline import TIMEOUT_VARIABLE, Lifeline, link_timeout
 
 try:
     from mpi4py import MPI
@@ -32,6 +35,8 @@ except (ImportError, RuntimeError) as missing:  # RuntimeError means that mpi4py
 _Thing = TypeVar("_Thing")
 _LONGEST_MESSAGE = 1 << 30  # bytes; before MPI 4 a count is a 32-bit int
 _LAUNCHED = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # by MPICH's, Open MPI's and Slurm's launcher
+_SECONDS_TO_ABORT = 5
+_ABORTING = threading.Lock()  # so that only one thread reports
 _KEY = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, group: group.free())
 
 
@@ -80,9 +85,20 @@ class MPIGroup(ProcessGroup):
         self.size, self.number = comm.size, comm.rank
         self._comm = comm.Dup()  # so that no message of the user's is taken for one of ours
         self._node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self._steps, self._guarded, self._is_exchanging = np.zeros(2, np.int64), False, False
+        self._steps, self._guarded, self._is_exchanging = np.zeros(2, np.int64), threading.Event(), False
+        self._lifeline = None
+        # On a single node there is no link to lose, and the launcher sees every process end.
+        if self._node.size < self.size and (timeout := link_timeout(self._comm.bcast(os.getenv(TIMEOUT_VARIABLE)))):
+            self._lifeline = Lifeline(self._comm, MPI.Get_processor_name(), timeout, self._give_up)
+
+    def _give_up(self, loss: str) -> None:
+        """End the job, though not while the user's own code runs."""
+        self._guarded.wait()
+        _abort(f"error: process {self.number} finds that {loss}", 1)
 
     def free(self) -> None:
+        if self._lifeline:
+            self._lifeline.close()
         self._node.Free()
         self._comm.Free()
 
@@ -138,9 +154,9 @@ class MPIGroup(ProcessGroup):
     def sharing_errors(self) -> Iterator[None]:
         if self._comm == MPI.COMM_NULL or MPI.Is_finalized():
             raise OperandError("the communicator that this model was shared over is gone; gather() before freeing it")
-        if nested := self._guarded:  # find any earlier failure first, so that the outer block reports it
+        if nested := self._guarded.is_set():  # find any earlier failure first, so that the outer block reports it
             self._call_roll(_Step.ENTER)
-        self._guarded = True
+        self._guarded.set()
         try:
             yield
             self._call_roll(_Step.FINISH)
@@ -153,7 +169,8 @@ class MPIGroup(ProcessGroup):
                 raise
             raise told from None
         finally:
-            self._guarded = nested
+            if not nested:
+                self._guarded.clear()
 
     def _call_roll(self, step: _Step) -> None:
         with self._exchange(step):
@@ -162,7 +179,7 @@ class MPIGroup(ProcessGroup):
     @contextmanager
     def _exchange(self, step: _Step) -> Iterator[None]:
         """Run a block that communicates, unless the roll call finds that a process has failed or is out of step."""
-        assert self._guarded
+        assert self._guarded.is_set()
         if self._is_exchanging:
             yield
             return
@@ -177,8 +194,7 @@ class MPIGroup(ProcessGroup):
         except BaseException as cause:  # the others are blocked inside this exchange, and only an abort frees them
             interrupted = isinstance(cause, KeyboardInterrupt)
             problem = "interrupted" if interrupted else f"error: process {self.number} raised {cause!r} in an exchange"
-            print(f"tcomp: {problem}", file=sys.stderr, flush=True)
-            self._comm.Abort(128 + signal.SIGINT if interrupted else 1)
+            _abort(problem, 128 + signal.SIGINT if interrupted else 1)
         finally:
             self._is_exchanging = False
         raise _Failure(error)
@@ -187,11 +203,24 @@ class MPIGroup(ProcessGroup):
         """Return the lowest-numbered process that failed, and the error that the others should raise for it."""
         first = self._comm.allreduce(self.size if mine is None else self.number, MPI.MIN)
         told: BaseException
-        if isinstance(mine, TcompError | KeyboardInterrupt):
+        if isinstance(mine, FileAccessError) and first:  # The file may well be there for process 0, which reports it.
+            told = type(mine)(f"{mine} (process {first}, on {MPI.Get_processor_name()})")
+        elif isinstance(mine, TcompError | KeyboardInterrupt):
             told = type(mine)(str(mine))
         else:
             told = ProcessError(f"process {first} raised {type(mine).__name__}: {mine}")
         return first, self._comm.bcast(told, first)
+
+
+def _abort(problem: str, status: int) -> NoReturn:
+    """Abort the world, since for any other communicator MPICH first waits to tell its members, who may be lost."""
+    with _ABORTING:
+        sys.stderr.write(f"tcomp: {problem}\n")
+        sys.stderr.flush()
+        # An abort holds the GIL, and hangs where the launcher is out of reach. This timer needs no GIL to exit.
+        faulthandler.dump_traceback_later(_SECONDS_TO_ABORT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
+        MPI.COMM_WORLD.Abort(status)
+        os._exit(status)  # MPICH's abort may return.
 
 
 def _pieces(array: NDArray[Any]) -> list[NDArray[np.uint8]]:

@@ -1,4 +1,4 @@
-"""Real MPI jobs, which talk through shared memory and pipes and so stay on this machine."""
+"""Real MPI jobs, which talk through shared memory, pipes or the loopback, and so stay on this machine."""
 
 import os
 import shutil
@@ -15,6 +15,9 @@ import tcomp
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent)  # from the mpich wheel
 ENVIRONMENT = {"PYTHONPATH": str(HERE.parents[2]), "OPENBLAS_NUM_THREADS": "1"}  # idle BLAS threads spin
+# Each process takes itself to be alone on a node. A node that is silent for two seconds counts as lost.
+OVER_TCP = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "TCOMP_LINK_TIMEOUT": "2"}
+OVER_TCP["FI_TCP_IFACE"] = "lo0" if sys.platform == "darwin" else "lo"
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpich wheel, from the extra `dev`")
 
 # Starting a process costs more than most scenarios do. The jobs of three and of one are killed and resumed.
@@ -44,10 +47,15 @@ SCENARIOS = {
 }
 
 
-def started(processes, *arguments):
-    command = [MPIEXEC, "-n", str(processes), sys.executable, *map(str, arguments)]
+def started(processes, *arguments, **variables):
+    return launched(["-n", processes, sys.executable, *arguments], variables)
+
+
+def launched(arguments, variables):
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=os.environ | ENVIRONMENT, text=True, **streams)
+    return subprocess.Popen(
+        [MPIEXEC, *map(str, arguments)], env=os.environ | ENVIRONMENT | variables, text=True, **streams
+    )
 
 
 def ended(job):
@@ -73,18 +81,31 @@ def file(tmp_path):
     return tmp_path / "counts.tns"
 
 
-def test_a_killed_job_resumes_on_another_number_of_processes(tmp_path, file):
-    command = ["cpd", file, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "-q"]
+def test_a_job_over_tcp_outlives_a_killed_process_and_a_missing_file(tmp_path, file, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = ["cpd", file.name, "--mpi", "-r", 3, "--seed", 1, "--tol", 0, "-i", 6, "-q"]
     command += ["--checkpoint", tmp_path / "run", "-o", tmp_path / "model.npz"]
-    ended(started(3, HERE / "dying.py", *command))
-    assert not (tmp_path / "model.npz").exists()
+    status, out, error = ended(started(3, HERE / "dying.py", "killed", *command, **OVER_TCP))
+    assert status and "slow, but alive" in out
+    assert "has died" in error or "signaled with Killed" in error, error  # The launcher may be the first to notice.
     with np.load(tmp_path / "run" / "state.npz") as state:
         assert 1 <= len(state["history0"]) < 6
+
+    each = ["-n", 1, sys.executable, "-m", "tcomp", *command, "--resume"]
+    status, _, error = ended(launched([*each, ":", "-wdir", tmp_path / "run", *each], OVER_TCP))
+    assert status and error.count("tcomp: error") == 1
+    assert "cannot read counts.tns: No such file or directory (process 1, on " in error
+    assert not (tmp_path / "model.npz").exists()
 
     status, _, error = ended(started(1, "-m", "tcomp", *command, "--resume"))
     assert status == 0, error
     expected = tcomp.cp_als(tcomp.read(file), 3, seed=1, tol=0, max_iters=6)
     assert_close(tcomp.read(tmp_path / "model.npz"), expected)
+
+
+def test_an_exception_in_lockstep_ends_the_job(file):
+    status, _, error = ended(started(2, HERE / "dying.py", "raises", "cpd", file, "--mpi", "-r", 3, "-q"))
+    assert status and "process 1 raised MemoryError" in error
 
 
 def test_a_bad_line_in_one_portion_ends_the_job_with_one_message(file):
