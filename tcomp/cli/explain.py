@@ -18,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("MPI").add_argument
     add("--processes", type=int, metavar="N", help="show instead what each of N processes would hold and send")
     add("--nonzeros", type=int, metavar="N", help="with --shape and no file: so many, spread evenly at random")
+    add("--bandwidth", type=float, metavar="GBIT/S", help="of each process's link; with --latency, predict the time")
+    add("--latency", type=float, metavar="MICROSECONDS", help="of a short message, one way")
     inputs.add_input(parser, required=False)
     planning.add_planning(parser)
 
@@ -30,6 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError("name a FILE, or describe a tensor by --shape and --nonzeros for --processes")
     if arguments.file is not None and arguments.nonzeros is not None:
         raise OptionError("--nonzeros describes a tensor that has no file, so it does not go with one")
+    if inputs.given(arguments, "bandwidth", "latency") and None in (
+        arguments.bandwidth,
+        arguments.latency,
+        arguments.processes,
+    ):
+        raise OptionError("to predict a job's time, give all of --processes, --bandwidth and --latency")
     if arguments.processes is not None:
         return _forecast(arguments)
     if arguments.save_plan:
@@ -45,15 +53,19 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _forecast(arguments: argparse.Namespace) -> None:
-    from tcomp.decompose.als.forecast import forecast, forecast_at_random
+    from tcomp.decompose.als.forecast import Link, forecast, forecast_at_random
 
     for name in inputs.given(arguments, "dump", "save_plan"):
         raise OptionError(f"each process makes a plan of its own, so {inputs.flag(name)} does not go with --processes")
     if arguments.device == "cuda":
         raise OptionError("a job on several processes runs on CPUs, so --device cuda does not go with --processes")
+    if (is_timed := arguments.bandwidth is not None) and not (arguments.bandwidth > 0 and arguments.latency >= 0):
+        raise OptionError("--bandwidth must be above 0, and --latency at least 0")
     job: tuple[int, int, Any] = arguments.rank, arguments.processes, planning.options(arguments)
     if arguments.file is None:
         found = forecast_at_random(arguments.shape, arguments.nonzeros, *job)
     else:
         found = forecast(inputs.read_tensor(arguments), *job)
     processes.print_forecast(found, arguments.rank)
+    if is_timed:
+        processes.print_time(found, Link(arguments.bandwidth * 1e9 / 8, arguments.latency * 1e-6))

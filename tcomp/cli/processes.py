@@ -15,7 +15,7 @@ from tcomp.errors import OptionError, TcompError
 from tcomp.ir.units import format_bytes, format_shape
 
 if TYPE_CHECKING:
-    from tcomp.decompose.als.forecast import Forecast
+    from tcomp.decompose.als.forecast import Forecast, Link
 
 
 @contextmanager
@@ -58,4 +58,12 @@ def print_forecast(forecast: Forecast, rank: int) -> None:
     balance = forecast.nonzeros.max() / forecast.nonzeros.mean() if forecast.nonzeros.any() else 1
     print(f"\nPredicted for ALS at rank {rank}, on a {format_shape(forecast.sides)} grid of processes.")
     print(f"The fullest block has {balance:.2f} times the mean number of nonzeros.")
-    print(f"Bytes sent are the rows of one iteration, which also all-reduces {format_bytes(forecast.reduced_bytes)}.")
+    print(
+        f"Bytes sent are those of one iteration, with {format_bytes(forecast.reduction_traffic)} for its all-reduces."
+    )
+
+
+def print_time(forecast: Forecast, link: Link) -> None:
+    seconds = forecast.seconds(link)
+    print(f"\nOn nodes like this machine, an iteration would take {1e3 * sum(seconds):,.2f} ms:")
+    print_table(([part, f"{1e3 * time:,.2f} ms"] for part, time in seconds._asdict().items()), "  ")

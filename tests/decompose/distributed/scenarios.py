@@ -306,7 +306,7 @@ def a_row_travels_once_though_it_is_extrapolated(folder):
     with patch.multiple(effort, _ENTRIES_A_ROW=0, _WORTH_A_PASS=0, _MOST_UNKNOWNS=0):
         model, sweeps = counted_sweeps(Counting(WORLD.Dup()), **settings)
         assert_close(model.gather(), on_one(lambda: tcomp.cp_als(TENSOR, 3, **QUICK | settings)))
-    assert {sent for sent, _ in sweeps} == {on_one(lambda: forecast(TENSOR, 3, WORLD.size, {})).sent_bytes[WORLD.rank]}
+    assert {sent for sent, _ in sweeps} == {on_one(lambda: forecast(TENSOR, 3, WORLD.size, {})).row_traffic[WORLD.rank]}
 
 
 def rows_travel_in_the_type_in_use(folder):
@@ -318,7 +318,7 @@ def the_forecast_is_what_is_sent(folder):
     model, sweeps = counted_sweeps(comm := Counting(WORLD.Dup()))
     comm.Free()
     predicted = on_one(lambda: forecast(TENSOR, 3, WORLD.size, {}))
-    assert sweeps == {(predicted.sent_bytes[WORLD.rank], TENSOR.ndim + 2)} and predicted.sent_bytes.any()
+    assert sweeps == {(predicted.row_traffic[WORLD.rank], TENSOR.ndim + 2)} and predicted.row_traffic.any()
     assert sum(map(len, model.rows)) == predicted.owned[WORLD.rank]
     for too_late in (model.gather, lambda: tcomp.cp_als(PART, 3, comm=comm)):
         with refused("free"):

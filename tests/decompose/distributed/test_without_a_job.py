@@ -8,6 +8,7 @@ import pytest
 
 import tcomp
 from tcomp.cli import main
+from tcomp.decompose.als import planned_block
 from tcomp.decompose.als.forecast import forecast, forecast_at_random
 from tcomp.decompose.distributed.grid import choose_grid
 from tcomp.decompose.distributed.resources import fair_threads
@@ -57,6 +58,18 @@ def test_explain_lists_each_process(tmp_path, capsys):
     assert [int(row[0]) for row in rows] == list(range(1024)) and sum(int(row[1]) for row in rows) == tensor.nnz
 
 
+@pytest.mark.parametrize("source", ["t.tns", "--shape 50x9x9 --nonzeros 3000"])
+def test_explain_prices_the_link(tmp_path, monkeypatch, capsys, source):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(planned_block, "_LEAST_SECONDS", 0)
+    tcomp.write("t.tns", at_random((50, 9, 9), 3000))
+    assert main(f"explain {source} -r 4 --processes 2 --bandwidth 0.001 --latency 1000".split()) == 0
+    parts = {name: float(time) for name, time, _ in map(str.split, capsys.readouterr().out.splitlines()[-4:])}
+    # The two short modes have 18 rows to fold or expand, and three Gram matrices are summed with their inner products.
+    assert parts["transfer"] == pytest.approx((18 * 4 + 3 * 5 * 4) * 64 / 1000, abs=0.01)
+    assert parts["latency"] == 2 + 3 + 2 and parts.keys() > {"kernels", "updates"}
+
+
 def test_counts_past_32_bits(capsys):
     shape, count = "x".join(["4757"] * 4), "524288000000"
     assert main(["explain", "--shape", shape, "--nonzeros", count, "--processes", "8192"]) == 0
@@ -72,6 +85,10 @@ def test_counts_past_32_bits(capsys):
         ("--shape 3x3 --nonzeros 10 --processes 2", "from 0 to 9"),
         ("--shape 3x3 --nonzeros 1 --processes 0", "at least 1"),
         ("--shape 3x3 --nonzeros 1 --processes 99999999999", "the limit is"),
+        ("--shape 3x3 --nonzeros 1 --processes 2 --latency 0", "give all of"),
+        ("t.tns --bandwidth 1 --latency 1", "give all of"),
+        ("--shape 3x3 --nonzeros 1 --processes 2 --bandwidth 0 --latency 1", "above 0"),
+        ("--shape 3x3 --nonzeros 1 --processes 2 --bandwidth 1 --latency nan", "at least 0"),
     ],
 )
 def test_explain_refuses(capsys, arguments, message):
