@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tcomp.arguments import whole_number
+from tcomp.errors import OptionError
 from tcomp.models.constraints import Constraints
 from tcomp.models.cp import CPModel, check_components
 from tcomp.models.fitted import Fitted
@@ -47,6 +49,8 @@ class CoupledModel(Fitted, Sequence[CPModel]):
 
     def predict(self, coords: Any, tensor: int = 0) -> Any:
         """Return the values that the model of one tensor has at some cells."""
+        if whole_number("tensor", tensor, 0) >= len(self):
+            raise OptionError(f"tensor must be a number from 0 to {len(self) - 1}, not {tensor}")
         return self[tensor].predict(coords)
 
     def __len__(self) -> int:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,25 +17,16 @@ from tcomp.models.fitted import Fitted
 from tcomp.models.fitted import Iteration as Iteration  # Released pickles look for it here.
 from tcomp.models.losses import built_in
 from tcomp.models.ranking import Recommendations, excluded, fixed_indices, highest
+from tcomp.models.unpacking import Unpacking
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
 
 
-class _Pair(tuple[Any, ...]):
-    """A real tuple, since TensorLy starts only from that or from its own class. It still compares by identity."""
-
-    def __new__(cls, weights: Any = None, factors: Any = None, **_: Any) -> Self:
-        return super().__new__(cls, (weights, factors))
-
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return tuple(self)
-
-    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class CPModel(_Pair, Fitted):
+class CPModel(Unpacking, Fitted):
     """A weighted sum of rank-one tensors. It unpacks as `weights, factors`."""
+
+    _PARTS = "weights", "factors"
 
     weights: Array
     factors: list[Array]
@@ -129,13 +120,6 @@ class CPModel(_Pair, Fitted):
     def cp_copy(self) -> Any:
         """TensorLy's name for a copy that it may change, as `cp_permute_factors` does."""
         return self.to_tensorly()
-
-    def __iter__(self) -> Iterator[Any]:
-        """The fields are read, and not the tuple's items, which a model from a released pickle lacks."""
-        return iter((self.weights, self.factors))
-
-    def __getitem__(self, place: Any) -> Any:
-        return (self.weights, self.factors)[place]
 
     def __repr__(self) -> str:
         quality = f"fit={self.fit}" if self.loss_name == "gaussian" else f"loss={self.loss}"

@@ -6,6 +6,7 @@ import numpy as np
 
 from tcomp.errors import OperandTypeError
 from tcomp.models.cp import CPModel
+from tcomp.models.fitted import Fitted
 from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.foreign import is_instance
 
@@ -19,6 +20,8 @@ def as_model(model: Any) -> CPModel:
     """Convert a `CPModel`, a pyttb `ktensor` or any `(weights, factors)` pair, such as TensorLy's, to a whole model."""
     if isinstance(model, CPModel):
         return model._whole()
+    if isinstance(model, Fitted):
+        raise OperandTypeError(f"this is for CP models, not for a {type(model).__name__}")
     try:
         weights, matrices = (model.weights, model.factor_matrices) if _is_ktensor(model) else model
         factors = [numeric_array(matrix, "a factor") for matrix in matrices]

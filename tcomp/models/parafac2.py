@@ -1,6 +1,6 @@
 """`Parafac2Model`, what `parafac2` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from tcomp.errors import CoordinateError, ShapeError
 from tcomp.ir.caching import cached_property
 from tcomp.models.cp import check_components
 from tcomp.models.fitted import Fitted
+from tcomp.models.unpacking import Unpacking
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
 
@@ -64,8 +65,10 @@ class Projections(Sequence[Array]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parafac2Model(Fitted):
+class Parafac2Model(Unpacking, Fitted):
     """Slice k is `projections[k] @ B @ diag(weights * A[k]) @ C.T`. It unpacks as `weights, (A, B, C), projections`."""
+
+    _PARTS = "weights", "factors", "projections"
 
     weights: Array
     factors: list[Array]
@@ -93,7 +96,9 @@ class Parafac2Model(Fitted):
 
     def profiles(self, label: Any) -> Array:
         """Return the factor of one slice's rows, whose columns have unit length. Unlabelled slices go by number."""
-        return np.asarray(self.projections[self._lookup.indices(0, label).item()] @ self.factors[1])
+        if (number := self._lookup.indices(0, label)).ndim:
+            raise ShapeError("profiles takes the label of one slice, not a list")
+        return np.asarray(self.projections[int(number)] @ self.factors[1])
 
     def predict(self, coords: Any) -> Any:
         """Return the model's values at cells (slice, row, column), which are given as for `CPModel.predict`."""
@@ -115,12 +120,6 @@ class Parafac2Model(Fitted):
         tensorly = require("tensorly", "to_tensorly")
         weights, *factors = (tensorly.tensor(array.copy()) for array in (self.weights, *self.factors))
         return tensorly.parafac2_tensor.Parafac2Tensor((weights, factors, [*map(tensorly.tensor, self.projections)]))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.weights, self.factors, self.projections))
-
-    def __getitem__(self, place: Any) -> Any:
-        return tuple(self)[place]
 
     def __repr__(self) -> str:
         return f"Parafac2Model(shape={self.shape}, rank={self.rank}, fit={self.fit}, iterations={self.iterations})"

@@ -1,6 +1,6 @@
 """The indices of one mode to which a model gives its highest values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ def fixed_indices(lookup: Lookup, given: Any, mode: int) -> dict[int, int]:
 def excluded(lookup: Lookup, exclude: Any, fixed: Mapping[int, int], mode: int) -> Array:
     """Return the indices of `mode` that a list of labels names, or at which a tensor has an entry under `fixed`."""
     if not isinstance(exclude, SparseTensor) and not is_foreign(exclude) and np.ndim(dense_data(exclude)) < 2:
-        return lookup.indices(mode, list(exclude) if isinstance(exclude, set | frozenset) else exclude)
+        return lookup.indices(mode, list(exclude) if isinstance(exclude, Set | Iterator) else exclude)
     labels, tensor = labels_of(exclude), dense_data(exclude)
     is_sparse = isinstance(tensor, SparseTensor) or is_foreign(tensor)
     tensor = SparseTensor.from_sparse(tensor) if is_sparse else numeric_array(tensor, "exclude")

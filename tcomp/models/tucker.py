@@ -1,6 +1,5 @@
 """`TuckerModel`, what `tucker` returns."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +7,16 @@ import numpy as np
 
 from tcomp.errors import ShapeError
 from tcomp.models.fitted import Fitted
+from tcomp.models.unpacking import Unpacking
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TuckerModel(Fitted):
+class TuckerModel(Unpacking, Fitted):
     """A small tensor times a matrix along each of its modes. It unpacks as `core, factors`."""
+
+    _PARTS = "core", "factors"
 
     core: Array
     factors: list[Array]
@@ -58,12 +60,6 @@ class TuckerModel(Fitted):
         tensorly = require("tensorly", "to_tensorly")
         core, *factors = (tensorly.tensor(array.copy()) for array in (self.core, *self._whole().factors))
         return tensorly.tucker_tensor.TuckerTensor((core, factors))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.core, self.factors))
-
-    def __getitem__(self, place: Any) -> Any:
-        return (self.core, self.factors)[place]
 
     def __repr__(self) -> str:
         return f"TuckerModel(shape={self.shape}, ranks={self.ranks}, fit={self.fit}, iterations={self.iterations})"

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -51,3 +52,26 @@ def test_a_model_is_a_pair_that_compares_by_identity():
         assert twin != MODEL and len(twin) == 2
         assert twin[0] is twin.weights and tuple(twin)[1] is twin.factors
         np.testing.assert_array_equal(twin.todense(), MODEL.todense())
+
+
+def test_a_model_is_one_object_to_python():
+    assert weakref.ref(MODEL)() is MODEL
+    assert repr(MODEL) == "%s" % MODEL  # noqa: UP031
+    assert type(dataclasses.replace(MODEL, seed=1)) is tcomp.CPModel
+
+
+def test_a_released_pickle_of_protocol_0_loads():
+    opening = b"ccopy_reg\n_reconstructor\n(ctcomp.formats.model\nCPModel\nc__builtin__\nobject\nNtR"
+    state = pickle.dumps({"weights": MODEL.weights, "factors": MODEL.factors, "_spread": None}, 0)
+    np.testing.assert_array_equal(pickle.loads(opening + state[:-1] + b"b.").todense(), MODEL.todense())
+
+
+def test_tensorly_starts_from_the_other_models():
+    theirs, dense = pytest.importorskip("tensorly.decomposition"), MODEL.todense()
+    start = tcomp.tucker(dense, 2)
+    np.testing.assert_allclose(theirs.tucker(dense, [2, 2, 2], init=start, n_iter_max=1).to_tensor(), dense, atol=1e-9)
+    start = tcomp.parafac2(dense, 2, seed=0, max_iters=30, tol=0)
+    resumed = theirs.parafac2(dense, 2, init=start, n_iter_max=1, linesearch=False)
+    assert np.square(resumed.to_tensor() - dense).sum() <= start.loss + 1e-9
+    with pytest.raises(tcomp.TcompError, match="not for a Parafac2Model"):
+        tcomp.leverage(start, 0)
