@@ -19,7 +19,10 @@ _ROUNDINGS = 16
 
 
 class InTurn(ABC, Generic[Model]):
-    """A `Method` but for its numerics. Errors are in units of `unit`, in which the data has the norm `norm`."""
+    """A `Method` but for its numerics. Errors are in units of `unit`, in which the data has the norm `norm`.
+
+    Gains are measured against `yardstick`, which is the norm of what the method has to explain.
+    """
 
     name: str
     is_steady = False  # Whether each sweep gains, and by a steady ratio, so that a few sweeps tell what is left.
@@ -27,7 +30,7 @@ class InTurn(ABC, Generic[Model]):
     def __init__(self, job: Job, settings: dict[str, object]) -> None:
         self.job, self.running = job, dict[int, Run]()
         self.settings = {"method": self.name.lower(), **settings, **job.automatic_settings}
-        self.unit, self.norm = job.data.scale, job.data.norm
+        self.unit, self.norm, self.yardstick = job.data.scale, job.data.norm, job.data.norm
 
     @abstractmethod
     def prepare(self, run: Run) -> None:
@@ -71,7 +74,7 @@ class InTurn(ABC, Generic[Model]):
         move = trajectory.move(job.accelerate and len(run.history) + 1 < run.max_iters)
         # Different CPUs may round differently, but all processes must take the same branches.
         error, penalty = job.data.group.max(np.array(self.sweep(move))).tolist()
-        fit, shortfall = 1 - math.sqrt(error) / norm, math.sqrt(error + penalty) / norm
+        fit, shortfall = 1 - math.sqrt(error) / norm, math.sqrt(error + penalty) / (self.yardstick or norm)
         trajectory.record(move, 1 - shortfall)
         noise = math.sqrt(shortfall**2 + _ROUNDINGS * np.finfo(job.data.dtype).eps) - shortfall
         if "tol" in job.automatic:

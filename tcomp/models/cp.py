@@ -70,13 +70,14 @@ class CPModel(Unpacking, Fitted):
         mode: int | str = 0,
         *,
         mask: Any = None,
-        absent: str = "zero",
+        absent: str | None = None,
         cell_weights: Any = None,
         **options: Any,
     ) -> Array:
         """Return the least-squares rows for new slices along `mode`, on the scale of `factors[mode]`.
 
-        `X` has the model's lengths in the other modes. The rows honour that mode's constraints, and `reg`.
+        `X` has the model's lengths in the other modes. The rows honour `reg`, penalties and that mode's constraints.
+        `absent` defaults to "zero", but a model with biases must be told.
         """
         given = {"mask": mask, "absent": absent, "cell_weights": cell_weights}
         return np.asarray(projection.load()(self._whole(), X, mode, given, options))

@@ -181,3 +181,63 @@ def test_mistakes_name_the_mode(settings, error, message):
 def test_new_slices_of_the_wrong_lengths_are_refused():
     with pytest.raises(ShapeError, match="mode 2 has length 10 in the new slices, but 11"):
         tcomp.cp_als(ARRAY, 1, seed=0).transform(ARRAY[:2, :, 1:])
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_a_column_that_l1_empties_stays_empty(mode):
+    model = tcomp.cp_als(NOISY, 3, seed=0, constraints={mode: ("l1", 2.0)})
+    assert model.converged and not model.weights.any() and model.fit == 0
+
+
+@pytest.mark.parametrize("constraints", [{0: ("l1", 0.01)}, {1: ("l1", 0.003)}, {1: ("smooth", 5), 2: ("ridge", 0.05)}])
+def test_one_old_slice_gives_its_old_row_under_penalties(constraints):
+    model = tcomp.cp_als(NOISY, 2, seed=0, constraints=constraints)
+    np.testing.assert_allclose(model.transform(NOISY[:1]), model.factors[0][:1], atol=1e-3)
+
+
+def test_new_rows_suit_any_units_types_and_dead_components():
+    tiny = tcomp.CPModel(np.full(3, 1e-200), [AMOUNTS, PEAKS, RISING])
+    np.testing.assert_allclose(tiny.transform(CLEAN * 1e-200), AMOUNTS, atol=1e-6)
+    model = tcomp.CPModel(np.array([1, 0]), [np.array([[1, 1]]), np.array([[1, 1], [0, 1]])])
+    np.testing.assert_allclose(model.transform([[0.5, 0.2]]), [[0.5, 0]])
+
+
+def test_new_slices_that_could_be_misread_are_refused():
+    cube = tcomp.SparseTensor.from_dense(NOISY[:4, :4, :4]).with_labels(dict.fromkeys("abc"))
+    model = tcomp.cp_als(cube, 1, bias=True, seed=0, max_iters=3, tol=0)
+    with pytest.raises(OptionError, match="absent='missing'"):
+        model.transform(cube)
+    with pytest.raises(ShapeError, match="transpose them"):
+        model.transform(cube.transpose(["a", "c", "b"]), absent="zero")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", [np.asarray, tcomp.SparseTensor.from_dense])
+def test_biases_make_a_large_offset_harmless(kind, dtype):
+    settings = {"bias": True, "seed": 0, "cell_weights": 1 + GRID[None], "max_iters": 60, "tol": 0}
+    plain, shifted = (tcomp.cp_als(kind((NOISY + offset).astype(dtype)), 2, **settings) for offset in (0, 1000))
+    error = (settings["cell_weights"] * (shifted.todense() - (NOISY + 1000)) ** 2).sum()
+    assert shifted.loss == pytest.approx(error, rel=1e-3) and error == pytest.approx(plain.loss, rel=0.01)
+    assert 1 - shifted.fit == pytest.approx(np.sqrt(error / (1.5 * NOISY.size)) / 1000, rel=0.01)
+
+
+def test_empty_slices_are_left_out_of_the_sweeps(tmp_path, monkeypatch):
+    cells = tcomp.SparseTensor.from_dense(NOISY[:, :, 9])
+    spread = tcomp.SparseTensor(cells.coords * 1000, cells.values, (12_000, 30_000))
+    settings = {"absent": "missing", "bias": True, "constraints": {0: "nonneg"}, "max_iters": 12, "tol": 0}
+    start = [AMOUNTS[:, :2], PEAKS[:, :2]]
+    compact = tcomp.cp_als(cells, 2, init=start, reg=0.01, **settings)
+    # The ridge is the same, but the biases' prior goes by the observed share.
+    fit = partial(tcomp.cp_als, spread, 2, init=[one.repeat(1000, axis=0) for one in start], reg=0.01, **settings)
+    model = fit(memory_limit=8_000_000)
+    assert model.loss == pytest.approx(np.square(model.predict(spread.coords) - spread.values).sum())
+    assert model.fit == pytest.approx(compact.fit, abs=0.01)
+    assert not model.factors[0][1, :3].any() and np.ptp(model.factors[0][:, 3:], axis=0).max() == 0
+    monkeypatch.setattr(Checkpoint, "due", True)
+    assert_same_model(despite_interruptions(partial(fit, checkpoint=tmp_path), every=4), model, 0)
+
+
+def test_rows_that_are_solved_together_count_against_the_memory_limit():
+    X, settings = tcomp.SparseTensor([np.arange(3000), np.arange(3000) % 20], np.ones(3000)), {"absent": "missing"}
+    with pytest.raises(tcomp.errors.MemoryLimitError, match="rank-12 model"):
+        tcomp.cp_als(X, 12, constraints={0: ("smooth", 1)}, memory_limit=20_000_000, **settings)

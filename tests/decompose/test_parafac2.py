@@ -106,3 +106,11 @@ def test_projections_are_the_nearest_and_orthonormal_at_any_condition(rank, dtyp
 def test_bad_input_is_refused(slices, settings, error, message):
     with pytest.raises(error, match=message):
         tcomp.parafac2(slices, **{"rank": 3} | settings)
+
+
+def test_slices_may_come_in_an_iterator_or_an_array_of_objects():
+    slices = np.array([np.random.default_rng(rows).random((rows, 4)) for rows in (3, 5)], object)
+    first, second = (tcomp.parafac2(given, 2, seed=0, max_iters=2, tol=0) for given in (slices, iter(slices)))
+    assert first.loss == second.loss and first.shape == (2, 5, 4)
+    with pytest.raises(tcomp.TcompError, match="one slice"):
+        first.profiles([0, 1])

@@ -121,3 +121,23 @@ def test_cells_are_predicted_by_coordinates_and_by_labels():
 def test_bad_input_is_refused(tensor, ranks, settings, error, message):
     with pytest.raises(error, match=message):
         tcomp.tucker(tensor, ranks, **settings)
+
+
+def test_a_nearly_exact_fit_has_its_true_loss():
+    rng = np.random.default_rng(0)
+    exact = np.einsum("ir,jr,kr->kij", *rng.random((3, 20, 2)))
+    data = (exact + 1e-5 * rng.standard_normal(exact.shape)).astype(np.float32).transpose(1, 2, 0)
+    model = tcomp.tucker(data, 1e-3)
+    assert model.loss == pytest.approx(np.square(model.todense() - data).sum(), rel=0.01)
+
+
+def test_ranks_in_a_dict_are_refused():
+    with pytest.raises(tcomp.TcompError, match="order of the modes"):
+        tcomp.tucker(np.ones((3, 3)), {1: 3, 2: 3})
+
+
+def test_the_hosvd_keeps_to_the_memory_limit():
+    data, settings = np.random.default_rng(0).random((4, 300, 300)), {"memory_limit": 2_000_000, "seed": 0}
+    with pytest.raises(MemoryLimitError, match=r"the HOSVD.*init='random'"):
+        tcomp.tucker(data, 4, init="svd", **settings)
+    assert_is_true(tcomp.tucker(data, 4, max_iters=1, tol=0, **settings), data)

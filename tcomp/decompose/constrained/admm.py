@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from tcomp.decompose.constrained.proximal import Proximal
 from tcomp.tensor.arrays import Array
@@ -41,32 +42,27 @@ def constrained(
     start: Array,
     duals: Array,
     operators: Sequence[Proximal],
-    weight: float,
+    weights: Array,
     limits: Limits,
 ) -> Array:
     """Return the rows after some iterations. This changes `normal`, and `duals` for the next time.
 
-    `duals` has a matrix for each operator. They act on as many leading columns as it has. `weight` ties the
-    operators' copies to the solution.
+    `duals` has a matrix for each operator. They act on as many leading columns as it has. `weights` tie the
+    operators' copies of those columns to the solution.
     """
     count, diagonal, (steps, tolerance) = duals.shape[2], _diagonal(normal), limits
-    diagonal[..., :count] += len(operators) * weight
-    diagonal[..., count:] += _SLIGHT * weight
+    diagonal[..., :count] += len(operators) * weights
+    diagonal[..., count:] += _SLIGHT * weights.min()
     inverse = np.linalg.inv(normal)
-    base, pull = times(right, inverse), weight * inverse[..., :count, :]
+    base, pull = times(right, inverse), weights[:, None] * inverse[..., :count, :]
     copies = [start[:, :count]] * len(operators)
     for _ in range(steps):
         before, rows = copies[-1], base + times(reduce(np.add, map(np.subtract, copies, duals)), pull)
         duals += rows[:, :count]
-        copies = [operator(dual, weight) for operator, dual in zip(operators, duals, strict=True)]
+        copies = [operator(dual, weights) for operator, dual in zip(operators, duals, strict=True)]
         for dual, copy in zip(duals, copies, strict=True):
             dual -= copy
-        if tolerance and _is_near(copies[-1], before, tolerance) and _is_near(copies[-1], rows[:, :count], tolerance):
+        if tolerance and max(norm(copies[-1] - one) for one in (before, rows[:, :count])) <= tolerance * norm(base):
             break
     rows[:, :count] = copies[-1]
     return np.asarray(rows)
-
-
-def _is_near(rows: Array, other: Array, tolerance: float) -> bool:
-    change = rows - other
-    return bool(np.vdot(change, change) <= tolerance**2 * np.vdot(rows, rows))

@@ -26,6 +26,7 @@ from tcomp.tensor.sparse_tensor import SparseTensor
 # A bias shrinks as if it had more cells at 0: as many as the ridge is times the observed share, up to this. A bias is
 # far better determined than a component, so the strong ridge that components need would only harm it.
 _MOST_PRIOR_CELLS = 4
+_STIFF = 1e4  # times the normal matrix's diagonal: a ridge that all but holds a component at 0
 
 
 class Components:
@@ -36,13 +37,14 @@ class Components:
         modes, self.unit = range(len(job.ownership.shape)), max(math.sqrt(w) * data.scale for data, _, w in job.parts)
         self.emphasis = np.array([math.sqrt(weight) * data.scale / self.unit for data, _, weight in job.parts])
         self.norms = self.emphasis * [part.data.norm for part in job.parts]
+        self.l1_norms = self.norms  # What the weights of `l1` are multiplied by.
         self.width = width = rank + structure.bias * (len(modes) + 1)
         self.users = [[number for number, part in enumerate(job.parts) if mode in part.modes] for mode in modes]
         self.factors = [Factor(job, structure, mode, rank, width, bool(self._masked(mode))) for mode in modes]
         self.order = [mode for mode in job.order or modes if self.factors[mode].free]
         self.last = [max(set(part.modes) & set(self.order), key=self.order.index) for part in job.parts]
         self.weights, self.errors = np.zeros((len(job.parts), width)), np.zeros(len(job.parts))
-        self._ridges = self._given_ridges()
+        self.ridges = self._given_ridges()
         self._products = [
             _Sum(job, own.product, users, users) for own, users in zip(self.factors, self.users, strict=True)
         ]
@@ -87,7 +89,7 @@ class Components:
     def _given_ridges(self) -> Array:
         job, data, ridges = self._job, self._job.data, np.full(self.width, self._job.reg)
         if self._structure.bias:
-            mask, shape = np.ones(1) if data.mask is None else data.mask, job.ownership.shape
+            mask, shape = np.ones(1) if data.mask is None else data.mask, [own.length for own in self.factors]
             weights = mask.values if isinstance(mask, SparseTensor) else mask
             mean_weight = data.group.sum(float(weights.sum())) / data.group.sum(int(np.count_nonzero(weights)))
             prior = min(job.reg / data.observed_share, _MOST_PRIOR_CELLS) * mean_weight
@@ -100,19 +102,21 @@ class Components:
 
     def _ridges_of(self, user: int, mode: int | None = None) -> Array:
         """The other modes' penalties grow with the weights. A linear one is bounded by the parabola that touches it."""
-        ridges = self._ridges.copy()
+        ridges = self.ridges.copy()
         for other in self._others(user, mode):
             if other.wanted.ridge or other.wanted.smooth:
                 ridges += other.penalties[1]
             if other.wanted.l1:
-                ridges += self.norms[user] / 2 * other.penalties[0] * reciprocal(np.abs(self.weights[user]))
+                slopes = self.l1_norms[user] / 2 * other.penalties[0] * reciprocal(np.abs(self.weights[user]))
+                stiff = _STIFF * self._parts[user].data.observed_share
+                ridges += np.where(other.emptied, stiff, np.minimum(slopes, stiff))
         return ridges
 
     def penalty(self) -> float:
         total = 0.0
         for user, weights in enumerate(self.weights):
             linear, quadratic = reduce(np.add, [own.penalties for own in self._others(user)])
-            total += self.norms[user] * linear @ np.abs(weights) + (quadratic + self._ridges) @ weights**2
+            total += self.l1_norms[user] * linear @ np.abs(weights) + (quadratic + self.ridges) @ weights**2
         return total
 
     def update(self, mode: int, move: Move, limits: admm.Limits | None = None) -> None:
@@ -125,15 +129,21 @@ class Components:
             if self._structure.bias and not limits:
                 inner, overlaps = self._inner_products(0, mode)
                 self.weights[0, -1] += (inner[-1] - overlaps[-1] @ self.weights[0]) / overlaps[-1, -1]
-            factor.data_norms.fill(self.norms[users[0]])
+            factor.data_norms.fill(self.l1_norms[users[0]])
             self.weights[users[0]] = factor.solve(equations, step, limits)
         else:
             equations, shares = self._joined(mode, [self._equations(user, mode, move) for user in users])
             factor.fold()
             self.weights[users] = shares * factor.solve(equations, step, limits)
+        factor.emptied[: self.rank] = (factor.wanted.l1 > 0) & ~self.weights[users, : self.rank].any(axis=0)
         for user in users:
+            self.weights[user, self._emptied(user, mode)] = 0
             if self.last[user] == mode:
                 self._conclude(user, mode)
+
+    def _emptied(self, user: int, mode: int | None = None) -> Array:
+        """A column that `l1` has emptied can return only by its own update. Its other columns still follow the data."""
+        return reduce(np.logical_or, [other.emptied for other in self._others(user, mode)])
 
     def _equations(self, user: int, mode: int, move: Move) -> Equations:
         data, others, ridges = self._parts[user].data, self._others(user, mode), self._ridges_of(user, mode)
@@ -149,7 +159,7 @@ class Components:
         sizes = np.hypot.reduce(weights)
         shares = np.where(sizes > 0, weights, norms[:, None] if norms.any() else 1)
         shares /= np.hypot.reduce(shares)
-        pairs, factor.data_norms[...] = shares[:, :, None] * shares[:, None, :], norms @ np.abs(shares)
+        pairs, factor.data_norms[...] = shares[:, :, None] * shares[:, None, :], self.l1_norms[users] @ np.abs(shares)
         self._products[mode].add_up(scales * shares)
         if mode in self._normals:
             self._normals[mode].add_up([pairs[users.index(user)][factor.upper] for user in self._masked(mode)])
@@ -174,6 +184,7 @@ class Components:
         if len(self.users[mode]) > 1:
             keeps_sign = all(each.wanted.keeps_sign for each in self._others(user))
             weights[...] = _least_squares(overlaps + np.diag(self._ridges_of(user)), inner, keeps_sign)
+            weights[self._emptied(user)] = 0
         self.errors[user] = max(self.norms[user] ** 2 + weights @ (overlaps @ weights - 2 * inner), 0.0)
 
     def ranking(self) -> Array:
@@ -197,13 +208,16 @@ class Components:
         duals = [np.pad(own.duals, ((0, most - len(own.duals)), (0, 0), (0, 0))) for own in self.factors]
         rows = {"factors": [own.owned for own in self.factors], "solved": [own.solved for own in self.factors]}
         state = {name: ByRow(np.concatenate(parts, axis=-2)) for name, parts in (rows | {"duals": duals}).items()}
-        return {"weights": self.weights, "grams": np.array([own.gram for own in self.factors]), **state}
+        by_mode = {"grams": [own.gram for own in self.factors], "emptied": [own.emptied for own in self.factors]}
+        return {"weights": self.weights, **{name: np.array(each) for name, each in by_mode.items()}, **state}
 
-    def take(self, state: SavedState) -> None:
-        self.weights[...] = state.array("weights")
-        saved = (self._job.ownership.by_mode(state.rows(name)) for name in ("factors", "solved", "duals"))
-        for own, gram, matrix, solved, duals in zip(self.factors, state.array("grams"), *saved, strict=True):
+    def take(self, state: SavedState, kept: Array | slice) -> None:
+        self.weights[...], by_mode = state.array("weights"), self._job.ownership.by_mode
+        saved = [by_mode(state.rows(name)[..., kept, :]) for name in ("factors", "solved", "duals")]
+        for own, matrix, solved, duals in zip(self.factors, *saved, strict=True):
             own.owned[...], own.solved[...], own.duals[...] = matrix, solved, duals[: len(own.duals)]
+        for own, gram, emptied in zip(self.factors, state.array("grams"), state.array("emptied"), strict=True):
+            own.emptied[...] = emptied
             own.measure(gram)
 
 

@@ -41,12 +41,13 @@ class Factor:
     def __init__(self, job: Job, structure: Structure, mode: int, rank: int, width: int, is_masked: bool) -> None:
         ownership, dtype, self.wanted = job.ownership, job.data.dtype, structure.constraints[mode]
         self._mode, self._rank, self._distribution, self.group = mode, rank, ownership.distribution, ownership.group
-        self.length, self._machine = ownership.shape[mode], job.machine
+        self.length, self._machine = self.group.sum(ownership.owned[mode]), job.machine
         self.free = [*(() if mode in structure.fixed else range(rank)), *[rank + mode] * structure.bias]
         self.matrix = aligned_zeros((ownership.held[mode], width), dtype)
         self.owned, self.norms = self.matrix[: ownership.owned[mode]], np.ones(width)
         self.solved = aligned_zeros(self.owned.shape, dtype)  # The columns before they were last extrapolated.
         self.gram, self.data_norms = np.zeros((width, width)), np.zeros(rank)
+        self.emptied = np.zeros(width, bool)  # By `l1`, in the last update.
         self.penalties = np.zeros((2, width))  # On each column, linear and quadratic in its weight.
         self.penalties[1, :rank] = self.wanted.ridge
         self.upper, self.pair_numbers = np.triu_indices(width), np.zeros((width, width), np.int64)
@@ -65,6 +66,10 @@ class Factor:
         self._right, self._inner, self._steps = np.zeros((width, width)), np.zeros(width), np.zeros(width)
         self._fused: dict[bool, DenseUpdate] = {}
         self._rows_in_cache = 1 + _IN_CACHE // width
+
+    @property
+    def unit_columns(self) -> Array:
+        return np.asarray(self.owned / self.norms)
 
     def fold(self) -> None:
         """Bring the processes' sums together, in the rows that each owns."""
@@ -85,7 +90,7 @@ class Factor:
     def _feasible(self, columns: Array) -> Array:
         """Return nearby columns that meet the hard constraints. An endless weight leaves no say to the penalties."""
         if self.wanted.keeps_sign or self.wanted.orthogonal:
-            columns[:, : self._rank] = self._operators[-1](columns[:, : self._rank], math.inf)
+            columns[:, : self._rank] = self._operators[-1](columns[:, : self._rank], np.array(math.inf))
         return columns
 
     def put(self, columns: Array) -> None:
@@ -125,12 +130,12 @@ class Factor:
     def _whole(self, rows: Array) -> Array:
         return rows if self.group.size == 1 else self._distribution.whole(self._mode, rows, None)
 
-    def _on_whole(self, operator: Proximal, rows: Array, weight: float) -> Array:
-        return np.asarray(operator(self._whole(rows), weight)[self._distribution.rows[self._mode]])
+    def _on_whole(self, operator: Proximal, rows: Array, weights: Array) -> Array:
+        return np.asarray(operator(self._whole(rows), weights)[self._distribution.rows[self._mode]])
 
     def step_on(self, step: float) -> None:
         """Extrapolate from the last two solutions."""
-        solved = self.owned / self.norms
+        solved = self.unit_columns
         if step:
             self.put(solved + step * (solved - self.solved))
         self.solved[...] = solved
@@ -176,7 +181,11 @@ class Factor:
         if packed is not None and self._operators:
             squares = packed[: len(solved), self.pair_numbers.diagonal()]
             diagonal = diagonal + self.group.sum(squares.sum(axis=0, dtype=np.float64)) / self.length
-        tie = float(diagonal[: self._rank].mean()) or 1.0
+        # One column's large ridge must not stall the others. Only orthogonal columns have to be treated alike.
+        ties = (
+            np.full(self._rank, np.median(diagonal[: self._rank])) if self.wanted.orthogonal else diagonal[: self._rank]
+        )
+        ties = np.where(ties > 0, ties, 1.0)
 
         def solve(part: slice) -> None:
             rows, right = self.owned[part] * sizes, self.product[part] * scales
@@ -186,7 +195,7 @@ class Factor:
             system = own[..., places, :][..., places] + np.diag(ridges[places])
             if self._operators:
                 duals = self.duals[:, part]
-                solved[part] = admm.constrained(system, right, rows[:, places], duals, self._operators, tie, limits)
+                solved[part] = admm.constrained(system, right, rows[:, places], duals, self._operators, ties, limits)
             else:
                 solved[part] = admm.unconstrained(system, right)
 

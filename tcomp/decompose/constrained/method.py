@@ -1,6 +1,7 @@
 """Least squares with constraints, fixed modes, biases or shared factors, as a `Method`."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from tcomp.decompose.als.sweep import EXPECTED_SWEEPS
 from tcomp.decompose.checkpoint import SavedState, State
 from tcomp.decompose.constrained.components import Components
 from tcomp.decompose.constrained.factor import column_products
+from tcomp.decompose.constrained.reduced import Reduced
 from tcomp.decompose.constrained.settings import Structure
 from tcomp.decompose.in_turn import InTurn
 from tcomp.decompose.job import Job
@@ -22,6 +24,7 @@ from tcomp.decompose.method import Method, Model, Run
 from tcomp.decompose.result import described_model
 from tcomp.decompose.starts.initial import initial_factors
 from tcomp.errors import UnsupportedError
+from tcomp.models.constraints import Constraints
 from tcomp.models.cp import CPModel
 from tcomp.tensor.arrays import Array
 
@@ -36,12 +39,15 @@ def method_for(constraints: object, fixed: Any, bias: object, job: Job) -> Metho
     return ConstrainedALS(job, structure)
 
 
-def working_bytes(job: Job, width: int) -> int:
+def working_bytes(job: Job, width: int, constraints: Sequence[Constraints]) -> int:
     """Count the factors with their duals and products, and one update's arrays. A row may have a matrix of its own."""
     held, total = job.ownership.held, 0
+    masked = {mode for data, modes, _ in job.parts if data.mask is not None for mode in modes}
+    # Rows that are tied together are solved all at once, and not in blocks.
+    tied = max((held[mode] for mode in masked if constraints[mode].ties_rows), default=0)
     for data, modes, _ in job.parts:
         total += sum(held[mode] for mode in modes) * (6 * width + (data.mask is not None) * width * width)
-    return 8 * (total + max(held) * 12 * width)
+    return 8 * (total + max(held) * 12 * width + tied * 6 * width * width)
 
 
 class Alternating(InTurn[Model]):
@@ -52,14 +58,16 @@ class Alternating(InTurn[Model]):
         job = replace(job.in_range(), nonneg=nonneg, accelerate=job.accelerate or accelerates_unasked(job))
         super().__init__(job, {"update_order": job.order, **structure._asdict(), **settings})
         width = max(job.ranks) + structure.bias * (len(job.order) + 1)
-        needed = working_bytes(job, width) + 8 * sum(job.ownership.owned) * width * len(job.ranks)
-        job.check_fits(needed)
+        self._reduced = Reduced(job, structure)
+        working = working_bytes(self._reduced.job, width, structure.constraints)
+        job.check_fits(needed := working + 8 * sum(job.ownership.owned) * width * (1 + len(job.ranks)))
         self.structure, self.options = structure, Options(runs=EXPECTED_SWEEPS * len(job.ranks)) | job.options
-        self.options["memory_limit"] = job.budget.left - needed + working_bytes(job, width) // 4
+        self.options["memory_limit"] = job.budget.left - needed + working // 4
 
     def prepare(self, run: Run) -> None:
-        self.components = model = Components(self.job, self.structure, run.rank)
-        self.unit, self.norm = model.unit, float(np.linalg.norm(model.norms))
+        self.components = model = Components(self._reduced.job, self.structure, run.rank)
+        self._norms = model.emphasis * [part.data.norm for part in self.job.parts]
+        self.unit, self.norm, self.yardstick = model.unit, math.hypot(*self._norms), math.hypot(*model.norms)
         self._outputs = {mode: model.outputs(mode) for mode in model.order}
         self._sweep = self.compiled()
 
@@ -70,7 +78,8 @@ class Alternating(InTurn[Model]):
         return model.writer().sweep(updates, self.options, pairings)._repeater(out)
 
     def begin(self, run: Run) -> None:
-        self.components.begin(initial_factors(self.job, run, "float64", self.job.budget), self.first_weights(run.rank))
+        start = self._reduced.restricted(initial_factors(self.job, run, "float64", self.job.budget))
+        self.components.begin(start, self.first_weights(run.rank))
 
     def first_weights(self, rank: int) -> Array:
         return np.zeros(rank) if isinstance(self.job.init, str) else self.job.init.weights
@@ -83,7 +92,8 @@ class Alternating(InTurn[Model]):
         return self.components.factors[mode].matrix
 
     def sweep(self, move: Move) -> tuple[float, float]:
-        self._move = move
+        """The warm-up begins without `l1`, which would empty the columns of a random start."""
+        self._move, self.components.l1_norms = move, self._norms * (not move.separates)
         self._sweep()
         return float(self.components.errors.sum()), self.components.penalty()
 
@@ -91,18 +101,15 @@ class Alternating(InTurn[Model]):
         return self.components.fault()
 
     def arrays(self) -> State:
-        return self.components.arrays()
+        return self._reduced.with_all_rows(self.components.arrays())
 
     def take(self, state: SavedState) -> None:
-        self.components.take(state)
+        self.components.take(state, self._reduced.kept)
 
     def standard_form(self) -> tuple[Array, list[Array]]:
         """Return each tensor's weights, and the factors. A fixed factor comes back as it was given."""
         model, (constraints, fixed, _), rank = self.components, self.structure, self.components.rank
-        weights, factors = (
-            model.weights * model.to_user_scale()[:, None],
-            [one.owned / one.norms for one in model.factors],
-        )
+        weights, factors = model.weights * model.to_user_scale()[:, None], [one.unit_columns for one in model.factors]
         for mode, (own, factor, users) in enumerate(zip(model.factors, factors, model.users, strict=True)):
             columns = factor[:, :rank]
             if mode in fixed and not isinstance(self.job.init, str):
@@ -113,7 +120,8 @@ class Alternating(InTurn[Model]):
                 columns /= sums
         self._settle_signs(weights[:, :rank], [factor[:, :rank] for factor in factors])
         order = model.ranking()
-        return weights[:, order], [factor[:, order] for factor in factors]
+        weights, factors = weights[:, order], [factor[:, order] for factor in factors]
+        return weights, self._reduced.restored(weights, factors, rank)
 
     def _settle_signs(self, weights: Array, factors: list[Array]) -> None:
         """Make the weights and each column's largest entry positive, where an unshared mode can absorb the change."""

@@ -14,7 +14,7 @@ from tcomp.ir.machine import Machine
 from tcomp.models.constraints import Constraints
 from tcomp.tensor.arrays import Array
 
-Proximal = Callable[[Array, float], Array]  # Its second argument is the weight of staying near the first.
+Proximal = Callable[[Array, Array], Array]  # Its second argument has each column's weight for staying where it is.
 _LEAST_LENGTH = 1e-12  # of the longest orthogonal column
 
 
@@ -36,14 +36,14 @@ def _isotonic(mode: Mode) -> Proximal:
 
 
 def _shrinking(mode: Mode) -> Proximal:
-    def shrink(factor: Array, weight: float) -> Array:
+    def shrink(factor: Array, weight: Array) -> Array:
         thresholds = mode.constraints.l1 / weight * mode.norms
         return np.asarray(factor - np.clip(factor, -thresholds, thresholds))
 
     return shrink
 
 
-def _orthogonal(factor: Array, weight: float) -> Array:
+def _orthogonal(factor: Array, weight: Array) -> Array:
     """Alternate between the columns' lengths and, by Procrustes's solution, their directions."""
     lengths = np.linalg.norm(factor, axis=0)
     for _ in range(2):
@@ -75,7 +75,7 @@ def operators(mode: Mode) -> list[Proximal]:
     """Return the operators that ADMM must bring to agree. The last one's result meets every hard constraint."""
     chain = [make(mode) for names, make in _CHAINED.items() if any(getattr(mode.constraints, name) for name in names)]
 
-    def chained(factor: Array, weight: float) -> Array:
+    def chained(factor: Array, weight: Array) -> Array:
         for operator in chain:
             factor = operator(factor, weight)
         return factor

@@ -156,9 +156,8 @@ class DirectFit(Alternating[Parafac2Model]):
         if self.job.accelerate:
             C.step_on(move.step)
         (weights,), rows = self.components.weights, A.matrix
-        if (
-            move.ridge or move.separates
-        ):  # In the warm-up. Weights that change sign are the usual cause of a poor optimum.
+        # Weights that change sign are the usual cause of a poor optimum, so the warm-up allows none.
+        if move.ridge or move.separates:
             rows = np.abs(rows)
         if A.wanted != FREE:
             rows = np.where(rows, rows, _FAINT * np.abs(rows).max(axis=0))

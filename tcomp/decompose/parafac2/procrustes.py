@@ -22,8 +22,10 @@ _TINY = 1e-290
 
 def procrustes(targets: Array, results: Array, starts: Array, machine: Machine) -> Callable[[], None]:
     """Return a call that replaces each block of rows in `results`, which begin at `starts`. None may be singular."""
-    rank, tasks = results.shape[1], min(len(starts) - 1, machine.threads * _TASKS_PER_THREAD)
-    scratch = aligned_zeros((tasks, rank, _padded(rank) + _padded(int(np.diff(starts).max()))), "float64")
+    rank, tallest = results.shape[1], int(np.diff(starts).max())
+    # Each task has room for the tallest block. More tasks than such blocks would fill could not end any sooner.
+    tasks = min(len(starts) - 1, machine.threads * _TASKS_PER_THREAD, 2 * len(results) // tallest)
+    scratch = aligned_zeros((tasks, rank, _padded(rank) + _padded(tallest)), "float64")
     arrays = {"targets": targets, "results": results, "starts": starts[:-1], "ends": starts[1:], "scratch": scratch}
     return partial(_routine(results.dtype.name, rank).bind(machine.target, tasks, **arrays), machine.threads)
 

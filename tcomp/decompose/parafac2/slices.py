@@ -1,6 +1,6 @@
 """The slices of a PARAFAC2 job, in whichever form they are given, stacked into one matrix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from tcomp.tensor.sparse_tensor import SparseTensor
 
 def stacked(slices: Any, rank: int, budget: Budget) -> tuple[Any, Stacking, Labels | None]:
     """Return the matrix, where each slice's rows lie in it, and the labels of the slices, rows and columns."""
-    if isinstance(slices, Mapping | list | tuple):
+    is_ragged = isinstance(slices, np.ndarray) and slices.dtype == object and slices.ndim == 1
+    if isinstance(slices, Mapping | list | tuple | Iterator) or is_ragged:
         names = label_array(list(slices)) if isinstance(slices, Mapping) else None
         matrices = list(slices.values() if isinstance(slices, Mapping) else slices)
         (matrix, stacking), columns = _from_list(matrices, names, budget), _column_labels(matrices, names)

@@ -1,7 +1,8 @@
 """`tucker`, by higher-order orthogonal iteration (De Lathauwer, De Moor and Vandewalle)."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Unpack
@@ -14,6 +15,7 @@ from tcomp.decompose.als.state import Move
 from tcomp.decompose.arguments import Callback, best_of
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.checkpoint import ByRow, SavedState, State
+from tcomp.decompose.data.observed import storage_order
 from tcomp.decompose.data.observing import observe_one
 from tcomp.decompose.data.parts import Parts
 from tcomp.decompose.distributed.row_exchange import RowExchange
@@ -26,14 +28,16 @@ from tcomp.decompose.starts.initial import initial_factors
 from tcomp.decompose.tucker.chains import Chains
 from tcomp.decompose.tucker.hosvd import hosvd
 from tcomp.decompose.tucker.subspace import Unfolding, is_short, leading_vectors, orthonormal, spectrum
-from tcomp.errors import OptionError, ShapeError
+from tcomp.errors import MemoryLimitError, OptionError, ShapeError
 from tcomp.io.streams import StrPath
 from tcomp.models.tucker import TuckerModel
 from tcomp.processes.group import ProcessGroup
+from tcomp.processes.helpers import CHUNK, by_chunks
 from tcomp.runtime.blas import blas_threads
 from tcomp.tensor.arrays import Array, aligned_copy
 
 _KRYLOV_STEPS = 1
+_ROUNDINGS = 1000  # An error of fewer has too few correct digits.
 _LEAST_TOLERANCE = 1e-7  # Singular values come from Gram matrices, which lose smaller ones in rounding.
 
 
@@ -60,6 +64,8 @@ def tucker(
     data, where the first sweep is then a randomised HOSVD. The best of `starts` fits is returned.
     The other arguments are those of `cp_als`.
     """
+    if isinstance(ranks, Mapping | Set):
+        raise OptionError(f"ranks must be a list in the order of the modes, not a {type(ranks).__name__}")
     ranks = list(ranks) if isinstance(ranks, Iterable) and not isinstance(ranks, str) and np.iterable(ranks) else ranks
     given = dict(locals())
     kind = Decomposition(HOOI.name, partial(HOOI, ranks), ["several processes"], _observe)
@@ -101,6 +107,7 @@ class HOOI(InTurn[TuckerModel]):
     def __init__(self, ranks: Any, job: Job) -> None:
         super().__init__(job := job.in_range(), {"ranks": _listed(ranks) or float(ranks)})
         order = len(job.ownership.shape)
+        self._chains: Chains | None = None
         self._ranks = _listed(ranks) * (1 if isinstance(ranks, list) else order)
         self._allowed = 0.0 if self._ranks else (float(ranks) * job.data.norm) ** 2
 
@@ -108,18 +115,25 @@ class HOOI(InTurn[TuckerModel]):
         """A tolerance leaves the ranks open until the start is known, so `_take_on` does the work."""
 
     def begin(self, run: Run) -> None:
-        job, tensor = self.job, self.job.data.values
+        job, self._chains = self.job, None  # An earlier model's chains make room for this one's start.
+        if factors := self._from_hosvd(run):
+            return self._take_on(factors)
+        self._spare_memory(self._ranks)
+        matrices = initial_factors(job, run, "float64", job.budget)
+        factors = [matrix[:, :rank] for matrix, rank in zip(matrices, self._ranks, strict=True)]
+        self._take_on([orthonormal(one, job.data.group) for one in factors] if isinstance(job.init, str) else factors)
+
+    def _from_hosvd(self, run: Run) -> list[Array] | None:
+        """It is the default for dense data on one process, if its partial products fit in memory."""
+        job, tensor, is_optional = self.job, self.job.data.values, "init" in self.job.automatic and bool(self._ranks)
         if (
             (job.init == "svd" or "init" in job.automatic)
             and isinstance(tensor, np.ndarray)
             and job.data.group.size == 1
         ):
-            with blas_threads(job.machine.threads):
-                return self._take_on(hosvd(tensor, self._ranks, self._allowed, run.seed or 0))
-        self._spare_memory(self._ranks)
-        matrices = initial_factors(job, run, "float64", job.budget)
-        factors = [matrix[:, :rank] for matrix, rank in zip(matrices, self._ranks, strict=True)]
-        self._take_on([orthonormal(one, job.data.group) for one in factors] if isinstance(job.init, str) else factors)
+            with suppress(*[MemoryLimitError] * is_optional), blas_threads(job.machine.threads):
+                return hosvd(tensor, self._ranks, self._allowed, run.seed or 0, job.budget)
+        return None
 
     def _spare_memory(self, ranks: list[int]) -> int:
         """Set aside the factors, their copies during an update and in the models, and a few matrices like the core."""
@@ -131,7 +145,7 @@ class HOOI(InTurn[TuckerModel]):
         return self.job.budget.left - needed
 
     def _take_on(self, factors: list[Array]) -> None:
-        job, self._chains = self.job, None  # An earlier model's chains make room for these.
+        job = self.job
         memory, ownership = self._spare_memory([factor.shape[1] for factor in factors]), job.ownership
         pads = [((0, held - len(factor)), (0, 0)) for held, factor in zip(ownership.held, factors, strict=True)]
         held = [aligned_copy(np.pad(factor, pad), job.data.dtype) for factor, pad in zip(factors, pads, strict=True)]
@@ -154,10 +168,26 @@ class HOOI(InTurn[TuckerModel]):
             self._core = chain.projected(factor).T.reshape([one.shape[1] for one in self._factors])
 
     def sweep(self, move: Move) -> tuple[float, float]:
-        """The factors are orthonormal, so the core has the model's norm."""
+        """The factors are orthonormal, so the core has the model's norm. Near an exact fit, the two norms cancel."""
         assert self._chains
         self._chains()
-        return max(self.norm**2 - float(np.vdot(self._core, self._core)), 0.0), 0.0
+        data, error = self.job.data, max(self.norm**2 - float(np.vdot(self._core, self._core)), 0.0)
+        is_lost = error < _ROUNDINGS * np.finfo(data.dtype).eps * self.norm**2
+        if is_lost and isinstance(data.values, np.ndarray) and data.group.size == 1:
+            error = self._measured_error(data.values)
+        return error, 0.0
+
+    def _measured_error(self, tensor: Array) -> float:
+        """Form the model a few slices at a time, and subtract it."""
+        axes = storage_order(tensor)
+        tensor, core = tensor.transpose(axes), self._core.transpose(axes).astype(tensor.dtype)
+        first, *others = (self._factors[axis] for axis in axes)
+
+        def of_slices(rows: slice) -> float:
+            slices = TuckerModel(core, [first[rows], *others])
+            return float(np.square(slices.todense() - tensor[rows]).sum(dtype=np.float64))
+
+        return sum(by_chunks(of_slices, len(tensor), 1 + CHUNK // tensor[0].size))
 
     def model(self, run: Run) -> TuckerModel:
         """Each column's largest entry is made positive."""
