@@ -284,6 +284,15 @@ def test_hdf5_stays_inside_its_file(tmp_path):
             tcomp.read(path, variable=name)
 
 
+@pytest.mark.parametrize("limits", [{"valid_range": np.int16([0, 9])}, {"valid_max": np.int16(9)}])
+def test_cells_outside_the_valid_range_are_counted(tmp_path, limits):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file["X"] = np.int16([[1, 99], [50, 9]])
+        file["X"].attrs.update(limits | {"_FillValue": np.int16(99), "scale_factor": 2.0})
+    with pytest.warns(DataWarning, match="kept 1 cell outside"):
+        np.testing.assert_array_equal(tcomp.read(tmp_path / "t.h5"), [[2, np.nan], [100, 18]])
+
+
 def test_absurd_sizes_are_refused_before_they_are_allocated(tmp_path):
     with h5py.File(tmp_path / "t.h5", "w") as file:
         file.create_dataset("X", (10**6, 10**6, 100), "f8", chunks=(1, 1, 100))

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from tcomp.tensor.arrays import Array
 
 SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+_VALIDITY = ("valid_range", "valid_min", "valid_max")
 _TIME = ("units", "calendar")
 _POINTERS_TO_AUXILIARIES = ("coordinates", "bounds", "climatology", "grid_mapping")
 # What the NetCDF library leaves in cells that were never written, by type. It says to assume none for bytes.
@@ -105,7 +106,7 @@ def _members(group: Any, prefix: str, seen: set[Any], request: Request) -> Itera
 def _load_dataset(dataset: Any, name: str, request: Request) -> Any:
     # HDF5's own fill value is 0 unless it was set, and a zero is data.
     fill = dataset.fillvalue if dataset.dtype.itemsize > 1 and dataset.fillvalue != 0 else None
-    values = _unpacked(hdf5.contents(dataset, request), _attributes(dataset, _PACKING), fill, request)
+    values = _unpacked(hdf5.contents(dataset, request), _attributes(dataset, (*_PACKING, *_VALIDITY)), fill, request)
     names, axes = [], {}
     for mode, dimension in enumerate(dataset.dims):
         scale = dimension[0] if len(dimension) else None
@@ -145,6 +146,7 @@ def _unpacked(stored: Array, attributes: Mapping[str, Any], default_fill: Any, r
         ):
             notify(f"{request.path}: took {counted(count, 'cell')} with the default fill value, {fill}, as missing")
             packing["_FillValue"] = fill
+    _notify_if_invalid((flat[piece] for piece in pieces), attributes, packing, request)
     if not packing or (len(packing) == 1 and np.isnan(packing.get("_FillValue", 0)).all()):
         return dense(stored, request)
     result = flat
@@ -155,6 +157,22 @@ def _unpacked(stored: Array, attributes: Mapping[str, Any], default_fill: Any, r
             result = np.empty(flat.size, decoded.dtype)
         result[piece] = decoded
     return dense(result.reshape(stored.shape), request)
+
+
+def _notify_if_invalid(
+    pieces: Iterable[Array], attributes: Mapping[str, Any], packing: Mapping[str, Any], request: Request
+) -> None:
+    """Count the cells outside the valid range. NetCDF's own library takes them as missing, but xarray keeps them."""
+    ends = np.ravel(attributes.get("valid_range", [attributes.get(key, np.nan) for key in _VALIDITY[1:]]))
+    stated = {np.asarray(attributes[key]).dtype.kind for key in _VALIDITY if key in attributes}
+    # Many files state the range of packed integers as floats, in the unpacked units.
+    is_in_doubt = "_Unsigned" in packing or ("f" in stated and {"scale_factor", "add_offset"} & packing.keys())
+    if not stated or not stated <= set("iuf") or len(ends) != 2 or is_in_doubt:
+        return
+    fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(packing.get(key, ()))]
+    outside = (piece[(piece < ends[0]) | (piece > ends[1])] for piece in pieces)
+    if count := sum(int(np.isin(cells, fills, invert=True).sum()) for cells in outside):
+        notify(f"{request.path}: kept {counted(count, 'cell')} outside the variable's valid range; they may be missing")
 
 
 def _decoded(values: Array, attributes: Mapping[str, Any], request: Request, **options: Any) -> Array:
