@@ -89,6 +89,9 @@ if ischar(X) || isa(X, 'string')
     file = as_text(X);
     return
 end
+if islogical(X) && issparse(X)
+    X = double(X);  % Octave saves a sparse logical matrix in a form that SciPy cannot read.
+end
 about = whos('X');
 if exist('OCTAVE_VERSION', 'builtin') || about.bytes < 2^30
     save(file, 'X', '-v6');  % Compressing would take longer than many fits.

@@ -34,6 +34,9 @@ assert(cellfun(@(M) numel(M.lambda), Ms), [2 1]);
 assert(full_of(Ms{2}), X, 1e-6);
 assert(numel(info.models), 4);
 
+[~, info] = tcomp_cp(sparse([1 0 1; 1 0 1]) > 0, 1, program{:});
+assert(info.fit > 0.999);
+
 name = '-it''s $(touch ran) `touch ran`; "x".mat';
 save('-v7', ['./' name], 'X', 'gappy');
 assert(full_of(tcomp_cp(name, 1, 'variable', 'X', 'init', M, program{:})), X, 1e-6);
