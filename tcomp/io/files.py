@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, Literal, cast
 
 from numpy.typing import DTypeLike
 
-from tcomp.errors import FileFormatError, MemoryLimitError, OperandTypeError, OptionError, ShapeError
+from tcomp.errors import FileAccessError, FileFormatError, MemoryLimitError, OperandTypeError, OptionError, ShapeError
 from tcomp.io.codecs import archives, frostt, market, native, sheets, splatt, toolbox
 from tcomp.io.containers import matlab, netcdf, npz
 from tcomp.io.notices import notify
@@ -134,6 +135,8 @@ def _read(request: Request) -> Data:
         check_shared(path, request.group)
     if request.variable is not None and not holds_variables(path):
         raise OptionError(f"variable is for MATLAB, .npz, NetCDF and HDF5 files, and {path} is not one")
+    if os.path.isdir(path):
+        raise FileAccessError(f"cannot read {path}: Is a directory; to stack its matrices, use from_grids or --grids")
     if suffix in WORKBOOK_SUFFIXES:
         raise FileFormatError(f"{path} is a workbook; name the columns that become modes, with from_table or --modes")
     for format in FORMATS.values():

@@ -43,6 +43,9 @@ def book(tmp_path):
         "  7  b\t1.5 \n  3 a  2\n",
         "7::b::1.5\n3::a::2\n",
         '"7", "b", 1.5\n3, a, 2\n',
+        '"7"\t"b"\t1.5\n3\t"a"\t2\n',
+        "2\n7 b 1.5\n3 a 2\n",
+        "sep=;\r\n7;b;1,5\r\n3;a;2\r\n\x1a",
     ],
 )
 def test_a_table_without_a_header(file, text):
@@ -66,11 +69,39 @@ def test_doubtful_rows_are_refused(file, text, problem):
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt"), [("from to\n1 2\n2 3\n", "like a header"), ("#tag 1\nx 2\n", "as comments")]
+    ("text", "doubt"),
+    [
+        ("from to\n1 2\n2 3\n", "like a header"),
+        ("#tag 1\nx 2\n", "as comments"),
+        ("3\n1 2\n2 3\n", "'3' above the 2 rows"),
+        ("a x\nb x\nTOTAL x\n", "'TOTAL'.*--missing"),
+    ],
 )
 def test_doubtful_lines_are_named(file, text, doubt):
     with pytest.warns(DataWarning, match=doubt):
         tcomp.from_table(file(text, "t.txt"), [0, 1], header=False)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", "::"])
+@pytest.mark.parametrize("names", [['"a', 'b"', "c"], ['"a"@en', '"b"', "c"]])
+def test_stray_quotes_swallow_no_rows(file, names, delimiter):
+    path = file("".join(f"{name}{delimiter}1\n" for name in names), "t.txt")
+    with pytest.warns(DataWarning, match="quotes were kept"):
+        assert contents(tcomp.from_table(path, [0], 1, header=False)) == ([names], [1, 1, 1])
+
+
+def test_a_lone_column_has_no_count_above_it(file):
+    assert contents(tcomp.from_table(file("2\n5\n5\n", "t.txt"), [0], header=False)) == ([[2, 5]], [1, 2])
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?"])
+def test_a_spreadsheets_error_is_no_comment(file, error):
+    path = file(f"1 2\n{error} 3\n#NUMBERS end here\n")
+    for values in (True, False):
+        with pytest.raises(FileFormatError, match="line 2"):
+            tcomp.read(path, values=values)
+    with pytest.raises(FileFormatError, match="data row 2"):
+        tcomp.from_table(file(f"1 2\n{error} 3\n", "t.txt"), [1], 0, header=False)
 
 
 def test_same_labels(file):
@@ -122,6 +153,11 @@ def test_a_workbook_gives_the_tensor_of_its_csv(book, file):
     assert contents(tcomp.from_table(path, modes, "sales")) == contents(tcomp.from_table(csv, modes, "sales"))
 
 
+def test_a_carriage_return_in_a_workbook_is_a_line_end(book):
+    path = book(A=[["x"], ["a_x000D_"], ["a"], ["b_x000D_\nc"]])
+    assert contents(tcomp.from_table(path, ["x"])) == ([["a", "b\nc"]], [2, 1])
+
+
 def test_sheets_are_listed(book):
     path = book(A=[["x", "y"], [1, 2]], B=[["x"], [3], [4]])
     with pytest.raises(OptionError, match=r"'A' \(2 x 2\), 'B' \(3 x 1\).*--sheet"):
@@ -154,12 +190,29 @@ GRID = [[1.5, np.nan], [3, 4]]
         ('"250" "255"\n"300.5" 1.5 NA\n"301" 3 4\n', {"missing": ["NA"]}),
         ("\ufeffA scan\r\n\r\nEm/Ex\t250.0\t255.0\t\r\n300.50\t1.5\t-999\t\r\n301\t3\t4\t\r\n", {"missing": [-999]}),
         (";250;255\n300,5;1,5;\n301;3;4\n", {"decimal": ","}),
+        ("Blank\t250\t255\nnm\t\t\nNormalized by 7\t\t\n300.5\t1.5\t\n301\t3\t4\nEnd\n", {}),
     ],
 )
 def test_grids(file, text, options):
     stack = tcomp.from_grids([file(text, "b.csv"), file(text, "a.csv")], **options)
     assert [stack[dim].values.tolist() for dim in stack.dims] == [["b", "a"], [300.5, 301], [250, 255]]
     np.testing.assert_array_equal(stack, [GRID, GRID])
+
+
+def test_settings_above_a_grid_are_skipped(file):
+    stack = tcomp.from_grids([file("Sample:\tlake\nData points\nSlit:\t5\n\t1\t2\t3\n7\t4\t5\t6\n8\t\t\t\n", "a.txt")])
+    np.testing.assert_array_equal(stack, [[[4, 5, 6], [np.nan] * 3]])
+
+
+def test_read_points_to_from_grids(file, tmp_path):
+    for path in (file("nm\t250\n300\t1\n", "a.dat"), tmp_path):
+        with pytest.raises(tcomp.TcompError, match="from_grids"):
+            tcomp.read(path)
+
+
+def test_a_matrix_without_axes_is_doubted(file):
+    with pytest.warns(DataWarning, match="corner cell is the number 1.5"):
+        tcomp.from_grids([file("1.5,2.5\n4.5,5.5\n", "a.csv")])
 
 
 def test_a_grid_in_a_workbook(book):
@@ -175,6 +228,7 @@ def test_a_grid_in_a_workbook(book):
         (",250,255\n300,1,2\n301,3\n", FileFormatError, "'301' has 2 cells"),
         (",250,255\n300,1,2\nTotal,1,2\n", FileFormatError, "'Total'"),
         (",250,255\n300,1,2\n301,3,over\n", FileFormatError, "'over'.*--missing"),
+        (",250,255\n300,1,2\n301,3,1_0\n", FileFormatError, "'1_0'"),
         (";250;255\n300;1,5;2\n301;3;4\n", FileFormatError, "--decimal"),
         (";250;255\n300;1.500;2\n301;3;4\n", FileFormatError, "thousands"),
     ],

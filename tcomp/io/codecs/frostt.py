@@ -50,6 +50,7 @@ def _header(text: TextFile, note: Note | None, request: Request) -> Header:
         return Header(len(known), shape)
     if not all(map(is_number, first.fields)):
         table = "a table needs its modes named: from_table, or --modes, with --no-header if it has none"
+        table += "; a labelled matrix needs from_grids, or --grids"
         raise text.unexpected(first, f"a tensor's header or first entry ({table})")
     if not request.has_values:
         text.check_order(len(first.fields), first.number)

@@ -17,13 +17,13 @@ from tcomp.errors import FileFormatError, OptionError
 from tcomp.io.notices import counted, notify, quoted
 from tcomp.io.streams import reading
 from tcomp.io.tables.source import (
-    CSV_OPTIONS,
     HEADER_WITHIN,
     Column,
     Table,
     any_filled,
     by_position,
     copy_cells,
+    csv_options,
     find_header,
     literal,
     no_header,
@@ -31,10 +31,13 @@ from tcomp.io.tables.source import (
     notify_if_header_may_be_data,
     view_csv,
 )
+from tcomp.io.text.lines import COMMENT_MARK
 
 BLANKS = " "  # As a delimiter where there is no header, this stands for any run of spaces and tabs.
 _MARKS = ("\t", "::", ";", ",", "|")
-_COMMENT = re.compile(r"^[ \t]*[#%].*", re.MULTILINE)
+_SELDOM_QUOTED = ("\t", "::")  # Since no cell holds these, most programs that use them write quotes as mere text.
+_COMMENT = re.compile(rf"^[ \t]*{COMMENT_MARK}.*", re.MULTILINE)
+_PREAMBLE = re.compile(r"[ \n]*(?:sep=(.)|([0-9]+)) *$", re.MULTILINE)  # Excel's delimiter, or a count of the rows
 _BLOCK_CHARACTERS = 1 << 20
 _IF_SPLIT_WRONGLY = "; if it is split wrongly, set delimiter (--delimiter)"
 
@@ -43,7 +46,7 @@ def load_text(table: Table, path: Path, copy: Path, names: Sequence[str]) -> lis
     with decoded(path, table.dialect.encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
         shutil.copyfileobj(text, plain)
     # A title has fewer cells than the rows below it.
-    options = f"{CSV_OPTIONS}, all_varchar = true, null_padding = true, parallel = false"
+    options = f"{csv_options()}, all_varchar = true, null_padding = true, parallel = false"
     if table.dialect.delimiter is not None:
         options += f", delim = {literal(table.dialect.delimiter)}"
     arguments = f"{literal(glob.escape(str(copy)))}, {options}"
@@ -74,26 +77,47 @@ def _repeats(header: Sequence[str]) -> str:
 def load_headerless(table: Table, path: Path, copy: Path, names: Sequence[str]) -> list[Column]:
     """Load a table whose rows all have as many cells as the first, since no header says where a cell belongs."""
     comments, delimiter, width = list[str](), table.dialect.delimiter, 0
+    announced, stray_quote = None, None
     with decoded(path, table.dialect.encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
         while block := text.read(_BLOCK_CHARACTERS) + text.readline():
-            block = block.replace("\ufeff", "")
+            block = block.replace("\ufeff", "").removesuffix("\x1a")  # Windows' `copy` ends a file with this.
             if "#" in block or "%" in block:  # Their lines stay, empty, so that DuckDB's errors count lines rightly.
                 comments += [line for line in _COMMENT.findall(block) if re.match(r"\s*[#%]\w", line)]
                 block = _COMMENT.sub("", block)
+            if not width and (preamble := _PREAMBLE.match(block)) and (preamble[1] or len(names) > 1):
+                delimiter, announced = delimiter or preamble[1], preamble[2]
+                block = "\n" * preamble[0].count("\n") + block[preamble.end() :]
             if not width and (top := list(islice(filter(str.strip, block.split("\n")), HEADER_WITHIN))):
                 delimiter = delimiter or delimiter_of(top, path)
-                width = len(cells_of(top, delimiter, path)[0])
+                is_unquoted = _stray_quote(top[0], delimiter)
+                width = len(top[0].split(delimiter) if is_unquoted else cells_of(top, delimiter, path)[0])
+            stray_quote = stray_quote or _stray_quote(block, delimiter)
             plain.write(_single_spaced(block) if delimiter == BLANKS else _without_blank_lines(block))
     if not width or not delimiter:
         raise FileFormatError(f"{path} is empty")
     titles, places = by_position(table, names, width, _IF_SPLIT_WRONGLY)
-    view_csv(table, copy, width, delimiter)
+    view_csv(table, copy, width, delimiter, has_quotes=not stray_quote)
     columns = copy_cells(table, titles, places, ["VARCHAR"] * len(names), "false", any_filled(range(width)), 0)
     if comments:  # With no space after the mark, they could be data, such as hashtags.
         skipped = f"skipped {counted(len(comments), 'line')} such as {quoted(comments[0])} as comments"
         notify(f"{path}: {skipped}; if they are data, put their first cells in quotes")
+    if stray_quote:
+        notify(f"{path}: quotes were kept as text, since those in {quoted(stray_quote)} do not enclose a cell")
+    if announced and float(announced) != (count := table.one("SELECT count(*) FROM cells WHERE filled")[0]):
+        notify(
+            f"{path}: skipped the lone number {quoted(announced)} above the {counted(count, 'row')}; is that a count?"
+        )
     notify_if_data_may_be_header(table, columns)
     return columns
+
+
+def _stray_quote(text: str, delimiter: str | None) -> str | None:
+    """Return a cell that begins with a quote but is not enclosed in quotes. It could swallow the lines after it."""
+    if delimiter not in _SELDOM_QUOTED or '"' not in text:
+        return None
+    enclosed = rf'(?:[^"\n]|"")*" *(?:{delimiter}|$)'
+    found = re.search(rf'(?:^|{delimiter}) ?("(?!{enclosed}).*?)(?:{delimiter}|$)', text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def delimiter_of(lines: Sequence[str], path: Path) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from tcomp.errors import FileAccessError, FileFormatError, OptionError, ShapeError
 from tcomp.io.containers.variables import check_fits
-from tcomp.io.notices import counted, quoted
+from tcomp.io.notices import counted, notify, quoted
 from tcomp.io.request import cast, checked_dtype
 from tcomp.io.streams import WORKBOOK_SUFFIXES, StrPath, as_path, format_suffix
 from tcomp.io.tables.delimited import cells_of, decoded, delimiter_of
@@ -94,12 +94,15 @@ def _difference(ours: list[Any], theirs: list[Any], axis: str) -> str | None:
 
 def _read(path: Path, dialect: Dialect) -> _Grid:
     rows = _cells(path, dialect)
-    # A title has one cell. So has the header of a single column with no corner, but that is no matrix.
-    top = next((number for number, row in enumerate(rows) if _width(row) > 1), len(rows))
+    # A title has one cell, and an instrument's settings have a few. A single column with no corner is no matrix.
+    narrowest = max([3, *map(_width, rows)]) // 2 + 1
+    top = next((number for number, row in enumerate(rows) if _width(row) >= narrowest), len(rows))
     if len(rows) < top + 2:
         raise FileFormatError(f"{path} holds no matrix; if it is split wrongly, set delimiter (--delimiter)")
     header, *body = rows[top:]
     header = header[: _width(header)]
+    if any(_label_number(row[0], dialect) is not None for row in body):  # Among numbers, a word alone is a note.
+        body = [row for row in body if _width(row) > 1 or _label_number(row[0], dialect) is not None]
     if header[0].strip() and any(_width(row) == len(header) + 1 for row in body):  # R writes no cell for the corner.
         header = ["", *header]
     for row in body:
@@ -109,9 +112,11 @@ def _read(path: Path, dialect: Dialect) -> _Grid:
             )
             raise FileFormatError(f"{path}: the row that begins with {quoted(row[0])} {problem}")
     values = _numbers([row[1 : len(header)] for row in body], [row[0] for row in body], path, dialect)
-    return _Grid(
-        _axis([row[0] for row in body], "row", path, dialect), _axis(header[1:], "column", path, dialect), values
-    )
+    axes = _axis([row[0] for row in body], "row", path, dialect), _axis(header[1:], "column", path, dialect)
+    if _label_number(header[0], dialect):  # Many programs fill the corner with a zero.
+        doubt = "so the first row and column, which were taken as the axes, may be data"
+        notify(f"{path}: the corner cell is the number {header[0].strip()}, {doubt}")
+    return _Grid(*axes, values)
 
 
 def _cells(path: Path, dialect: Dialect) -> list[list[str]]:
@@ -154,12 +159,16 @@ def _number(cell: str, dialect: Dialect) -> float | None:
         return None
 
 
+def _label_number(cell: str, dialect: Dialect) -> float | None:
+    return _number(cell, dialect) if re.search(r"\d", cell) else None  # "Nan" is a name.
+
+
 def _numbers(cells: list[list[str]], rows: Sequence[str], path: Path, dialect: Dialect) -> Array:
     texts = {"", *dialect.missing}
     codes = [code for text in dialect.missing if (code := _number(text, dialect)) is not None]
     values = np.empty((len(cells), len(cells[0])))
     for number, row in enumerate(cells):
-        if dialect.decimal != ",":
+        if dialect.decimal != "," and "_" not in "".join(row):  # NumPy would read "1_0" as ten.
             try:
                 values[number] = row  # NumPy parses a row of plain numbers at once.
                 continue
@@ -179,7 +188,7 @@ def _numbers(cells: list[list[str]], rows: Sequence[str], path: Path, dialect: D
 def _axis(cells: Sequence[str], what: str, path: Path, dialect: Dialect) -> Array:
     """Return an axis' labels, as numbers if all are. A mixture is refused, since it shows a stray row or column."""
     texts = [cell.strip() for cell in cells]
-    numbers = [_number(text, dialect) if re.search(r"\d", text) else None for text in texts]  # "Nan" is a name.
+    numbers = [_label_number(text, dialect) for text in texts]
     if "" in texts:
         raise FileFormatError(f"{path}: a {what} has no label; the first row and the first column must hold the axes")
     if None not in numbers:

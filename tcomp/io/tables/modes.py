@@ -37,8 +37,10 @@ def index_columns(table: Table, columns: Sequence[Column], given: Array | None) 
     else:
         labels = _typed_labels(table, column)
         indices = np.arange(len(labels))
-    joins = (f"SELECT word FROM cells JOIN words ON cells.{other.sql} = words.{cell} ORDER BY row" for other in columns)
-    return labels, [indices[table.arrays(join)[0]] for join in joins]
+    # Narrow types are sorted faster, and take half the memory.
+    type, dtype = ("INTEGER", np.int32) if max(len(indices), len(labels)) < 2**31 else ("BIGINT", np.int64)
+    join = f"SELECT word::{type} FROM cells JOIN words ON cells.{{}} = words.{cell} ORDER BY row"
+    return labels, [indices.astype(dtype)[table.arrays(join.format(other.sql))[0]] for other in columns]
 
 
 def _with_common_type(table: Table, columns: Sequence[Column]) -> Column:
@@ -95,6 +97,7 @@ def _text_labels(table: Table, column: Column) -> tuple[Array, Array]:
         _notify_if_nearly_dates(table, column)
     if untyped:
         _notify_if_only_case_differs(table, column)
+        _notify_if_totals(table, column)
     keys = [number or spellings.number(cell, "."), date or spellings.iso_date(cell), spellings.clock(cell), cell]
     for place_in_time in (
         spellings.duration(cell),
@@ -123,6 +126,13 @@ def _notify_if_only_case_differs(table: Table, column: Column) -> None:
     if pair := table.one(pairs):
         example = " and ".join(map(quoted, pair))
         notify(f"{table.name}: column {column.name!r} keeps apart labels that differ only in case, such as {example}")
+
+
+def _notify_if_totals(table: Table, column: Column) -> None:
+    is_total = f"regexp_full_match({column.sql}, '(?i)(grand |sub-?)?totals?:?')"
+    if found := table.one(f"SELECT {column.sql} FROM words WHERE {is_total} LIMIT 1"):
+        advice = "if it sums the other rows, list it in missing (--missing)"
+        notify(f"{table.name}: {quoted(found[0])} in column {column.name!r} was kept as a label; {advice}")
 
 
 def _look_up(table: Table, column: Column, labels: Array) -> Array:

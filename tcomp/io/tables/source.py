@@ -17,7 +17,6 @@ from tcomp.io.notices import counted, notify, quoted
 from tcomp.tensor.arrays import Array
 
 FINE_DURATION = "NANOSECONDS"  # stands for a type that DuckDB lacks; the cells are BIGINT
-CSV_OPTIONS = "header = false, comment = '', quote = '\"', escape = '\"', hive_partitioning = false"
 HEADER_WITHIN = 100  # rows
 _KEPT_AS_TYPED = re.compile(
     rf"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DATE|TIMESTAMP.*|INTERVAL|{FINE_DURATION}|ENUM\(.*\)", re.DOTALL
@@ -221,17 +220,25 @@ def _no_such_columns(table: Table, names: Sequence[str], header: Sequence[str], 
     return table.error(f"{table.name} has no column {absent}; its header has {present}{advice}")
 
 
-def view_csv(table: Table, path: Path, width: int, delimiter: str) -> None:
+def csv_options(has_quotes: bool = True) -> str:
+    quote = literal('"' if has_quotes else "")
+    return f"header = false, comment = '', quote = {quote}, escape = {quote}, hive_partitioning = false"
+
+
+def view_csv(table: Table, path: Path, width: int, delimiter: str, has_quotes: bool = True) -> None:
     """Make the view `source` of a file of UTF-8 text in which every row has this many cells."""
     columns = ", ".join(f"cell{place}: 'VARCHAR'" for place in range(width))
-    options = f"{CSV_OPTIONS}, auto_detect = false, columns = {{{columns}}}, delim = {literal(delimiter)}"
+    options = f"{csv_options(has_quotes)}, auto_detect = false, columns = {{{columns}}}, delim = {literal(delimiter)}"
     table.database.execute(f"CREATE VIEW source AS FROM read_csv({literal(glob.escape(str(path)))}, {options})")
     table.delimiter = delimiter
 
 
 def any_filled(places: range) -> str:
-    cells = ", ".join(f"#{place + 1}" for place in places)
-    return f"regexp_matches(concat({cells}), '[^{PADDING}]')" if cells else "false"
+    if not places:
+        return "false"
+    cells = [f"#{place + 1}" for place in places]
+    matches = f"regexp_matches(concat({', '.join(cells)}), '[^{PADDING}]')"
+    return f"CASE WHEN {cells[0]} BETWEEN '!' AND '~' THEN true ELSE {matches} END"  # The first test is far faster.
 
 
 def numbered(relation: str, count: int) -> str:
@@ -268,7 +275,9 @@ def _tidied(cell: str, missing: Sequence[str]) -> str:
     """Return SQL that trims and normalises a text cell, and makes it NULL if it is empty or listed in `missing`."""
     trimmed = f"regexp_replace({cell}, '^[{PADDING}]+|[{PADDING}]+$', '', 'g')"
     tidy = f"nfc_normalize(replace({trimmed}, '\u00a0', ' '))"
-    return f"CASE WHEN {tidy} NOT IN ({', '.join(map(literal, ('', *missing)))}) THEN {tidy} END"
+    empty = ", ".join(map(literal, ("", *missing)))
+    is_plain = f"regexp_full_match({cell}, '[!-~]+')"  # Most cells are, and this test is far faster than tidying.
+    return f"CASE WHEN {is_plain} AND {cell} NOT IN ({empty}) THEN {cell} WHEN {tidy} NOT IN ({empty}) THEN {tidy} END"
 
 
 def _unless_missing(cell: str, compared: str, missing: Sequence[str]) -> str:

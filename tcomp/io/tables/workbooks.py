@@ -76,10 +76,10 @@ def is_filled(row: Sequence[object]) -> bool:
 
 def cell_text(cell: object, decimal: str | None) -> str:
     if isinstance(cell, str):
-        return cell
+        return cell.replace("_x000D_\n", "\n").replace("_x000D_", "\n")  # openpyxl leaves a carriage return escaped.
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e16 else repr(cell).replace(".", decimal or ".")
-    if isinstance(cell, bool):
+    if isinstance(cell, int):  # A bool is one too.
         return str(cell).upper()
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")

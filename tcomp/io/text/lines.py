@@ -26,7 +26,9 @@ _BLOCK_CHARACTERS = 1 << 17  # a block's lines and numbers stay in cache
 _LINES_WRITTEN_AT_ONCE = 1 << 12
 _TAIL_CHARACTERS = 1 << 12
 _MOST_NUMBERS = 1 << 40  # in a compressed file or a pipe, whose true size is unknown
-_COMMENT = re.compile(r"(?<!\S)(?:[#%]|//).*")  # not inside a field, or "50%" and "1.#INF" would read as numbers
+# A pattern for the mark of a comment. A spreadsheet's error, such as #N/A, starts with one too, but stands for data.
+COMMENT_MARK = r"(?:%|#(?!N/A\b|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC)!))"
+_COMMENT = re.compile(rf"(?<!\S)(?:{COMMENT_MARK}|//).*")  # not inside a field, or "50%" would read as a number
 _LONG_INTEGER = re.compile(r"[+-]?[0-9]{16,400}")
 
 
