@@ -22,7 +22,7 @@ def test_on_the_cpu(seed):
     check(case)
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(40))  # Each takes as long as seven of the above.
 def test_gradients(seed):
     check_random_gradient(seed)
 

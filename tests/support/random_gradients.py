@@ -3,6 +3,7 @@
 Values are drawn from a continuum, so a function is at a kink only where the patterns put it there.
 """
 
+import sys
 from random import Random
 
 import numpy as np
@@ -137,3 +138,9 @@ def check_random_gradient(seed):
     except Exception as error:
         error.add_note(f"seed {seed}, for {names}:\n{source}")
         raise
+
+
+if __name__ == "__main__":
+    first, last = map(int, sys.argv[1:])
+    for seed in range(first, last + 1):
+        check_random_gradient(seed)

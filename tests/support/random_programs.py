@@ -329,7 +329,7 @@ class ExtremumMaker(ExpressionMaker):
         return term.extremum(self.pick(["amax", "amin"]), index) if self.nests else term.summed(index)
 
     def ranged(self, term):
-        domain = self.new_access(self.pick(["ij", "jk", "ijk", term.indices[:2] or "j"]), sparse=True)
+        domain = self.new_access(self.pick(["ij", "jk", "ijk", term.indices[:2] or "j"]), sparse=self.chance(0.75))
         index, name = self.pick(domain.indices), self.pick(["amax", "amin", "sum"])
         if self.chance(0.3):
             other = self.new_access(index + self.pick("lm".replace(index, "")), sparse=True)
