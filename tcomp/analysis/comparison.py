@@ -22,6 +22,8 @@ from tcomp.models.cp import CPModel
 from tcomp.models.fitted import Fitted
 from tcomp.models.foreign import as_model, is_model
 from tcomp.optional import require
+from tcomp.processes.group import ProcessGroup
+from tcomp.processes.joining import group_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import is_foreign
 from tcomp.tensor.labels import Labels, checked_labels, first_difference, names_of
@@ -42,16 +44,24 @@ def compare(
     absent: Literal["zero", "missing"] = "zero",
     cell_weights: Any = None,
     labels: Mapping[str, Any] | Sequence[Any] | None = None,
+    comm: Any = None,
     **options: Unpack[Options],
 ) -> Comparison:
     """Judge models of `X` rank by rank, and suggest a rank.
 
     Give `mask`, `absent` and `cell_weights` as the decomposition had them. `test` holds entries that it never saw.
     `labels` replaces the tensor's own: for each mode a sequence or None, in a list, or in a dict by the modes' names.
+    With an MPI communicator the data stays in parts, as for a decomposition, and every process gets the whole models.
     """
-    given = _models(models)
-    data = Evidence.of(X, mask, absent, options, given, cell_weights)
-    held = None if test is None else _held_out(test, data, given)
+    with (group := group_of(comm)).sharing_errors():
+        given = _models(models, group)
+        data = Evidence.of(X, mask, absent, options, given, cell_weights, group)
+        seed = models.seed if isinstance(models, CPModels) else None
+        return _compared(data, given, test, labels, Provenance(seed, group.any(mask is not None), absent, 0))
+
+
+def _compared(data: Evidence, given: list[CPModel], test: Any, labels: Any, provenance: Provenance) -> Comparison:
+    held = _held_out(test, data, given) if data.group.any(test is not None) else None
     if labels is not None:
         data = replace(data, labels=_labels(labels, data.shape))
     given = [_with_loss(data, model) for model in given]
@@ -62,12 +72,11 @@ def compare(
     for rank in sorted({model.rank - model._biases for model in given}):
         row = summarise(data, held, (model for model in given if model.rank - model._biases == rank))
         rows.append(judged(row, rows, data))
-    if flawed := [row for row in rows if row.degeneracy]:
+    if (flawed := [row for row in rows if row.degeneracy]) and data.group.leads:
         first, *others = flawed
         also = f"; so is the best at rank {', '.join(str(row.rank) for row in others)}" if others else ""
         notify(f"the best model at rank {first.rank} is degenerate: {first.degeneracy}{also}")
-    run_seed = models.seed if isinstance(models, CPModels) else None
-    return Comparison(data, rows, Provenance(run_seed, mask is not None, absent, held.cells if held else 0))
+    return Comparison(data, rows, provenance._replace(held_out=held.cells if held else 0))
 
 
 def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
@@ -78,11 +87,11 @@ def _labels(labels: Any, shape: tuple[int, ...]) -> Labels | None:
     return checked_labels(labels, shape)
 
 
-def _models(models: Any) -> list[CPModel]:
+def _models(models: Any, group: ProcessGroup) -> list[CPModel]:
     listed = [models] if is_model(models) or isinstance(models, Fitted) else models
     if not isinstance(listed, Iterable):
         raise OperandTypeError(f"models must be an iterable of CPModel, not {type(models).__name__}")
-    given = [_cp_model(model) for model in listed]
+    given = [_cp_model(model.gather() if group.size > 1 and isinstance(model, CPModel) else model) for model in listed]
     if not given:
         raise OperandError("there are no models to compare")
     if len(names := sorted({model.loss_name for model in given})) > 1:
@@ -101,8 +110,8 @@ def _cp_model(model: Any) -> CPModel:
 
 
 def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
-    sparse = isinstance(test, SparseTensor) or is_foreign(test)
-    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, models)
+    sparse = data.group.any(isinstance(test, SparseTensor) or is_foreign(test))
+    held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, models, group=data.group)
     if held.shape != data.shape:
         raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")
     if (mode := first_difference(held.labels, data.labels)) is not None:
@@ -174,14 +183,21 @@ class Comparison:
         require_matplotlib()
         from tcomp.analysis.reports.cp_page import page
 
-        check_writable(target := as_path(path))
-        write_text(target, page(self._findings(rank), str(title), self._provenance, command))
+        with self._data.group.sharing_errors():
+            findings = self._findings(rank)
+            if self._data.group.leads:
+                check_writable(target := as_path(path))
+                write_text(target, page(findings, str(title), self._provenance, command))
 
     def _findings(self, rank: int | None) -> Findings:
         rank = self.rank if rank is None else rank
         if rank not in list(self.ranks):
             raise OptionError(f"rank must be one of those compared, {', '.join(map(str, self.ranks))}, not {rank!r}")
-        return Findings(self._data, list(self.ranks.values()), self.rank, self.reason, self.ranks[rank])
+        findings = Findings(self._data, list(self.ranks.values()), self.rank, self.reason, self.ranks[rank])
+        if self._data.ownership:  # All the processes take part in these sums, so that one can then draw alone.
+            with self._data.group.sharing_errors():
+                _ = findings.residuals, self._data.known_slices
+        return findings
 
     def __repr__(self) -> str:
         return f"<tcomp.Comparison: {self.reason}>"

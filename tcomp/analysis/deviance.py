@@ -38,11 +38,12 @@ class Deviance:
         self.total = found.deviance or 1.0
         self._values, self._least = values, self._least_losses(values, found.takes_negatives)
         self._least_at_zero = 0.0
-        if cells.implicit_zeros:
+        if data.group.any(bool(cells.implicit_zeros)):
             self._least_at_zero = float(self._least_losses(np.zeros(1), found.takes_negatives)[0])
-        self.perfect = float(counts @ self._least) + cells.implicit_zeros * self._least_at_zero
+        self.perfect = data.group.sum(float(counts @ self._least) + cells.implicit_zeros * self._least_at_zero)
+        self._count = data.group.sum(float(cells.count))
         # By Wilks's theorem a needless parameter lowers such a loss by a half, however sparse the data is.
-        is_likelihood = name.startswith(_OF_COUNTS) and not (values % 1).any()
+        is_likelihood = name.startswith(_OF_COUNTS) and not data.group.any(bool((values % 1).any()))
         self.least_noise = 0.5 / self.total if is_likelihood else 0.0
 
     @classmethod
@@ -59,19 +60,25 @@ class Deviance:
         return max(loss - self.perfect, 0) / self.total
 
     def exact_loss(self, model: CPModel) -> float:
-        live = Components.of(model, self._cells.shape)
+        live = Components.of(model, self._data.ownership.shape)
+        matrices = live.factors[0] * live.weights, *live.factors[1:]
         store = PaddedFactors(self._data, model.rank, self._machine, Budget(self._machine.memory), copies=1)
-        store.stacked[:, live.places] = np.vstack([live.factors[0] * live.weights, *live.factors[1:]])
+        store.stacked[:, live.places] = np.vstack(self._data.ownership.held_rows(matrices))
         return Objective(self._loss, self._cells.exact(), store, with_loss=True, with_gradient=False)()
 
     def mean_excess(self, model: CPModel) -> float:
         """Return the model's deviance per observed cell."""
         excess = self.exact_loss(model) - self.perfect
-        return math.inf if math.isnan(excess) else max(excess, 0) / self._cells.count
+        return math.inf if math.isnan(excess) else max(excess, 0) / self._count
 
     def by_slice(self, model: CPModel) -> list[Array]:
         """Return, for each mode, the model's deviance over the observed cells of each slice."""
-        model = CPModel(np.asarray(model.weights, np.float64), [np.asarray(part, np.float64) for part in model.factors])
+        ownership = self._data.ownership
+        factors = ownership.held_rows(np.asarray(factor, np.float64) for factor in model.factors)
+        sums = self._by_held_slice(CPModel(np.asarray(model.weights, np.float64), factors))
+        return [ownership.summed_by_row(mode, own) for mode, own in enumerate(sums)]
+
+    def _by_held_slice(self, model: CPModel) -> list[Array]:
         tensor, mask = self._data.values, self._data.mask
         if not isinstance(tensor, SparseTensor):
             seen, excess = np.ones(model.shape, bool) if mask is None else np.asarray(mask, bool), np.zeros(model.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from tcomp.api.backends import backend_of
 from tcomp.api.functions import evaluate
 from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.observed import Observed, observe
-from tcomp.decompose.data.weighted import observe_weighted
+from tcomp.decompose.data.observed import Observed
+from tcomp.decompose.data.observing import observe_one
+from tcomp.decompose.distributed.ownership import RowOwnership
+from tcomp.decompose.distributed.resources import with_fair_share
 from tcomp.errors import OptionError
 from tcomp.ir.caching import cached_property
 from tcomp.models.cp import CPModel
+from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.labels import Labels
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -38,35 +41,52 @@ class Evidence:
     options: Options
     deviance: Deviance | None  # None for least squares
     is_weighted: bool = False  # If so, `values` and `known` are multiplied by the square root of each cell's weight.
+    ownership: RowOwnership | None = None  # On several processes, `values` and `known` are one's block.
+    nonzeros: int = 0  # of a sparse tensor on several processes
 
     @classmethod
     def of(
-        cls, X: object, mask: Any, absent: str, options: Options, models: Sequence[CPModel] = (), weights: Any = None
+        cls,
+        X: object,
+        mask: Any,
+        absent: str,
+        options: Options,
+        models: Sequence[CPModel] = (),
+        weights: Any = None,
+        group: ProcessGroup = ALONE,
     ) -> Evidence:
         """Read `X` as the decompositions do, but always in float64, to be judged by the loss that `models` use."""
-        options = in_float64(options)
-        if weights is None:
-            given = observe(X, mask, absent, "float64")
-        elif models and models[0].loss_name != "gaussian":
+        options, is_generalized = in_float64(options, group), bool(models) and models[0].loss_name != "gaussian"
+        if weights is not None and is_generalized:
             raise OptionError(f"cell_weights is for least squares, and these models' loss is {models[0].loss_name}")
-        else:
-            given = observe_weighted(X, weights, mask, absent, "float64", Budget())
-        return cls.of_observed(given, options, models)
+        arguments = {"mask": mask, "absent": absent, "cell_weights": weights}
+        (part,) = observe_one(X, arguments, options, group, Budget(), boxes=is_generalized).parts
+        return cls.of_observed(part.data, options, models)
 
     @classmethod
     def of_observed(cls, given: Observed, options: Options, models: Sequence[CPModel] = ()) -> Evidence:
+        group, is_generalized = given.group, bool(models) and models[0].loss_name != "gaussian"
         data = given.in_range(Budget())
-        deviance = Deviance.of(given, models, options) if models and models[0].loss_name != "gaussian" else None
+        deviance = Deviance.of(given, models, options) if is_generalized else None
         if data.mask is None:
-            cells = math.prod(data.shape)
+            cells = math.prod(data.ownership.shape)
         else:
-            cells = data.mask.nnz if isinstance(data.mask, SparseTensor) else int(np.count_nonzero(data.mask))
+            cells = group.sum(
+                data.mask.nnz if isinstance(data.mask, SparseTensor) else int(np.count_nonzero(data.mask))
+            )
         values, known = _by_roots(data.values, data.mask) if data.is_weighted else (data.values, data.mask)
-        return cls(values, known, cells, data.norm, data.scale, data.labels, options, deviance, data.is_weighted)
+        found = cls(values, known, cells, data.norm, data.scale, data.labels, options, deviance, data.is_weighted)
+        if group.size == 1:
+            return found
+        return replace(found, ownership=data.ownership, nonzeros=group.sum(getattr(values, "nnz", 0)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.values.shape)
+        return tuple((self.ownership or self.values).shape)
+
+    @property
+    def group(self) -> ProcessGroup:
+        return self.ownership.group if self.ownership else ALONE
 
     @cached_property
     def known_slices(self) -> tuple[int, ...]:
@@ -95,13 +115,16 @@ class Evidence:
     def inner_by_slice(self, live: Components, mode: int) -> Array:
         """Return the inner product of each slice of the data with the same slice of the model."""
         source = f"S(i{mode}) = T({self._indices('i')}) * {self._rows('r')}"
-        return self._dense(source, _weighted(live), T=self.values)
+        return self._by_slice(source, mode, _weighted(live), self.values)
 
     def inner_by_component(self, tensor: Tensor, live: Components) -> Array:
         return self._inner("S(r)", tensor, self._rows("r"), _weighted(live))
 
     def squares_by_slice(self, tensor: Tensor, mode: int) -> Array:
-        return self._dense("S(i{1}) = T({0}) * T({0})".format(self._indices("i"), mode), (), T=tensor)
+        return self._by_slice("S(i{1}) = T({0}) * T({0})".format(self._indices("i"), mode), mode, (), tensor)
+
+    def sums_by_slice(self, tensor: Tensor, mode: int) -> Array:
+        return self._by_slice(f"S(i{mode}) = T({self._indices('i')})", mode, (), tensor)
 
     def project(self, tensor: Tensor, bases: Sequence[Array]) -> Array:
         """Return the core that results from multiplying each mode of `tensor` by its basis."""
@@ -117,7 +140,11 @@ class Evidence:
         """`tensor` carries one root of each cell's weight, so the other is put in here."""
         tensors = {"T": tensor, "W": self.known} if self.is_weighted else {"T": tensor}
         cells = " * ".join(f"{name}({self._indices('i')})" for name in tensors)
-        return self._dense(f"{result} = {cells} * {rows}", matrices, **tensors)
+        return self.group.sum(self._dense(f"{result} = {cells} * {rows}", matrices, **tensors))
+
+    def _by_slice(self, source: str, mode: int, matrices: Iterable[Array], tensor: Tensor) -> Array:
+        sums = self._dense(source, matrices, T=tensor)
+        return self.ownership.summed_by_row(mode, sums) if self.ownership else sums
 
     def _indices(self, letter: str) -> str:
         return ",".join(f"{letter}{mode}" for mode in range(len(self.shape)))
@@ -125,19 +152,22 @@ class Evidence:
     def _rows(self, column: str) -> str:
         return " * ".join(f"A{mode}(i{mode},{column.format(mode)})" for mode in range(len(self.shape)))
 
+    def _operands(self, matrices: Iterable[Array], tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        held = self.ownership.held_rows(matrices) if self.ownership else matrices
+        return tensors | {f"A{mode}": matrix for mode, matrix in enumerate(held)}
+
     def _evaluate(self, source: str, matrices: Iterable[Array], **tensors: Tensor) -> Tensor:
-        operands = tensors | {f"A{mode}": matrix for mode, matrix in enumerate(matrices)}
-        return evaluate(source, operands, **self.options)
+        return evaluate(source, self._operands(matrices, tensors), **self.options)
 
     def _dense(self, source: str, matrices: Iterable[Array], **tensors: Tensor) -> Array:
-        operands = tensors | {f"A{mode}": matrix for mode, matrix in enumerate(matrices)}
-        return np.asarray(evaluate(source, operands, **(self.options | {"formats": {"S": "dense"}})))
+        options = self.options | {"formats": {"S": "dense"}}
+        return np.asarray(evaluate(source, self._operands(matrices, tensors), **options))
 
 
-def in_float64(options: Options) -> Options:
+def in_float64(options: Options, group: ProcessGroup) -> Options:
     """Return the options with which models are judged."""
     backend_of(resolve(options, 1).machine).refuse({"analysis": True})
-    return options | {"dtype": "float64"}
+    return with_fair_share(options, group) | {"dtype": "float64"}
 
 
 def _by_roots(weighted: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,13 +9,14 @@ import numpy as np
 from tcomp.analysis.components import factor_match
 from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.observed import Observed, aligned, checked_mask, observe
-from tcomp.decompose.data.weighted import observe_weighted
+from tcomp.decompose.data.observed import Observed, aligned, checked_mask
+from tcomp.decompose.data.weighted import Cells, observe_cells
 from tcomp.decompose.gcp.functions import gcp_many
 from tcomp.decompose.least_squares import cp_many
 from tcomp.errors import OperandError, OptionError, ShapeError
 from tcomp.io.notices import counted, notify
 from tcomp.models.foreign import as_model
+from tcomp.processes.group import ALONE
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -34,7 +35,7 @@ def split_half(X: Any, rank: int, mode: int | str = 0, seed: int = 0, **settings
         if settings.get(name) is not None:
             raise OptionError(f"split_half makes two runs in one process, so it does not take {name}")
     mask, absent, weights = settings.get("mask"), settings.get("absent", "zero"), settings.get("cell_weights")
-    data = observe(X, mask, absent) if weights is None else observe_weighted(X, weights, mask, absent, None, Budget())
+    data = observe_cells(X, Cells(mask, absent, weights), None, ALONE, Budget())
     mode, slices = _slices_to_split(data, mode_number(mode, len(data.shape), data.mode_names, "mode"), rank)
     many: Callable[..., Any] = gcp_many if "loss" in settings else cp_many
     settings.setdefault("starts", _STARTS if _is_random(settings.get("init")) else 1)

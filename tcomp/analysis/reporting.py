@@ -10,9 +10,9 @@ from tcomp.errors import OptionError
 from tcomp.io.streams import StrPath, as_path, check_writable, write_text
 from tcomp.models.coupled import CoupledModel
 from tcomp.models.fitted import Fitted
-from tcomp.models.foreign import as_model
 from tcomp.models.parafac2 import Parafac2Model
 from tcomp.models.tucker import TuckerModel
+from tcomp.processes.joining import group_of
 
 
 def report(
@@ -24,17 +24,19 @@ def report(
     mask: Any = None,
     absent: str | Sequence[str] = "zero",
     cell_weights: Any = None,
+    comm: Any = None,
     **options: Unpack[Options],
 ) -> None:
     """Write one self-contained HTML page about a Tucker, PARAFAC2, coupled or CP model.
 
-    Give `X`, `mask`, `absent` and `cell_weights` as the decomposition had them.
+    Give `X`, `mask`, `absent`, `cell_weights` and `comm` as the decomposition had them.
     """
     known: dict[str, Any] = {"mask": mask, "absent": absent, "cell_weights": cell_weights}
     if isinstance(model, TuckerModel | Parafac2Model | CoupledModel):
-        write_page(X, model, path, known, options, title)
+        write_page(X, model, path, known, options, title, comm=comm)
     else:
-        compare(X, [as_model(model)], **known, **options).report(path, title="CP model" if title is None else title)
+        comparison = compare(X, [model], comm=comm, **known, **options)
+        comparison.report(path, title="CP model" if title is None else title)
 
 
 def write_page(
@@ -46,22 +48,25 @@ def write_page(
     title: str | None = None,
     command: str | None = None,
     names: Sequence[str] = (),
+    comm: Any = None,
 ) -> None:
     """`names` are those of a coupled model's tensors."""
     require_matplotlib()
     from tcomp.analysis.reports import coupled_page, markup, parafac2_page, tucker_page
 
-    check_writable(target := as_path(path))
-    model, options = model._whole(), in_float64(options)
     is_whole = known.get("mask") is None and known.get("cell_weights") is None and known.get("absent", "zero") == "zero"
     if not is_whole and not isinstance(model, CoupledModel):
         raise OptionError(f"a {type(model).__name__} is fitted to every cell; leave out mask, absent and cell_weights")
-    with markup.drawing():
+    with (group := group_of(comm)).sharing_errors(), markup.drawing():
+        if group.leads:
+            check_writable(as_path(path))
+        model, options = model.gather() if group.size > 1 else model._whole(), in_float64(options, group)
         match model:
             case TuckerModel():
-                contents = tucker_page.contents(X, model, options)
+                contents = tucker_page.contents(X, model, options, group)
             case Parafac2Model():
                 contents = parafac2_page.contents(X, model, options)
             case CoupledModel():
-                contents = coupled_page.contents(X, model, known, options, names)
-        write_text(target, contents.page(model, title, command))
+                contents = coupled_page.contents(X, model, known, options, names, group)
+        if group.leads:
+            write_text(as_path(path), contents.page(model, title, command))

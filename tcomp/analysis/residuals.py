@@ -10,11 +10,16 @@ import numpy as np
 from tcomp.analysis.deviance import Deviance
 from tcomp.analysis.evidence import Evidence
 from tcomp.arguments import whole_number
+from tcomp.decompose.budget import Budget
+from tcomp.decompose.data.blocks import Block
 from tcomp.decompose.data.observed import Observed, observe
+from tcomp.decompose.data.observing import observed_block
 from tcomp.errors import OperandError, OptionError
 from tcomp.models.cp import CPModel
+from tcomp.processes.joining import group_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.foreign import is_data_array
+from tcomp.tensor.hashing import drawn
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 SAME_FIT = 0.01  # wide enough for a model in float32
@@ -57,7 +62,9 @@ def slice_residuals(data: Evidence, model: CPModel, compared: Sequence[CPModel])
     if data.deviance is None:
         return [slice_errors(data, model, mode) for mode in range(len(data.shape))]
     # The deviance is made anew, since that of an unpickled comparison has only its totals.
-    return Deviance.of(Observed(data.values, data.known, "float64"), compared, data.options).by_slice(model)
+    return Deviance.of(
+        Observed(data.values, data.known, "float64", given_ownership=data.ownership), compared, data.options
+    ).by_slice(model)
 
 
 def component_shares(data: Evidence, model: CPModel) -> Array:
@@ -86,31 +93,57 @@ def held_out_error(held: Evidence, model: CPModel) -> float:
 
 
 def hold_out(
-    X: Any, fraction: float = 0.1, *, seed: int = 0, mask: Any = None, absent: Literal["zero", "missing"] = "zero"
+    X: Any,
+    fraction: float = 0.1,
+    *,
+    seed: int = 0,
+    mask: Any = None,
+    absent: Literal["zero", "missing"] = "zero",
+    comm: Any = None,
 ) -> tuple[Any, SparseTensor]:
     """Split the known entries at random into `(train, test)`. Fit `train`, and give `test` to `compare`.
 
     A dense `train` has NaN in the held-out cells. A sparse one lacks them, so fit it with `absent="missing"`.
     `mask` and `absent` say which entries are known, as for a decomposition. `train` needs no mask.
+    With an MPI communicator, both results are this process's entries of a sparse tensor.
     """
     if not isinstance(fraction, Real) or not 0 < fraction < 1:
         raise OptionError(f"fraction must be between 0 and 1, not {fraction!r}")
+    if (group := group_of(comm)).size > 1:
+        with group.sharing_errors():
+            block = observed_block(X, {"mask": mask, "absent": absent}, {}, group, Budget())
+            return _split_block(block, float(fraction), whole_number("seed", seed, 0))
     data, generator = observe(X, mask, absent), np.random.default_rng(whole_number("seed", seed, 0))
     tensor, known = data.values, data.mask
 
-    def drawn(total: int) -> Array:
+    def chosen(total: int) -> Array:
         if not 0 < (count := round(float(fraction) * total)) < total:
             raise OptionError(f"holding out {fraction} of {total:,} entries would leave one of the parts empty")
         return generator.choice(total, count, replace=False)
 
     if isinstance(tensor, SparseTensor):
-        held = drawn(tensor.nnz)
+        held = chosen(tensor.nnz)
         parts = np.delete(np.arange(tensor.nnz), held), held
         train, test = (SparseTensor(tensor.coords[:, part], tensor.values[part], tensor.shape) for part in parts)
         return train.with_labels(data.labels), test.with_labels(data.labels)
     seen = np.ones(tensor.shape, bool) if known is None else np.asarray(known, bool)
     places = np.flatnonzero(seen)
-    coords = np.unravel_index(places[drawn(len(places))], tensor.shape)
+    coords = np.unravel_index(places[chosen(len(places))], tensor.shape)
     seen[coords] = False
     rest, test = np.where(seen, tensor, np.nan), SparseTensor(coords, tensor[coords], tensor.shape, labels=data.labels)
     return X.copy(data=rest) if is_data_array(X) else rest, test
+
+
+def _split_block(block: Block, fraction: float, seed: int) -> tuple[SparseTensor, SparseTensor]:
+    tensor, known = block.data.values, block.data.mask
+    if isinstance(tensor, SparseTensor):
+        coords, values = tensor.coords, tensor.values
+    else:
+        cells = (np.ones(tensor.shape, bool) if known is None else np.asarray(known)).nonzero()
+        coords, values = np.array([side[own] for side, own in zip(block.box or (), cells, strict=True)]), tensor[cells]
+    is_held = drawn(coords, fraction, seed)
+    train, test = (
+        SparseTensor(coords[:, part], values[part], block.shape, labels=block.data.labels)
+        for part in (~is_held, is_held)
+    )
+    return train, test

@@ -74,9 +74,7 @@ def read_input(arguments: argparse.Namespace, comm: Any = None) -> Any:
     if arguments.grids:
         return tcomp.from_grids(arguments.file, **options)
     if arguments.modes is not None:
-        if comm is not None:
-            raise OptionError("--mpi reads portions of a tensor file, not of a table; use `tcomp convert` first")
-        return tcomp.from_table(arguments.file, **_counted_from_zero(options))
+        return tcomp.from_table(arguments.file, comm=comm, **_counted_from_zero(options))
     try:
         return read_file(arguments.file, comm=comm, **options)
     except FileFormatError:

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tcomp.cli.printing import print_table
-from tcomp.errors import OptionError, TcompError
+from tcomp.errors import TcompError
 from tcomp.ir.units import format_bytes, format_shape
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ def communicator(arguments: argparse.Namespace) -> Iterator[Any]:
     group = joined(comm := world())
     try:
         with group.sharing_errors():
-            if arguments.report:
-                raise OptionError("--report needs the whole tensor in one process, so it does not go with --mpi")
             yield comm
     except (TcompError, OSError, MemoryError, KeyboardInterrupt):
         if group.leads:

@@ -9,10 +9,10 @@ import numpy as np
 from tcomp.arguments import mode_number, whole_number
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.distributed.ownership import RowOwnership
-from tcomp.errors import LimitError, OperandError, OperandTypeError, OptionError, ShapeError, UnsupportedError
+from tcomp.errors import LimitError, OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.models.cp import CPModel
 from tcomp.models.fitted import Fitted
-from tcomp.processes.group import ALONE, ProcessGroup
+from tcomp.processes.group import ProcessGroup
 from tcomp.runtime.cuda.arrays import to_host
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import numeric_array
@@ -91,8 +91,6 @@ def checked_init(
         return _given_start(init, ownership, ranks or [wanted[0][0]] * len(ownership.shape))
     if init not in ("random", "svd"):
         raise OptionError(f"init must be 'random', 'svd', a model or a list of factor matrices, not {init!r}")
-    if init == "svd" and ownership.group is not ALONE:
-        raise UnsupportedError("init='svd' is not available over MPI; start at random, or from a model")
     return init
 
 

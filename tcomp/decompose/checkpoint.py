@@ -32,7 +32,7 @@ from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 
 VERSION = 3
-_PLAIN_VERSION = 2  # It is still written for a run that has no automatic setting and no acceleration.
+_PLAIN_VERSION = 2  # It is still written for a run on sparse data with no automatic setting and no acceleration.
 _STATE, _LOCK = "state.npz", ".lock"
 _DRAFT = re.compile(r"\.?(state|model-\d+)\.npz.*\.part")  # A run that is killed while it writes leaves one.
 _LEAST_INTERVAL = 1.0  # seconds
@@ -126,6 +126,7 @@ class Checkpoint:
 
     def __init__(self, folder: Path, job: Job, about: Mapping[str, Any]) -> None:
         self.folder, self._job, self._ownership, self._group = folder, job, job.ownership, job.data.group
+        self._is_dense = not all(part.data.is_sparse for part in job.parts)
         self.about = _plain({**about, **self._fingerprints(VERSION)})
         self.finished: dict[int, Any] = {}
         self._next_save, self._has_running = 0.0, False
@@ -155,11 +156,14 @@ class Checkpoint:
         for number in sorted(finished.keys() - self.finished.keys()):
             write(self._model_path(number), finished[number])
         about = json.dumps({"job": self.about, "finished": sorted(finished), "running": list(running)})
-        version = VERSION if self._job.is_automatic else _PLAIN_VERSION
+        version = VERSION if self._job.is_automatic or self._is_dense else _PLAIN_VERSION
         self._write_state({"tcomp_checkpoint": version, "about": about, **running})
         self.finished, self._has_state = dict(finished), True
         now = time.monotonic()
         self._next_save = now + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (now - started))
+
+    def _hashes_otherwise(self, version: int) -> bool:
+        return version == 1 or (version == 2 and self._is_dense)
 
     def _fingerprints(self, version: int) -> dict[str, object]:
         return fingerprints(self._job.parts, self._ownership, self._job.init, version)
@@ -198,8 +202,8 @@ class Checkpoint:
                 raise FileFormatError(
                     f"the checkpoint {self.folder} has version {version}, and this tcomp reads up to {VERSION}"
                 )
-            if version == 1 and self._group.size > 1:
-                raise OptionError(f"the checkpoint {self.folder} has version 1; resume it once on one process")
+            if self._hashes_otherwise(version) and self._group.size > 1:
+                raise OptionError(f"the checkpoint {self.folder} has version {version}; resume it once on one process")
             about = json.loads(str(archive.whole("about")))
             self._check_same_job(dict(about["job"]), version)
             self._has_running = bool(about["running"])
@@ -212,7 +216,7 @@ class Checkpoint:
     def _check_same_job(self, saved: dict[str, Any], version: int) -> None:
         if self.about["seed"] is None:
             self.about["seed"] = saved["seed"]
-        in_old_format = _plain(self._fingerprints(version)) if version == 1 else {}
+        in_old_format = _plain(self._fingerprints(version)) if self._hashes_otherwise(version) else {}
         for name, value in (self.about | in_old_format).items():
             if saved.get(name) != value:
                 both = f" ({saved.get(name)} then, {value} now)" if isinstance(value, int | float | str) else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -127,8 +128,12 @@ class Job:
     @cached_property
     def entries(self) -> int:
         """The number of values that the tensors store, on all processes."""
-        tensors = [part.data.values for part in self.parts]
-        return self.data.group.sum(sum(one.nnz if isinstance(one, SparseTensor) else one.size for one in tensors))
+        return sum(
+            data.group.sum(data.values.nnz)
+            if isinstance(data.values, SparseTensor)
+            else math.prod(data.ownership.shape)
+            for data, _, _ in self.parts
+        )
 
     @cached_property
     def machine(self) -> Machine:

@@ -112,7 +112,8 @@ def read(
     A text file is zero-based if any index in it is 0; `index_base` overrides that, for all modes or for each.
     `shape` gives a sparse text file's lengths, for when its last slices are empty.
     `matrix_by` says how the numbers of a Tensor Toolbox `matrix` run: by "rows" from pyttb, by "columns" from MATLAB.
-    With an MPI communicator, each process reads a portion of a sparse tensor or of a `.npz` model.
+    With an MPI communicator, each process reads a portion of a sparse tensor or of a `.npz` model. An array in a
+    `.npy` or HDF5 file is left there, and a decomposition reads from it the box that each process needs.
     """
     with (group := group_of(comm)).sharing_errors():
         request = Request.checked(as_path(path), shape, index_base, dtype, group, matrix_by, variable, values)

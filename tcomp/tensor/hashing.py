@@ -72,6 +72,12 @@ def sampled(columns: Columns, share: float) -> Columns:
     return {axis: column[places] for axis, column in columns.items()}
 
 
+def drawn(coords: Iterable[Array], share: float, seed: int) -> Array:
+    """Flag about this share of some cells, whoever holds them. Their coordinates may broadcast against each other."""
+    hashes = reduce(np.add, (_linear({axis: column}, np.uint32) for axis, column in enumerate(coords)))
+    return np.asarray(scrambled(scrambled(hashes) + np.uint32((seed + 1) % 2**32)) < share * 2**32)
+
+
 def fingerprint(entries: Entries, indices: Columns) -> int:
     """Sum the entries' hashes modulo 2**64, so that the parts of a tensor add up to the whole. Checkpoints store it.
 
@@ -85,6 +91,22 @@ def fingerprint(entries: Entries, indices: Columns) -> int:
         within = scrambled(np.arange(1, 1 + np.prod(values.shape[1:], dtype=int), dtype=np.uint64))
         total += int(scrambled(scrambled(places + within.reshape(values.shape[1:])) + values).sum())
     return total % 2**64
+
+
+def dense_fingerprint(array: Array, indices: Columns) -> int:
+    """As `fingerprint`, for a box of an array. A cell's hash is that of its value times those of its indices."""
+    hashes = [
+        scrambled(_linear({axis: indices.get(axis, np.arange(length))}, np.uint64) + np.uint64(axis + 1)) | np.uint64(1)
+        for axis, length in enumerate(array.shape)
+    ]
+
+    def of_slices(part: slice) -> int:
+        total = scrambled((array[part].astype(np.float64) + 0.0).view(np.uint64))  # Zeros stay 0.
+        for own in reversed(hashes[1:]):
+            total = total @ own
+        return int((total * hashes[0][part]).sum())
+
+    return sum(by_chunks(of_slices, len(array), 1 + CHUNK * len(array) // max(array.size, 1))) % 2**64
 
 
 @cache

@@ -18,18 +18,23 @@ from tcomp.decompose.budget import Budget
 from tcomp.decompose.coupled.tensors import observe_coupled
 from tcomp.io.notices import DataWarning, counted
 from tcomp.models.coupled import CoupledModel
-from tcomp.processes.group import ALONE
+from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array
 
 
 def contents(
-    tensors: Any, model: CoupledModel, known: Mapping[str, Any], options: Options, names: Sequence[str]
+    tensors: Any,
+    model: CoupledModel,
+    known: Mapping[str, Any],
+    options: Options,
+    names: Sequence[str],
+    group: ProcessGroup,
 ) -> Contents:
     letters = model.mode_names or ()
     terms = ["".join(letters[mode] for mode in share.modes) for share in model._shares]
     given = {"subscripts": ",".join(terms), "weights": None, **known}
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has said which labels are lacking.
-        parts = observe_coupled(tensors, given, options, ALONE, Budget()).parts
+        parts = observe_coupled(tensors, given, options, group, Budget()).parts
     data, modes = [Evidence.of_observed(part.data, options) for part in parts], _modes(model)
     titles = [f"{legible(name, 40)} ({term})" for name, term in zip(names, terms, strict=True)] if names else terms
     fits, shares, residuals = [], [], []

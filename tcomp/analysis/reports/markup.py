@@ -103,7 +103,8 @@ def extent(data: Evidence) -> list[str]:
     if data.known is not None:
         share = data.cells / math.prod(data.shape)
         return [lengths(data.shape), f"{counted(data.cells, 'known cell')} ({100 * share:.3g}%)"]
-    return [lengths(data.shape), *([counted(data.values.nnz, "nonzero")] if hasattr(data.values, "nnz") else [])]
+    is_sparse = hasattr(data.values, "nnz")
+    return [lengths(data.shape), *([counted(data.nonzeros or data.values.nnz, "nonzero")] if is_sparse else [])]
 
 
 def ending(model: Fitted) -> str:

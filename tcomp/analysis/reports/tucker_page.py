@@ -16,8 +16,8 @@ from tcomp.api.options import Options
 from tcomp.errors import OperandError, ShapeError
 from tcomp.ir.units import format_shape
 from tcomp.models.tucker import TuckerModel
+from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.sparse_tensor import SparseTensor
 
 _CORE_ENTRIES = 10
 _MOST_COLUMNS = 20
@@ -27,8 +27,8 @@ _FAINT = 0.1  # A label does not name a column below this share of its largest e
 _ORTHONORMAL = 1e-3  # wide enough for a long factor in float32
 
 
-def contents(X: Any, model: TuckerModel, options: Options) -> Contents:
-    data = Evidence.of(X, None, "zero", options)
+def contents(X: Any, model: TuckerModel, options: Options, group: ProcessGroup) -> Contents:
+    data = Evidence.of(X, None, "zero", options, group=group)
     if model.shape != data.shape:
         raise ShapeError(f"the model is {format_shape(model.shape)}, but the tensor is {format_shape(data.shape)}")
     if data.known is not None:
@@ -57,12 +57,8 @@ def _slice_errors(data: Evidence, core: Array, factors: list[Array]) -> Iterator
     products = data.expand(core, factors, times=data.values)
     for mode, factor in enumerate(factors):
         others = tuple(other for other in range(core.ndim) if other != mode)
-        if isinstance(products, SparseTensor):
-            inner = np.bincount(products.coords[mode], products.values, len(factor))
-        else:
-            inner = products.sum(axis=others)
         own = np.einsum("ir,ir->i", factor @ np.tensordot(core, core, (others, others)), factor)
-        yield (data.squares_by_slice(data.values, mode) - 2 * inner + own).clip(min=0)
+        yield (data.squares_by_slice(data.values, mode) - 2 * data.sums_by_slice(products, mode) + own).clip(min=0)
 
 
 def _core(model: TuckerModel, shares: Array, modes: list[Mode]) -> str:

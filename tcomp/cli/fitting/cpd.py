@@ -83,9 +83,10 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
     mask = flags.tensor_beside(arguments.mask, shape, comm)
     was_read = time.perf_counter()
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
-    data = report.split(arguments, held.pop if arguments.mpi else held[0], mask)
+    is_done_with = arguments.mpi and not (arguments.report or arguments.hold_out)
+    data = report.split(arguments, held.pop if is_done_with else held[0], mask, comm)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice is for Python
-        models = _fit(data.train, shape, ranks, arguments, options | data.known | {"comm": comm})
+        models = _fit(data.train, shape, ranks, arguments, options | data.known)
     seconds = {"read": was_read - started, "decompose": time.perf_counter() - was_read}
 
     cpd_results.note_endings(models, group, seeks_convergence=arguments.tol != 0)
@@ -96,9 +97,8 @@ def _run(arguments: argparse.Namespace, comm: Any) -> None:
             tcomp.write(target, models.best(rank), format=arguments.format)
             written += map(str, model_files(target, models.best(rank), arguments.format))
         if data.test is not None:
-            cpd_results.add_held_out(
-                result, models, data.test.nnz, report.held_out_errors(arguments, data.test, models)
-            )
+            errors = report.held_out_errors(arguments, data, models)
+            cpd_results.add_held_out(result, models, group.sum(data.test.nnz), errors)
         if suggestion := report.write(arguments, data, models):
             result["suggestion"] = suggestion
             written.append(str(arguments.report))
@@ -118,7 +118,7 @@ def _fit(
     options = options | flags.constraints(arguments, order)
     options |= {"init": flags.start(arguments, tcomp.CPModel, options["comm"]), "progress": not arguments.quiet}
     if arguments.cell_weights:
-        options["cell_weights"] = flags.tensor_beside(arguments.cell_weights, shape)
+        options["cell_weights"] = flags.tensor_beside(arguments.cell_weights, shape, options["comm"])
     if updates := flags.modes(arguments, "update_order", order):
         if len(updates) != order or len(set(updates)) != order:
             raise OptionError(f"--update-order must hold each of the modes 1 to {order} once")

@@ -94,7 +94,7 @@ def _run(command: Command, arguments: argparse.Namespace, sources: Sequence[Path
             tcomp.write(target, model)
             written.append(str(target))
         if path := report.report_path(arguments):
-            _write_report(path, arguments, task, model)
+            _write_report(path, arguments, task, model, comm)
             written.append(str(path))
     finally:  # The seed and the fit are worth having even if the disk is full.
         if group.leads and arguments.json:
@@ -103,13 +103,13 @@ def _run(command: Command, arguments: argparse.Namespace, sources: Sequence[Path
             _print_summary(command, result, bool(targets))
 
 
-def _write_report(path: Path, arguments: argparse.Namespace, task: Task, model: Any) -> None:
+def _write_report(path: Path, arguments: argparse.Namespace, task: Task, model: Any, comm: Any) -> None:
     """The best model's own seed repeats it, without the other starts."""
     from tcomp.analysis.reporting import write_page
 
     options: Any = inputs.given(arguments, "threads", "memory_limit")
     command, names = report.command(arguments, model.seed, "--starts"), [Path(name).name for name in task.names]
-    write_page(task.data, model, path, task.known, options, task.title, command, names)
+    write_page(task.data, model, path, task.known, options, task.title, command, names, comm)
 
 
 def _print_summary(command: Command, result: dict[str, Any], writing: bool) -> None:

@@ -34,8 +34,6 @@ def add_hold_out(group: argparse._ArgumentGroup) -> None:
 
 def check(arguments: argparse.Namespace) -> None:
     """Check before the run that the report can be written after it."""
-    if arguments.hold_out and arguments.mpi:
-        raise OptionError("--hold-out needs the whole tensor in one process, so it does not go with --mpi")
     check_path(arguments, [arguments.file])
 
 
@@ -52,9 +50,9 @@ def check_path(arguments: argparse.Namespace, sources: Iterable[Path]) -> None:
         require_matplotlib()
 
 
-def split(arguments: argparse.Namespace, X: Any, mask: Any) -> Split:
+def split(arguments: argparse.Namespace, X: Any, mask: Any, comm: Any) -> Split:
     """The cells that are held out do not depend on --seed, so that runs with other settings can be compared."""
-    known = {"mask": mask, "absent": arguments.absent}
+    known = {"mask": mask, "absent": arguments.absent, "comm": comm}
     if not arguments.hold_out:
         return Split(X, known)
     is_sparse = isinstance(X, tcomp.SparseTensor)
@@ -64,16 +62,20 @@ def split(arguments: argparse.Namespace, X: Any, mask: Any) -> Split:
             "if only the stored entries are known, or else `tcomp convert` the tensor to a dense .npy"
         )
     train, test = tcomp.hold_out(X, arguments.hold_out, **known)
-    return Split(train, {"mask": None, "absent": "missing" if is_sparse else "zero"}, test)
+    return Split(
+        train, known | {"mask": None, "absent": "missing" if isinstance(train, tcomp.SparseTensor) else "zero"}, test
+    )
 
 
-def held_out_errors(arguments: argparse.Namespace, test: tcomp.SparseTensor, models: CPModels) -> list[float]:
+def held_out_errors(arguments: argparse.Namespace, data: Split, models: CPModels) -> list[float]:
     from tcomp.analysis.evidence import Evidence
     from tcomp.analysis.residuals import held_out_error
+    from tcomp.processes.joining import group_of
 
     options: Any = inputs.given(arguments, "threads", "memory_limit")
-    held = Evidence.of(test, None, "missing", options, models)
-    return [held_out_error(held, model) for model in models]
+    whole = [model.gather() for model in models]
+    held = Evidence.of(data.test, None, "missing", options, whole, group=group_of(data.known["comm"]))
+    return [held_out_error(held, model) for model in whole]
 
 
 def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[str, Any] | None:
@@ -82,7 +84,9 @@ def write(arguments: argparse.Namespace, data: Split, models: CPModels) -> dict[
         return None
     options = data.known | inputs.given(arguments, "threads", "memory_limit")
     if arguments.cell_weights:
-        options["cell_weights"] = inputs.read_file(arguments.cell_weights, shape=data.train.shape)
+        options["cell_weights"] = inputs.read_file(
+            arguments.cell_weights, shape=data.train.shape, comm=data.known["comm"]
+        )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the best model at rank .* is degenerate")  # the command has said so
         comparison = tcomp.compare(data.train, models, test=data.test, **options)

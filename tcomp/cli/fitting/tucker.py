@@ -43,15 +43,15 @@ def _read(arguments: argparse.Namespace, comm: Any) -> one_model.Task:
     held = [inputs.checked_tensor(inputs.read_input(arguments, comm), arguments.file)]
     facts, ranks = results.tensor_facts(arguments.file, held[0], comm), _checked_ranks(arguments, held[0])
     # Passing `pop` lets each process free the portion that it read once the entries are redistributed.
-    data = held.pop if arguments.mpi else held[0]
+    data = held.pop if arguments.mpi and not arguments.report else held[0]
     return one_model.Task(data, partial(tcomp.tucker, data, ranks), facts, arguments.file.name)
 
 
 def _checked_ranks(arguments: argparse.Namespace, tensor: Any) -> list[int] | float:
     given, shape = arguments.ranks, tensor.shape
     if isinstance(given, float):
-        if isinstance(tensor, tcomp.SparseTensor) or arguments.mpi or arguments.init not in (None, "svd"):
-            raise OptionError("a relative error needs dense data, and neither --mpi nor --init; give -r the ranks")
+        if isinstance(tensor, tcomp.SparseTensor) or arguments.init not in (None, "svd"):
+            raise OptionError("a relative error needs dense data, and no --init; give -r the ranks")
         return given
     if given is None:
         return [min(_RANK, length) for length in shape]

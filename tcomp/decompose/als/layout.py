@@ -54,8 +54,10 @@ def choose_layout(job: Job, memory: int) -> PanelLayout:
         alone = len(ranks) == 1 or data.mask is not None
         return PanelLayout(1, widest if alone else _sparse_width(job, ranks, memory), False)
     width = _dense_width(job) if data.mask is None else widest
-    if panel_bytes(job, width) > memory:
+    if data.group.any(panel_bytes(job, width) > memory):
         width = widest
+    if data.group.size > 1:  # Rows are exchanged within one panel.
+        return PanelLayout(1, width, False)
     row = width * (1 if data.mask is None else width // 2 + 2) * np.dtype(data.dtype).itemsize
     partial = row * data.values.size // max(data.shape)
     room = _PARTIAL_BYTES if job.backend.is_host else memory // _GPU_SHARE

@@ -10,11 +10,10 @@ import numpy as np
 
 from tcomp.api.options import Options
 from tcomp.decompose.budget import Budget, entry_bytes
-from tcomp.decompose.data.blocks import Block, renumbered
-from tcomp.decompose.data.observed import Observed
-from tcomp.decompose.data.observing import observed_block
+from tcomp.decompose.data.blocks import Block
+from tcomp.decompose.data.observing import observed_block, update_order
 from tcomp.decompose.data.parts import Part, Parts
-from tcomp.decompose.data.update_order import chosen_update_order
+from tcomp.decompose.data.renumbering import renumbered
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError, TcompError
 from tcomp.io.notices import counted, notify
 from tcomp.models.lookup import merged, repeated_label
@@ -38,9 +37,7 @@ def observe_coupled(
     uses = [[(n, term.index(letter)) for n, term in enumerate(terms) if letter in term] for letter in letters]
     labels = [_align(letter, own, blocks, budget) for letter, own in zip(letters, uses, strict=True)]
     # Shared modes go first. Each tensor then ends with a mode of its own if it has one, which gives its error.
-    orders = [
-        [own[n] for n in chosen_update_order(b.data.values, None, group)] for b, own in zip(blocks, modes, strict=True)
-    ]
+    orders = [[own[n] for n in update_order(b, None)] for b, own in zip(blocks, modes, strict=True)]
     order = sorted(dict.fromkeys(mode for own in orders for mode in own), key=lambda mode: len(uses[mode]) == 1)
     ownership, data = renumbered(blocks, modes)
     return Parts(tuple(map(Part, data, modes, weights)), ownership, named(labels, letters), tuple(order))
@@ -112,7 +109,7 @@ def _align(letter: str, uses: list[_Use], blocks: list[Block], budget: Budget) -
     labelled = {use: np.asarray(labels) for use, labels in found.items() if labels is not None}
     union = next(iter(labelled.values()), None)
     if union is None or all(are_equal(union, labels) for labels in labelled.values()):
-        lengths = {use: blocks[use[0]].data.shape[use[1]] for use in uses}
+        lengths = {use: blocks[use[0]].shape[use[1]] for use in uses}
         if odd := [use for use in uses if lengths[use] != lengths[uses[0]]]:
             both = " and ".join(f"{lengths[use]:,} as {where(use)}" for use in (uses[0], odd[0]))
             raise ShapeError(f"the shared mode {letter!r} has lengths {both}; with labels, it would be aligned by them")
@@ -128,20 +125,18 @@ def _align(letter: str, uses: list[_Use], blocks: list[Block], budget: Budget) -
             examples = f"it begins with {labels[:1].tolist()[0]!r}, and they with {known[:1].tolist()[0]!r}"
             raise OperandError(f"{where(use)} has no label in common with the other modes {letter!r}; {examples}")
     for (number, mode), own in places.items():
-        block = blocks[number] = blocks[number]._replace(
-            data=_moved(blocks[number].data, mode, own, len(union), budget)
-        )
+        block = blocks[number] = _moved(blocks[number], mode, own, len(union), budget)
         if (lacking := len(union) - len(own)) and block.group.leads:
             meaning = "zeros" if block.data.mask is None else "missing"
             notify(f"{where((number, mode))} lacks {lacking:,} of the {len(union):,} labels; their cells are {meaning}")
     return union
 
 
-def _moved(data: Observed, mode: int, places: Array, length: int, budget: Budget) -> Observed:
+def _moved(block: Block, mode: int, places: Array, length: int, budget: Budget) -> Block:
     """Move each slice to its new place. A dense tensor's new slices are missing, and a sparse one's are absent."""
     if np.array_equal(places, np.arange(length)):
-        return data
-    shape, mask = (*data.shape[:mode], length, *data.shape[mode + 1 :]), data.mask
+        return block
+    data, shape, mask = block.data, (*block.shape[:mode], length, *block.shape[mode + 1 :]), block.data.mask
 
     def moved(tensor: Any) -> Any:
         if isinstance(tensor, SparseTensor):
@@ -154,4 +149,7 @@ def _moved(data: Observed, mode: int, places: Array, length: int, budget: Budget
 
     if mask is None and not data.is_sparse and length > len(places):
         mask = np.broadcast_to(np.ones((), data.dtype), data.shape)
-    return replace(data, values=moved(data.values), mask=None if mask is None else moved(mask))
+    if block.box:  # Only the box's indices change.
+        box = [places[side] if axis == mode else side for axis, side in enumerate(block.box)]
+        return Block(replace(data, mask=mask), block.group, box, shape)
+    return block._replace(data=replace(data, values=moved(data.values), mask=None if mask is None else moved(mask)))

@@ -12,12 +12,12 @@ from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.runtime.cuda.arrays import to_host
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.hashing import fingerprint
+from tcomp.tensor.hashing import dense_fingerprint, fingerprint
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 
 def fingerprints(parts: Sequence[Part], ownership: RowOwnership, init: str | Start, version: int) -> dict[str, object]:
-    """From format version 2 on, sparse tensors and factors use sums of hashes, equal on any number of processes."""
+    """Sums of hashes are equal on any number of processes. Version 1 used none, and version 2 none for arrays."""
 
     def total(own: int) -> int:
         return sum(ownership.group.allgather(own)) % 2**64
@@ -25,6 +25,11 @@ def fingerprints(parts: Sequence[Part], ownership: RowOwnership, init: str | Sta
     def of_tensor(data: Observed) -> int:
         if version > 1 and isinstance(data.values, SparseTensor):  # A sparse mask has the same cells as the values.
             return (total(fingerprint(data.values._entries, data.ownership.indices)) + (data.mask is not None)) % 2**64
+        if version > 2:
+            arrays = [array for each in (data.values, data.mask) for array in _arrays(each)]
+            return total(
+                sum((2 * n + 1) * dense_fingerprint(one, data.ownership.indices) for n, one in enumerate(arrays))
+            )
         return checksum(*(array for each in (data.values, data.mask) for array in _arrays(each)))
 
     tensors = [item for data, _, _ in parts for item in (data.ownership.shape, data.scale, of_tensor(data))]

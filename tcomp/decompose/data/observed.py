@@ -83,7 +83,7 @@ class Observed:
             flat = self.values.ravel("K")
         with np.errstate(over="ignore", under="ignore"):
             plain = math.sqrt(_sum_of_squares(flat))
-        if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max())):
+        if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max(initial=0))):
             return plain
         return largest * float(np.linalg.norm(flat / largest))
 
@@ -123,7 +123,8 @@ def observe(
     labels = labels_of(X)
     hidden = np.ma.getmask(X) if is_masked(X) else None
     tensor = _tensor(X if hidden is None else X.data, "the tensor to decompose")
-    check_modes(tensor.shape)
+    if group.size == 1:  # One process's block may be empty.
+        check_modes(tensor.shape)
     wanted = _number_type(tensor, dtype)
     if isinstance(tensor, SparseTensor) and tensor is not X:
         budget.hold(entry_bytes(tensor), "a copy of the tensor")
@@ -135,7 +136,7 @@ def observe(
     seen = given.todense().astype(bool) if isinstance(given, SparseTensor) else given
     if hidden is not None:
         seen = np.asarray(~hidden if seen is None else seen & ~hidden)
-    return replace(_dense(tensor, seen, wanted, budget), labels=labels)
+    return replace(_dense(tensor, seen, wanted, group, budget), labels=labels)
 
 
 def observe_on_gpu(array: Array, absent: str, dtype: DTypeLike | None) -> Observed:
@@ -265,19 +266,21 @@ def _sparse(
     return Observed(tensor, ones_at(tensor), dtype)
 
 
-def _dense(array: Array, seen: Any, dtype: str, budget: Budget) -> Observed:
+def _dense(array: Array, seen: Any, dtype: str, group: ProcessGroup, budget: Budget) -> Observed:
     size = array.size * np.dtype(dtype).itemsize
     if array.dtype != dtype or not array.transpose(storage_order(array)).flags.c_contiguous:
         budget.hold(size, f"a contiguous copy of the tensor as {dtype}")
     with np.errstate(over="ignore"):
         values = array.astype(dtype, order="K", copy=False)
-    if array.dtype.kind == "f" and values.itemsize < array.itemsize:
-        largest = max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None))  # these skip NaN
-        if 0 < largest < np.finfo(dtype).tiny:
+    if group.any(array.dtype.kind == "f" and values.itemsize < array.itemsize):
+        largest = max(
+            np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0)
+        )  # These skip NaN.
+        if 0 < group.max(float(largest)) < np.finfo(dtype).tiny:
             raise _out_of_range(dtype)
     if not values.transpose(storage_order(values)).flags.c_contiguous:
         values = values.copy("K")
-    if seen is None and math.isfinite(values.min()) and math.isfinite(values.max()):
+    if not group.any(seen is not None or not np.isfinite([values.min(initial=0), values.max(initial=0)]).all()):
         return Observed(values, None, dtype)
     budget.check(4 * array.size, "finding the missing cells")
     seen = ~np.isnan(values) if seen is None else seen & ~np.isnan(values)
@@ -285,9 +288,9 @@ def _dense(array: Array, seen: Any, dtype: str, budget: Budget) -> Observed:
         where = np.unravel_index(infinite.argmax(), values.shape)
         given = float(array[where])
         raise _out_of_range(dtype) if math.isfinite(given) else _not_finite(given, np.array(where))
-    if not seen.any():
+    if not group.any(seen.any()):
         raise _nothing_observed()
-    if seen.all():
+    if not group.any(not seen.all()):
         return Observed(values, None, dtype)
     budget.hold(2 * size + 2 * array.size, "a copy of the tensor and a mask of its missing cells")
     filled, mask = np.zeros_like(values), np.zeros_like(values)

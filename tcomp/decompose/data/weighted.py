@@ -1,7 +1,7 @@
 """Weights on cells. They take the place of the mask's ones, and multiply the values."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,20 +9,32 @@ from tcomp.api.functions import evaluate
 from tcomp.decompose.budget import Budget
 from tcomp.decompose.data.observed import Observed, aligned, observe
 from tcomp.errors import OperandError, ShapeError
+from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.foreign import dense_data, is_foreign
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 
-def observe_weighted(X: Any, cell_weights: Any, mask: Any, absent: str, dtype: Any, budget: Budget) -> Observed:
+class Cells(NamedTuple):
+    """The arguments that say which cells count, and for how much."""
+
+    mask: Any = None
+    absent: str = "zero"
+    weights: Any = None
+
+
+def observe_cells(X: Any, cells: Cells, dtype: Any, group: ProcessGroup, budget: Budget) -> Observed:
     """A cell with no weight, or a weight of 0, is missing."""
-    plain = observe(X, mask, absent, dtype, budget=budget)
+    mask, absent, cell_weights = cells
+    plain = observe(X, mask, absent, dtype, group, budget)
+    if cell_weights is None:
+        return plain
     cell_weights = aligned(cell_weights, plain.labels, "cell_weights")
     is_sparse = isinstance(cell_weights, SparseTensor) or is_foreign(cell_weights)
     weights = (
         SparseTensor.from_sparse(cell_weights) if is_sparse else numeric_array(dense_data(cell_weights), "cell_weights")
     )
-    _check(weights, plain.shape)
+    _check(weights, plain.shape, group)
     if not isinstance(tensor := plain.values, SparseTensor):
         budget.hold(2 * tensor.nbytes, "the weighted values")
         dense = np.zeros_like(tensor)
@@ -38,7 +50,7 @@ def observe_weighted(X: Any, cell_weights: Any, mask: Any, absent: str, dtype: A
             if isinstance(weights, SparseTensor)
             else np.broadcast_to(weights > 0, plain.shape)
         )
-        plain = observe(tensor, seen, absent, dtype, budget=budget)
+        plain = observe(tensor, seen, absent, dtype, group, budget)
     tensor = plain.values
     assert isinstance(tensor, SparseTensor)
     budget.hold(16 * tensor.nnz, "the weighted values")
@@ -56,7 +68,7 @@ def _at_entries(weights: Any, tensor: SparseTensor) -> Any:
     return evaluate(f"Y({axes}) = stored(T({axes})) * (T({axes}) + W({axes}))", {"T": pattern, "W": weights}).values
 
 
-def _check(weights: Any, shape: tuple[int, ...]) -> None:
+def _check(weights: Any, shape: tuple[int, ...], group: ProcessGroup) -> None:
     if weights.ndim != len(shape):
         raise ShapeError(f"cell_weights has {weights.ndim} modes, but the tensor has {len(shape)}")
     is_sparse = isinstance(weights, SparseTensor)
@@ -69,5 +81,5 @@ def _check(weights: Any, shape: tuple[int, ...]) -> None:
         cell = weights.coords[:, place] if is_sparse else np.unravel_index(place, weights.shape)
         where = ", ".join(f"index {index} of mode {mode}" for mode, index in enumerate(cell))
         raise OperandError(f"cell_weights must be real, finite and not negative, but holds {values[place]} at {where}")
-    if not values.any():
+    if not group.any(values.any()):
         raise OperandError("every one of cell_weights is 0, so there is nothing to fit")

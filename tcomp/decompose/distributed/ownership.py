@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,6 +64,14 @@ class RowOwnership:
     def model_distribution(self) -> RowDistribution | None:
         """The distribution that a returned model records. It is None unless a communicator was given."""
         return None if self.group is ALONE else self.distribution
+
+    def held_rows(self, factors: Iterable[Array]) -> list[Array]:
+        """Take the rows that this process holds out of whole factors."""
+        return [factor[self.indices[mode]] if self.indices else factor for mode, factor in enumerate(factors)]
+
+    def summed_by_row(self, mode: int, held: Array) -> Array:
+        """Add up the processes' numbers for the rows that each holds, into one for every row of a mode."""
+        return self.group.sum(np.bincount(self.indices[mode], held, self.shape[mode]) + 0.0) if self.indices else held
 
     def cell(self, local: Sequence[int]) -> tuple[int, ...]:
         """Translate a cell's local coordinates to those of the whole tensor."""

@@ -10,6 +10,7 @@ from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget, entry_bytes, sorting_bytes
 from tcomp.decompose.data.observed import Observed, storage_order
 from tcomp.decompose.data.occupied import Occupied
+from tcomp.decompose.distributed.fibres import whole_fibres
 from tcomp.decompose.starts.uniform import random_factors
 from tcomp.runtime.blas import blas_threads
 from tcomp.tensor.arrays import Array
@@ -26,14 +27,21 @@ _NOISE = 100  # Eigenvalues below this many epsilons of the largest belong to th
 def svd_factors(
     data: Observed, rank: int, seed: int, nonneg: Collection[int], options: Options, budget: Budget
 ) -> list[Array]:
-    """Use randomised subspace iteration. Columns beyond an unfolding's rank stay random."""
-    occupied, generator = Occupied.of(data, budget), np.random.default_rng(seed)
+    """Use randomised subspace iteration. Columns beyond an unfolding's rank stay random.
+
+    Every process holds the whole subspace of one mode at a time.
+    """
+    group, ownership, generator = data.group, data.ownership, np.random.default_rng(seed)
+    occupied = Occupied.of(data, budget) if group.size == 1 else Occupied(data, data)
     needed = sum(data.shape) * rank * np.dtype(data.dtype).itemsize + _working_bytes(occupied.data, rank)
     budget.check(needed, "init='svd'", "raise memory_limit, or start at random")
     factors = random_factors(data.ownership.distribution, rank, seed, data.dtype)
     for mode, factor in enumerate(factors):
-        rows = occupied.rows[mode] if occupied.rows else np.arange(len(factor))
-        leading = _leading_vectors(occupied.data, mode, _sketch(generator, len(factor), rows, rank), rank, options)
+        rows = occupied.rows[mode] if occupied.rows else np.arange(ownership.shape[mode])
+        sketch = _sketch(generator, ownership.shape[mode], rows, rank)
+        leading = _leading_vectors(occupied.data, mode, sketch, rank, options)
+        if group.size > 1:
+            leading, rows = leading[ownership.distribution.rows[mode]], np.arange(len(factor))
         columns = slice(leading.shape[1])
         factor[:, columns] = 0
         factor[rows, columns] = np.abs(leading) if mode in nonneg else leading
@@ -43,10 +51,11 @@ def svd_factors(
 def _working_bytes(data: Observed, rank: int) -> int:
     """Estimate the bytes of the subspace, of QR's copies of it, and of the tensor's product with a block of it."""
     tensor, block = data.values, _COLUMNS_AT_ONCE * np.dtype(data.dtype).itemsize
-    subspaces = max(data.shape) * (5 * 8 * min(rank + _SPARE_COLUMNS, max(data.shape)) + 3 * block)
+    longest = max(data.ownership.shape if data.group.size > 1 else data.shape)
+    subspaces = longest * (5 * 8 * min(rank + _SPARE_COLUMNS, longest) + 3 * block)
     if isinstance(tensor, SparseTensor):
         return subspaces + sorting_bytes(tensor) + entry_bytes(tensor) + 2 * block * tensor.nnz
-    return subspaces + tensor.nbytes + 2 * block * tensor.size // min(data.shape)
+    return subspaces + tensor.nbytes + 2 * block * tensor.size // max(min(data.shape), 1)
 
 
 def _sketch(generator: np.random.Generator, length: int, rows: Array, rank: int) -> Array:
@@ -59,15 +68,18 @@ def _sketch(generator: np.random.Generator, length: int, rows: Array, rank: int)
 
 
 def _leading_vectors(data: Observed, mode: int, image: Array, rank: int, options: Options) -> Array:
-    if isinstance(data.values, SparseTensor):  # Use a new tensor, so that this mode's packed copies are freed.
+    if (group := data.group).size > 1:
+        indices = list(data.ownership.indices.values())
+        data = replace(data, values=whole_fibres(data.values, indices, data.ownership.shape, mode, group))
+    elif isinstance(data.values, SparseTensor):  # Use a new tensor, so that this mode's packed copies are freed.
         data = replace(data, values=SparseTensor._of(data.values._entries))
     if not (length := data.shape[mode]):
         return image[:, :0]
     for _ in range(_POWER_STEPS if image.shape[1] < length else 1):
         with blas_threads(resolve(options, 1).threads if image.size > _WORTH_THREADS else 1):
             basis = np.linalg.qr(image)[0]
-        image = _gram_times(data, mode, basis, options)
-    values, vectors = np.linalg.eigh(basis.T @ image)
+        image = group.sum(_gram_times(data, mode, basis, options))
+    values, vectors = group.broadcast(np.linalg.eigh(basis.T @ image))
     kept = np.flatnonzero(values > _NOISE * np.finfo(data.dtype).eps * values[-1])[::-1][:rank]
     leading: Array = basis @ vectors[:, kept]
     return leading

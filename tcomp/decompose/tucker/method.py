@@ -86,8 +86,8 @@ def _observe(X: Any, given: Mapping[str, Any], options: Options, group: ProcessG
     data, shape, is_list = found.parts[0].data, found.ownership.shape, isinstance(given["ranks"], list)
     if not ranks and not is_list:
         is_svd = given["init"] is None or (isinstance(given["init"], str) and given["init"] == "svd")
-        if data.is_sparse or group.size > 1 or not is_svd:
-            raise OptionError("a tolerance needs dense data, one process and the default init; give the ranks instead")
+        if data.is_sparse or not is_svd:
+            raise OptionError("a tolerance needs dense data and the default init; give the ranks instead")
         return found
     if len(ranks := ranks if is_list else ranks * len(shape)) != len(shape):
         raise ShapeError(f"ranks has {len(ranks)} items, but the tensor has {len(shape)} modes")
@@ -124,15 +124,11 @@ class HOOI(InTurn[TuckerModel]):
         self._take_on([orthonormal(one, job.data.group) for one in factors] if isinstance(job.init, str) else factors)
 
     def _from_hosvd(self, run: Run) -> list[Array] | None:
-        """It is the default for dense data on one process, if its partial products fit in memory."""
-        job, tensor, is_optional = self.job, self.job.data.values, "init" in self.job.automatic and bool(self._ranks)
-        if (
-            (job.init == "svd" or "init" in job.automatic)
-            and isinstance(tensor, np.ndarray)
-            and job.data.group.size == 1
-        ):
+        """It is the default for dense data, if its partial products fit in memory."""
+        job, is_optional = self.job, "init" in self.job.automatic and bool(self._ranks)
+        if (job.init == "svd" or "init" in job.automatic) and not job.data.is_sparse:
             with suppress(*[MemoryLimitError] * is_optional), blas_threads(job.machine.threads):
-                return hosvd(tensor, self._ranks, self._allowed, run.seed or 0, job.budget)
+                return hosvd(job.data, self._ranks, self._allowed, run.seed or 0, job.budget)
         return None
 
     def _spare_memory(self, ranks: list[int]) -> int:
@@ -149,6 +145,7 @@ class HOOI(InTurn[TuckerModel]):
         memory, ownership = self._spare_memory([factor.shape[1] for factor in factors]), job.ownership
         pads = [((0, held - len(factor)), (0, 0)) for held, factor in zip(ownership.held, factors, strict=True)]
         held = [aligned_copy(np.pad(factor, pad), job.data.dtype) for factor, pad in zip(factors, pads, strict=True)]
+        self._held = held
         self._factors = [matrix[:count] for matrix, count in zip(held, ownership.owned, strict=True)]
         self._exchanges = [RowExchange(ownership, one, {mode: 0}, job.machine.target) for mode, one in enumerate(held)]
         for exchange in self._exchanges:
@@ -173,15 +170,15 @@ class HOOI(InTurn[TuckerModel]):
         self._chains()
         data, error = self.job.data, max(self.norm**2 - float(np.vdot(self._core, self._core)), 0.0)
         is_lost = error < _ROUNDINGS * np.finfo(data.dtype).eps * self.norm**2
-        if is_lost and isinstance(data.values, np.ndarray) and data.group.size == 1:
-            error = self._measured_error(data.values)
+        if data.group.any(is_lost) and isinstance(data.values, np.ndarray):
+            error = data.group.sum(self._measured_error(data.values) if data.values.size else 0.0)
         return error, 0.0
 
     def _measured_error(self, tensor: Array) -> float:
         """Form the model a few slices at a time, and subtract it."""
         axes = storage_order(tensor)
         tensor, core = tensor.transpose(axes), self._core.transpose(axes).astype(tensor.dtype)
-        first, *others = (self._factors[axis] for axis in axes)
+        first, *others = (self._held[axis] for axis in axes)
 
         def of_slices(rows: slice) -> float:
             slices = TuckerModel(core, [first[rows], *others])

@@ -30,8 +30,9 @@ _RECORD = "loss", "fit", "converged", "seed"
 def read_array(request: Request) -> Array:
     with reading(request.path):
         try:  # mapping the file checks its header against its size before anything is allocated
-            mapped = np.lib.format.open_memmap(request.path, "r")
-            return request.cast(numeric_array(np.array(mapped), str(request.path)))
+            is_shared = request.group.size > 1  # If so, it stays mapped, and a process reads only what it uses.
+            mapped = np.lib.format.open_memmap(request.path, "c" if is_shared else "r")
+            return request.cast(numeric_array(np.array(mapped, copy=not is_shared), str(request.path)))
         except TcompError:
             raise
         except (ValueError, OverflowError, SyntaxError, TokenError) as error:

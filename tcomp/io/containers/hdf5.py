@@ -37,12 +37,12 @@ def children(group: Any) -> dict[str, Any]:
     return {name: child(group, name) for name in group}
 
 
-def contents(dataset: Any, request: Request) -> Array:
+def contents(dataset: Any, request: Request, key: Any = ()) -> Array:
     if dataset is None or dataset.is_virtual or dataset.external:
         name = "the variable" if dataset is None else dataset.name
         raise FileFormatError(f"{request.path}: {name} keeps its data in other files, which are not opened")
-    check_fits(dataset.shape, dataset.dtype.itemsize, str(request.path))
-    return np.asarray(dataset[()])
+    check_fits(np.broadcast_to(False, dataset.shape)[key].shape, dataset.dtype.itemsize, str(request.path))
+    return np.asarray(dataset[key])
 
 
 def attribute(node: Any, name: str) -> Any:

@@ -11,12 +11,14 @@ import numpy as np
 from tcomp.errors import FileFormatError
 from tcomp.io.containers import hdf5, matlab
 from tcomp.io.containers.sparse import Member, with_sparse
+from tcomp.io.containers.unread import UnreadArray
 from tcomp.io.containers.variables import DENSE, Variable, check_fits, chosen, dense, refusing_damage
 from tcomp.io.notices import counted, notify
 from tcomp.io.request import Request
 from tcomp.io.streams import reading
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.labels import labels_of
 
 SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
@@ -106,7 +108,17 @@ def _members(group: Any, prefix: str, seen: set[Any], request: Request) -> Itera
 def _load_dataset(dataset: Any, name: str, request: Request) -> Any:
     # HDF5's own fill value is 0 unless it was set, and a zero is data.
     fill = dataset.fillvalue if dataset.dtype.itemsize > 1 and dataset.fillvalue != 0 else None
-    values = _unpacked(hdf5.contents(dataset, request), _attributes(dataset, (*_PACKING, *_VALIDITY)), fill, request)
+    packing, path = _attributes(dataset, (*_PACKING, *_VALIDITY)), dataset.name
+    is_shared = request.group.size > 1 and dataset.ndim > 1
+
+    def part(key: Any) -> Array:
+        with refusing_damage(request, "NetCDF or HDF5"), hdf5.opened(request) as file:
+            return _unpacked(hdf5.contents(file[path], request, key), packing, fill, request)
+
+    if is_shared:
+        values: Array = np.broadcast_to(False, dataset.shape)
+    else:
+        values = _unpacked(hdf5.contents(dataset, request), packing, fill, request)
     names, axes = [], {}
     for mode, dimension in enumerate(dataset.dims):
         scale = dimension[0] if len(dimension) else None
@@ -116,9 +128,9 @@ def _load_dataset(dataset: Any, name: str, request: Request) -> Any:
             if len(labels) < values.shape[mode]:
                 raise ValueError(f"{scale.name} is shorter than the axis of {name} that it labels")
             axes[names[-1]] = labels[: values.shape[mode]]  # Along an unlimited dimension, a variable may end early.
-    if not any(names):
-        return values
-    return _labelled(values, [own or f"mode{mode + 1}" for mode, own in enumerate(names)], axes, name, request)
+    if any(names):
+        values = _labelled(values, [own or f"mode{mode + 1}" for mode, own in enumerate(names)], axes, name, request)
+    return UnreadArray(values.shape, part, labels_of(values)) if is_shared else values
 
 
 def _is_bare_dimension(dataset: Any) -> bool:

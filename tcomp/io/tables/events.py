@@ -1,7 +1,7 @@
 """`from_table`, which turns a table of events into a labelled tensor."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,9 +18,12 @@ from tcomp.io.tables.modes import UNKNOWN, index_columns
 from tcomp.io.tables.opening import opened
 from tcomp.io.tables.source import FINE_DURATION, Column, Table, checked_dialect, listed
 from tcomp.ir.limits import MAX_ORDER
+from tcomp.processes.all_to_all import AllToAll
+from tcomp.processes.joining import group_of
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import label_array
 from tcomp.tensor.entries import Entries
+from tcomp.tensor.hashing import hashed, scrambled
 from tcomp.tensor.labels import are_equal, named
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -41,6 +44,7 @@ def from_table(
     decimal: str | None = None,
     date_format: str | None = None,
     missing: Sequence[str] = (),
+    comm: Any = None,
 ) -> SparseTensor:
     """Build a labelled tensor from a CSV, Parquet or .xlsx file, or from a pandas, Polars or Arrow table.
 
@@ -49,7 +53,8 @@ def from_table(
     `labels` fixes each mode's labels, usually to another tensor's; rows with other labels are dropped.
     The modes in `same_labels` share one index, as the two ends of an edge do; a list of lists gives several groups.
     With `header=False`, columns are given by their positions, from 0. `sheet` names one of a workbook's.
-    The last five options are needed only where a message asks for them.
+    The options from `delimiter` to `missing` are needed only where a message asks for them.
+    With an MPI communicator, each process keeps a part of one file or gives its own table, and all get the same labels.
     """
     names = [str(name) for name in listed(modes)]
     if not names:
@@ -69,25 +74,41 @@ def from_table(
         delimiter, encoding, decimal, None if is_unix_time else date_format, missing, header, sheet
     )
 
-    with opened(table, names if value is None else [*names, str(value)], dialect) as (source, columns):
-        columns = [extracted(source, column, is_unix_time) for column in columns]
-        found, indices = _indexed(source, columns, groups, given)
-        titles = [column.name for column in columns[: len(names)]]
-        values = np.ones(len(indices[0])) if is_count else _values(source, columns[-1])
-        may_round = not is_count and value_type is None and _has_long_integers(source, columns[-1], values)
-    if date_format and not any(column.part for column in columns) and all(array.dtype.kind != "M" for array in found):
-        raise OptionError(f"date_format {date_format!r} fits none of the columns {', '.join(titles)} in every row")
-    if labels is not None:
-        known = _known_rows(source, titles, indices)
-        indices, values = [column[known] for column in indices], values[known]
-    combined = aggregated(tuple(map(len, found)), indices, values, agg)
-    sizes = np.abs(combined.values).max(initial=0) if agg in ("min", "max") else np.abs(values).sum()
-    if value_type is not None and value_type.kind in "iu" and sizes >= EXACT_BELOW:
-        raise LimitError(f"{source.name}: values are summed as float64, so whole ones must total less than 2**53")
-    if may_round and (any_long(values) or any_long(combined.values)):
-        notify(f"{source.name}: values are summed as float64, which may round the whole numbers of 2**53 or more here")
-    entries = Entries(combined.shape, combined.columns, cast(combined.values, value_type, source.name))
+    group, wanted = group_of(comm), names if value is None else [*names, str(value)]
+
+    with group.sharing_errors():
+        group.agree({"modes, value, agg or same_labels": (wanted, agg, groups), "dialect": dialect})
+        with opened(table, wanted, dialect, group) as (source, columns):
+            columns = [extracted(source, column, is_unix_time) for column in columns]
+            found, indices = _indexed(source, columns, groups, given)
+            titles = [column.name for column in columns[: len(names)]]
+            values = np.ones(len(indices[0])) if is_count else _values(source, columns[-1])
+            may_round = not is_count and value_type is None and _has_long_integers(source, columns[-1], values)
+            if group.size > 1:
+                indices, values = _by_cell(source, indices, values)
+        if date_format and not any(one.part for one in columns) and all(array.dtype.kind != "M" for array in found):
+            raise OptionError(f"date_format {date_format!r} fits none of the columns {', '.join(titles)} in every row")
+        if labels is not None:
+            known = _known_rows(source, titles, indices)
+            indices, values = [column[known] for column in indices], values[known]
+        combined = aggregated(tuple(map(len, found)), indices, values, agg)
+        sizes = np.abs(combined.values).max(initial=0) if agg in ("min", "max") else np.abs(values).sum()
+        if value_type is not None and value_type.kind in "iu" and sizes >= EXACT_BELOW:
+            raise LimitError(f"{source.name}: values are summed as float64, so whole ones must total less than 2**53")
+        if group.any(may_round and (any_long(values) or any_long(combined.values))):
+            notify(
+                f"{source.name}: values are summed as float64, which may round the whole numbers of 2**53 or more here"
+            )
+        entries = Entries(combined.shape, combined.columns, cast(combined.values, value_type, source.name))
     return SparseTensor._of(entries, named(found, names if header else None))
+
+
+def _by_cell(table: Table, indices: list[Array], values: Array) -> tuple[list[Array], Array]:
+    """Bring each cell's rows to one process, in the file's order, so that they add up to the same bits as on one."""
+    (rows,), group = table.arrays("SELECT row FROM cells ORDER BY row"), table.group
+    delivery = AllToAll(group, scrambled(hashed(dict(enumerate(indices)), np.uint32)) % group.size)
+    order = np.argsort(delivery.send(rows), kind="stable")
+    return [delivery.send(column)[order] for column in indices], delivery.send(values)[order]
 
 
 def _groups(same_labels: object, names: Sequence[str]) -> list[list[int]]:
@@ -132,7 +153,7 @@ def _values(table: Table, column: Column) -> Array:
 
 def _has_long_integers(table: Table, column: Column, values: Array) -> bool:
     """Return whether the column is written as integers whose total may be too large for float64 to hold exactly."""
-    if column.type in ("FLOAT", "DOUBLE") or np.abs(values).sum() < EXACT_BELOW:
+    if column.type in ("FLOAT", "DOUBLE") or table.group.sum(float(np.abs(values).sum())) < EXACT_BELOW:
         return False
     has_exponent = table.one(f"FROM cells WHERE regexp_matches({column.sql}::VARCHAR, '[eE]') LIMIT 1")
     return not has_exponent and bool((values == np.trunc(values)).all())
@@ -141,7 +162,8 @@ def _has_long_integers(table: Table, column: Column, values: Array) -> bool:
 def _known_rows(table: Table, names: Sequence[str], indices: Sequence[Array]) -> Array:
     unknown = np.array([column == UNKNOWN for column in indices])
     known = np.asarray(~unknown.any(axis=0))
-    if dropped := len(known) - int(known.sum()):
-        where = ", ".join(f"{n:,} in {name!r}" for name, n in zip(names, unknown.sum(axis=1), strict=True) if n)
-        notify(f"{table.name}: dropped {dropped:,} of {counted(len(known), 'row')} for an unknown label ({where})")
+    total, kept, *counts = table.group.sum(np.array([len(known), known.sum(), *unknown.sum(axis=1)])).tolist()
+    if kept < total:
+        where = ", ".join(f"{n:,} in {name!r}" for name, n in zip(names, counts, strict=True) if n)
+        notify(f"{table.name}: dropped {total - kept:,} of {counted(total, 'row')} for an unknown label ({where})")
     return known

@@ -26,6 +26,10 @@ def index_columns(table: Table, columns: Sequence[Column], given: Array | None) 
     if len({other.type for other in columns}) > 1:
         column = _with_common_type(table, columns)
     distinct = " UNION ".join(f"SELECT DISTINCT {other.sql} FROM cells" for other in columns)
+    if table.group.size > 1:  # With the same words, the processes find the same labels.
+        texts = table.group.allgather(table.arrays(f"SELECT {cell}::VARCHAR FROM ({distinct})")[0])
+        table.database.register("texts", {"text": np.concatenate(texts)})
+        distinct = f"SELECT DISTINCT text::VARCHAR::{table.database.sql(distinct).types[0]} AS {cell} FROM texts"
     table.database.execute(
         f"CREATE OR REPLACE TABLE words AS SELECT {cell}, row_number() OVER (ORDER BY {cell}) - 1 AS word"
         f" FROM ({distinct}) ORDER BY word"

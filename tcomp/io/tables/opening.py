@@ -19,13 +19,17 @@ from tcomp.io.tables.source import (
     drop_incomplete,
 )
 from tcomp.io.tables.workbooks import load_workbook
+from tcomp.io.text.portions import check_shared
 from tcomp.optional import require
+from tcomp.processes.group import ProcessGroup
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 @contextlib.contextmanager
-def opened(source: object, names: Sequence[str], dialect: Dialect) -> Iterator[tuple[Table, list[Column]]]:
+def opened(
+    source: object, names: Sequence[str], dialect: Dialect, group: ProcessGroup
+) -> Iterator[tuple[Table, list[Column]]]:
     duckdb = require("duckdb", "reading a table", extra="tables")
     path = as_path(source) if isinstance(source, str | os.PathLike) else None
     with (
@@ -34,6 +38,9 @@ def opened(source: object, names: Sequence[str], dialect: Dialect) -> Iterator[t
     ):
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         table = Table(database, str(path or "the table"), dialect, FileFormatError if path else OperandError)
+        table.group, table.is_shared = group, path is not None and group.size > 1
+        if path and table.is_shared:
+            check_shared(path, group)
         is_workbook = path is not None and format_suffix(path) in WORKBOOK_SUFFIXES
         if dialect.sheet is not None and not is_workbook:
             raise OptionError(f"sheet is for workbooks, and {table.name} is not one")
@@ -47,6 +54,7 @@ def opened(source: object, names: Sequence[str], dialect: Dialect) -> Iterator[t
             else:
                 load = load_workbook if is_workbook else load_text if dialect.has_header else load_headerless
                 columns = load(table, path, Path(scratch, "table.csv"), names)
+            group.agree({"the types of the columns": [column.type for column in columns]})
             drop_incomplete(table, columns)
             yield table, columns
         except duckdb.Error as error:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tcomp.arguments import flag
 from tcomp.errors import OptionError, TcompError
 from tcomp.io.notices import counted, notify, quoted
+from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 
 FINE_DURATION = "NANOSECONDS"  # stands for a type that DuckDB lacks; the cells are BIGINT
@@ -97,15 +98,29 @@ class Table:
     dialect: Dialect
     error: type[TcompError]
     delimiter: str | None = None  # None if the source has types of its own
+    group: ProcessGroup = ALONE  # Each of its processes has some of the rows in `cells`.
+    is_shared: bool = False  # Whether the processes have the same source, of which each keeps a part.
+
+    def each(self, query: str, *parameters: object) -> list[Any]:
+        """Return the first row of the answer, or None, from each process."""
+        return self.group.allgather(self.database.execute(query, parameters).fetchone())
 
     def one(self, query: str, *parameters: object) -> Any:
-        return self.database.execute(query, parameters).fetchone()
+        """Return the first row that any process finds. So all of them decide alike how the cells are spelled."""
+        return next(filter(None, self.each(query, *parameters)), None)
+
+    def first_row(self, condition: str, *parameters: object) -> int | None:
+        found = self.each(f"SELECT min(row) FROM cells WHERE {condition}", *parameters)
+        return min((row for (row,) in found if row is not None), default=None)
+
+    def totals(self, query: str) -> list[int]:
+        return list(map(sum, zip(*self.each(query), strict=True)))
 
     def arrays(self, query: str, *parameters: object) -> list[Array]:
         return list(self.database.execute(query, parameters).fetchnumpy().values())
 
     def fault(self, column: Column, cell: str, problem: str) -> TcompError:
-        (row,) = self.one(f"SELECT min(row) FROM cells WHERE {column.sql} = ?", cell)
+        row = self.first_row(f"{column.sql} = ?", cell)
         where = f", data row {row}" if row else ""  # The cell may be from a column that shares this one's labels.
         return self.error(f"{self.name}{where}: {quoted(cell)} in column {column.name!r} {problem}")
 
@@ -267,6 +282,8 @@ def copy_cells(
     table.database.execute(
         f"CREATE TABLE cells AS SELECT row_number() OVER () AS row, * FROM (SELECT {', '.join(selected)},"
         f" {overflows} AS overflows, {filled} AS filled FROM {numbered('source', width)} OFFSET {skip})"
+        + f" QUALIFY row % {table.group.size} = {table.group.number}"
+        * table.is_shared
     )
     return columns
 
@@ -290,12 +307,12 @@ def _unless_missing(cell: str, compared: str, missing: Sequence[str]) -> str:
 
 
 def drop_incomplete(table: Table, columns: list[Column]) -> None:
-    if (row := table.one("SELECT min(row) FROM cells WHERE overflows")[0]) is not None:
+    if (row := table.first_row("overflows")) is not None:
         advice = f"a cell that holds {table.delimiter!r} needs quotes, and every column needs a name"
         raise table.error(f"{table.name}, data row {row}: there are more cells than the header has; {advice}")
     table.database.execute("DELETE FROM cells WHERE NOT filled")
-    total, *present = table.one(f"SELECT count(*), {', '.join(f'count({c.sql})' for c in columns)} FROM cells")
-    (dropped,) = table.one(f"DELETE FROM cells WHERE {' OR '.join(f'{c.sql} IS NULL' for c in columns)}")
+    total, *present = table.totals(f"SELECT count(*), {', '.join(f'count({c.sql})' for c in columns)} FROM cells")
+    (dropped,) = table.totals(f"DELETE FROM cells WHERE {' OR '.join(f'{c.sql} IS NULL' for c in columns)}")
     where = ", ".join(
         f"{total - n:,} in {column.name!r}" for column, n in zip(columns, present, strict=True) if n < total
     )

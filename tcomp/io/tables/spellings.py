@@ -112,7 +112,7 @@ def likeliest_date(table: Table, column: Column, relation: str) -> tuple[str, fl
     """Return the spelling of dates that fits the most of a sample of the cells, and the share that it fits."""
     sample = f"(FROM {relation} ORDER BY hash({column.sql}) LIMIT 1000)"
     dates = list(date_spellings(table, column).values())
-    total, *fitting = table.one(f"SELECT count(*), {', '.join(f'count({date})' for date in dates)} FROM {sample}")
+    total, *fitting = table.totals(f"SELECT count(*), {', '.join(f'count({date})' for date in dates)} FROM {sample}")
     return dates[fitting.index(max(fitting))], max(fitting) / total
 
 

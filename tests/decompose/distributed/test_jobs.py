@@ -1,6 +1,7 @@
 """Real MPI jobs, which talk through shared memory, pipes or the loopback, and so stay on this machine."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -71,6 +72,13 @@ def ended(job):
 def test_scenarios(tmp_path, processes):
     names = SCENARIOS[processes]
     status, out, error = ended(started(processes, "-m", "mpi4py", HERE / "scenarios.py", tmp_path, *names))
+    assert (status, out.split()) == (0, names), error
+
+
+def test_nothing_is_refused_for_being_distributed(tmp_path):
+    script = HERE / "whole_jobs.py"
+    names = re.findall(r"^def (\w+)\(folder", script.read_text(), re.MULTILINE)
+    status, out, error = ended(started(2, "-m", "mpi4py", script, tmp_path, *names))
     assert (status, out.split()) == (0, names), error
 
 
