@@ -40,6 +40,7 @@ class Job:
     tol: float
     reg: float
     nonneg: tuple[int, ...]
+    absent: str
     line_search: bool
     accelerate: bool
     automatic: frozenset[str]  # The settings that were left to the method. Their fields hold `FIRST_DEFAULTS`.
@@ -80,6 +81,7 @@ class Job:
             tol=not_negative("tol", given["tol"]),
             reg=not_negative("reg", given.get("reg", 0)),
             nonneg=nonneg,
+            absent="missing" if given.get("absent") == "missing" else "zero",
             line_search=flag("line_search", given.get("line_search", False)),
             accelerate=flag("accelerate", given.get("accelerate", False)),
             automatic=automatic,

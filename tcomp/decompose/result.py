@@ -24,7 +24,11 @@ def cp_model(job: Job, run: Run, weights: Array, factors: Sequence[Array], norms
 
 def described_model(job: Job, run: Run, weights: Array, columns: Sequence[Array], **fields: Any) -> CPModel:
     """Give finished weights and factors the record of their run."""
-    fields |= record(job, run) | {"reg": job.reg, "_init": job.init if isinstance(job.init, str) else None}
+    fields |= record(job, run) | {
+        "reg": job.reg,
+        "_absent": job.absent,
+        "_init": job.init if isinstance(job.init, str) else None,
+    }
     factors = [factor.astype(job.data.dtype, copy=False) for factor in columns]
     return CPModel(narrowed(weights, job.data.dtype), factors, **fields)
 

@@ -36,6 +36,7 @@ class CPModel(Unpacking, Fitted):
     reg: float = field(default=0.0, kw_only=True)  # as given, or as `reg="auto"` chose it
     _constraints: tuple[Constraints, ...] = field(default=(), kw_only=True)  # by mode, if there were any
     _biases: int = field(default=0, kw_only=True)  # How many components, at the end, are biases or their offset.
+    _absent: str = field(default="zero", kw_only=True)
     _init: str | None = field(default=None, kw_only=True)  # "random" or "svd", if it is known to be either
 
     def __post_init__(self) -> None:
@@ -77,7 +78,7 @@ class CPModel(Unpacking, Fitted):
         """Return the least-squares rows for new slices along `mode`, on the scale of `factors[mode]`.
 
         `X` has the model's lengths in the other modes. The rows honour `reg`, penalties and that mode's constraints.
-        `absent` defaults to "zero", but a model with biases must be told.
+        For sparse slices, `absent` defaults to what the model was fitted with.
         """
         given = {"mask": mask, "absent": absent, "cell_weights": cell_weights}
         return np.asarray(projection.load()(self._whole(), X, mode, given, options))

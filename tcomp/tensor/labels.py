@@ -46,11 +46,16 @@ def labels_of(tensor: Any) -> Labels | None:
         arrays = [np.array(tensor[dim].values) if dim in tensor.coords else None for dim in tensor.dims]
         return named(arrays, list(map(str, tensor.dims)))
     if is_instance(tensor, "pandas", "DataFrame"):
-        arrays = [None if is_instance(axis, "pandas", "RangeIndex") else np.array(axis) for axis in tensor.axes]
+        arrays = [None if _only_counts(axis) else np.array(axis) for axis in tensor.axes]
         names = [str(axis.name) for axis in tensor.axes if axis.name is not None]
         has_labels = any(array is not None for array in arrays)
         return named(arrays, names if len(names) == len(arrays) else None) if has_labels else None
     return getattr(tensor, "_labels", None)
+
+
+def _only_counts(index: Any) -> bool:
+    """Whether it is the index that pandas gives a frame that has none. Consecutive identifiers are a range too."""
+    return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None)
 
 
 def numbered(axes: Any, labels: Labels | None) -> Any:

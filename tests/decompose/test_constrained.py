@@ -116,7 +116,7 @@ def test_biases_are_fitted_beside_the_components(tmp_path):
     np.testing.assert_allclose(((users * weights) @ films.T)[:, :-1], full[:, :-1], atol=1e-3)
     assert np.corrcoef(model.todense()[:, -1], full.mean(axis=1))[0, 1] > 0.9, "an unseen film gets the users' biases"
     tcomp.write(tmp_path / "model.npz", model)
-    row = tcomp.read(tmp_path / "model.npz").transform(observed[:1], absent="missing")
+    row = tcomp.read(tmp_path / "model.npz").transform(observed[:1])
     np.testing.assert_allclose(row, users[:1], atol=1e-5)
     assert tcomp.cp_als(observed, 2, init=model, absent="missing", bias=True, reg=1e-9).fit > 0.999
 
@@ -205,8 +205,6 @@ def test_new_rows_suit_any_units_types_and_dead_components():
 def test_new_slices_that_could_be_misread_are_refused():
     cube = tcomp.SparseTensor.from_dense(NOISY[:4, :4, :4]).with_labels(dict.fromkeys("abc"))
     model = tcomp.cp_als(cube, 1, bias=True, seed=0, max_iters=3, tol=0)
-    with pytest.raises(OptionError, match="absent='missing'"):
-        model.transform(cube)
     with pytest.raises(ShapeError, match="transpose them"):
         model.transform(cube.transpose(["a", "c", "b"]), absent="zero")
 

@@ -100,6 +100,13 @@ def test_shared_modes_are_aligned_by_label():
         tcomp.coupled("ijk,li", [tensor, frame.rename(columns=str.upper)], 3)
 
 
+def test_consecutive_identifiers_are_labels_too():
+    pandas = pytest.importorskip("pandas")
+    frames = [pandas.DataFrame(Y, index=pandas.RangeIndex(first, first + 7)) for first in (5, 8)]
+    with pytest.warns(UserWarning, match="lacks 3 of the 10 labels"):
+        assert tcomp.coupled("ij,ik", frames, 1, max_iters=1, tol=0).labels[0].tolist() == list(range(5, 15))
+
+
 def test_many_matrices_may_share_a_mode():
     matrices = [FACTORS["i"] @ RNG.random((3, 2)) for _ in range(18)]
     models = tcomp.coupled(",".join("a" + letter for letter in "bcdefghijklmnopqrs"), matrices, 3, seed=0, max_iters=40)

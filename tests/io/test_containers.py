@@ -293,6 +293,14 @@ def test_cells_outside_the_valid_range_are_counted(tmp_path, limits):
         np.testing.assert_array_equal(tcomp.read(tmp_path / "t.h5"), [[2, np.nan], [100, 18]])
 
 
+def test_a_containers_memory_is_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("tcomp.runtime.host.memory", lambda: 1 << 20)
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file.create_dataset("X", (400, 1000, 100), "f8", chunks=True)
+    with pytest.raises(MemoryLimitError, match="this machine has"):
+        tcomp.read(tmp_path / "t.h5")
+
+
 def test_absurd_sizes_are_refused_before_they_are_allocated(tmp_path):
     with h5py.File(tmp_path / "t.h5", "w") as file:
         file.create_dataset("X", (10**6, 10**6, 100), "f8", chunks=(1, 1, 100))

@@ -15,8 +15,9 @@ from tcomp.decompose.constrained.admm import Limits
 from tcomp.decompose.constrained.components import Components
 from tcomp.decompose.constrained.method import working_bytes
 from tcomp.decompose.constrained.settings import Structure
+from tcomp.decompose.data.blocks import is_dense
 from tcomp.decompose.job import Job
-from tcomp.errors import OptionError, ShapeError, UnsupportedError
+from tcomp.errors import ShapeError, UnsupportedError
 from tcomp.models.constraints import FREE
 from tcomp.models.cp import CPModel
 from tcomp.processes.group import ALONE
@@ -30,11 +31,15 @@ def new_rows(model: CPModel, X: Any, which: int | str, given: Mapping[str, Any],
     if model.loss_name != "gaussian":
         raise UnsupportedError(f"transform is for least squares, and this model's loss is {model.loss_name!r}")
     mode = mode_number(which, len(model.shape), model.mode_names, "mode")
-    settings = {**given, "absent": given["absent"] or "zero", "max_iters": 1, "tol": 0, "reg": model.reg}
+    settings = {
+        **given,
+        "absent": given["absent"] or ("zero" if is_dense(X) else model._absent),
+        "max_iters": 1,
+        "tol": 0,
+        "reg": model.reg,
+    }
     job = Job.of(X, one_model(model.rank - model._biases), settings, Options(dtype="float64") | options, ALONE)
     _check_slices(model, job, mode)
-    if model._biases and job.data.is_sparse and job.data.mask is None and given["absent"] is None:
-        raise OptionError("say what the new slices' absent entries are: absent='missing', as for ratings, or 'zero'")
     # A dead component must not take a part of the new slices, since its weight of 0 could not give that back.
     is_live = model.weights != 0
     is_live[model.rank - model._biases :] = True

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tcomp.decompose.data.observed import Observed
 from tcomp.decompose.distributed.ownership import RowOwnership
+from tcomp.models.parafac2 import Stacking
 from tcomp.tensor.labels import Labels
 
 
@@ -21,6 +22,7 @@ class Parts(NamedTuple):
     labels: Labels | None
     order: tuple[int, ...] = ()  # of the updates
     ranks: tuple[int, ...] = ()  # The numbers of columns, unless all are the model's rank.
+    stacking: Stacking | None = None  # If the tensor is a matrix that holds many slices.
 
     @classmethod
     def of_one(cls, data: Observed, order: tuple[int, ...] = (), ranks: tuple[int, ...] = ()) -> "Parts":

@@ -32,7 +32,7 @@ from tcomp.decompose.starts.svd import svd_factors
 from tcomp.errors import OptionError
 from tcomp.io.streams import StrPath
 from tcomp.models.constraints import FREE
-from tcomp.models.parafac2 import Parafac2Model, Projections, Stacking
+from tcomp.models.parafac2 import Parafac2Model, Projections
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array, aligned_copy, aligned_zeros
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -78,32 +78,27 @@ def parafac2(
     `nonneg` and `constraints` are for modes 0 and 2, the slices and the columns. The best of `starts` fits is returned.
     The other arguments are those of `cp_als`.
     """
-    given, found = dict(locals()), list[Stacking]()
-    kind = Decomposition(
-        DirectFit.name, lambda job: DirectFit(job, constraints, *found), ["nonneg"], partial(_observe, found)
-    )
+    given = dict(locals())
+    kind = Decomposition(DirectFit.name, partial(DirectFit, constraints), ["nonneg"], _observe)
     if isinstance(nonneg, bool | np.bool_) and nonneg:
         given["nonneg"] = [0, 2]
     return decompose(kind, slices, partial(best_of, rank, starts), given, options).best
 
 
-def _observe(
-    found: list[Stacking], slices: Any, given: Mapping[str, Any], options: Options, group: ProcessGroup, budget: Budget
-) -> Parts:
+def _observe(slices: Any, given: Mapping[str, Any], options: Options, group: ProcessGroup, budget: Budget) -> Parts:
     matrix, stacking, labels = stacked(slices, given["rank"], budget)
-    found.append(stacking)
-    data, shape = (
-        observe(matrix, dtype=options.get("dtype"), budget=budget),
-        (len(stacking.heights), int(given["rank"]), matrix.shape[1]),
-    )
+    data = observe(matrix, dtype=options.get("dtype"), budget=budget)
+    shape = len(stacking.heights), int(given["rank"]), matrix.shape[1]
     budget.hold(40 * len(stacking.rows) * (1 + shape[1]) + 16 * shape[0] * shape[1] ** 2, "the slices' projections")
-    return Parts((Part(data, (0, 1, 2)),), RowOwnership(shape, shape), labels, (0, 1, 2))
+    return Parts((Part(data, (0, 1, 2)),), RowOwnership(shape, shape), labels, (0, 1, 2), stacking=stacking)
 
 
 class DirectFit(Alternating[Parafac2Model]):
     name = "PARAFAC2"
 
-    def __init__(self, job: Job, constraints: Any, stacking: Stacking) -> None:
+    def __init__(self, constraints: Any, job: Job) -> None:
+        assert job.several and job.several.stacking
+        stacking = job.several.stacking
         by_mode = constraints if isinstance(constraints, Mapping) else {0: constraints, 2: constraints}
         if (structure := Structure.of(job, by_mode, None, False)).constraints[1] != FREE:
             raise OptionError("mode 1 differs from slice to slice, so only modes 0 and 2 can be constrained")

@@ -105,6 +105,7 @@ def _model(archive: Archive, marker: str, request: Request, distribution: RowDis
         update_order=about["update_order"] and tuple(about["update_order"]),
         _biases=int(about.get("biases", 0)),
         _init=about.get("init"),
+        _absent=str(about.get("absent", "zero")),
         **fields,
     )
 
@@ -118,7 +119,7 @@ def write_model(stream: Stream, model: Fitted) -> None:
         case CPModel():
             marker, arrays = "tcomp_model", {"weights": model.weights}
             about |= {name: getattr(model, name) for name in ("update_order", "loss_name", "loss_is_exact")}
-            about |= {"init": model._init, "biases": model._biases}
+            about |= {"init": model._init, "absent": model._absent, "biases": model._biases}
         case TuckerModel():
             marker, arrays = "tcomp_tucker", {"core": model.core}
         case Parafac2Model(weights, _, projections):

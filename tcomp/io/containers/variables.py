@@ -89,11 +89,11 @@ def _advice(example: Variable) -> str:
 def check_fits(shape: Sequence[int], item_size: int, what: str) -> None:
     """Refuse an array before it is allocated. A compressed file can be tiny, and still describe a vast one."""
     if (size := math.prod(map(int, shape)) * item_size) > _ALWAYS_FITS:
-        import psutil  # It is slow to import.
+        from tcomp.runtime import host  # It is slow to import.
 
-        if size > (installed := psutil.virtual_memory().total):
+        if size > (limit := host.memory()):
             needed = f"{format_shape(tuple(shape))} needs {format_bytes(size)}"
-            raise MemoryLimitError(f"{what}: an array of {needed}, and this machine has {format_bytes(installed)}")
+            raise MemoryLimitError(f"{what}: an array of {needed}, and this machine has {format_bytes(limit)}")
 
 
 def dense(array: Array, request: Request) -> Array:
