@@ -14,13 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tcomp.decompose.distributed.fibre_sample import FibreSample
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ProcessGroup, even_cuts
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.hashing import Columns, sampled
 
-_ROW_SENT = 16  # folding and expanding a row takes about as long as this many reads of one by a kernel
+# A row's fold and expand at 10 Gbit/s, and a sweep's visits to a fibre, take as long as so many reads of a row.
+_ROW_SENT, _FIBRE_VISITED = 128, 8
 _GRIDS_TRIED = 12
 _LEAST_SAMPLE, _SAMPLE_PER_BLOCK = 1 << 16, 1024
 _SIZE_CLASSES = 2 ** np.arange(0, 63, 0.5)
@@ -106,7 +108,7 @@ def best_sides(modes: Sequence[Slices], entries: int, processes: int) -> list[_S
 
 
 def choose_grid(part: Entries, processes: int, group: ProcessGroup, boxes: bool = False) -> Grid:
-    """Choose a grid for the tensor that `group` holds. Modes may be correlated, so a sample tests each balance."""
+    """Choose a grid for the tensor that `group` holds. Modes may be correlated, so samples test the best few."""
     entries, order = group.sum(len(part.values)), len(part.shape)
     if boxes:
         modes = [Slices.full(length) for length in part.shape]
@@ -114,13 +116,22 @@ def choose_grid(part: Entries, processes: int, group: ProcessGroup, boxes: bool 
     else:
         tallies = [_Tally(part.columns[mode], length, entries, group) for mode, length in enumerate(part.shape)]
         modes, cutters = [tally.slices for tally in tallies], [partial(_Tally.cuts, tally) for tally in tallies]
-    sample = sampled(part.columns, max(_LEAST_SAMPLE, _SAMPLE_PER_BLOCK * processes) / max(entries, 1))
+    share = min(max(_LEAST_SAMPLE, _SAMPLE_PER_BLOCK * processes) / max(entries, 1), 1)
+    sample, shortest_first = sampled(part.columns, share), np.argsort(part.shape, kind="stable").tolist()
+    # A box touches all its rows. A block touches only those of its nonzeros, which are stored as a tree of fibres.
+    is_tree = not boxes and processes > 1
+    slices = [FibreSample(part.columns, [mode], share, group) for mode in range(order) if is_tree]
+    levels = [FibreSample(part.columns, shortest_first[:end], share, group) for end in range(2, order) if is_tree]
     costs = []
     for choice in best_sides(modes, entries, processes):
         grid = Grid(part.shape, tuple(cut(side) for cut, side in zip(cutters, choice.sides, strict=True)))
-        sizes = group.sum(np.bincount(grid.processes(sample), minlength=processes))
-        tried = choice._replace(fullest_share=sizes.max() / max(sizes.sum(), 1))
-        costs.append((tried.cost(entries, order, processes), grid))
+        work = order * group.sum(np.bincount(grid.processes(sample), minlength=processes))
+        work += _FIBRE_VISITED * sum(level.pieces(grid.processes, processes) for level in levels)
+        borrowed = choice.borrowed_rows if boxes else 0.0
+        for mode, drawn in zip(modes, slices, strict=False):
+            loans = drawn.pieces(grid.processes, processes).sum() - drawn.count
+            borrowed += sum(mode.counts.values()) * loans / max(drawn.count, 1)
+        costs.append((work.max() / share + _ROW_SENT * borrowed / processes, grid))
     return min(costs, key=lambda pair: pair[0])[1]
 
 

@@ -43,6 +43,18 @@ def test_a_grid_avoids_cutting_two_modes_that_go_together():
     assert block_sizes(band, choose_grid(band._entries, 4, ALONE)).max() < 0.27 * band.nnz
 
 
+def test_a_grid_sees_that_layers_use_rows_of_their_own():
+    players = at_random((20, 100, 100), 30_000)
+    year, j, k = players.coords
+    seasons = tcomp.SparseTensor([year, 20 * j + year, 20 * k + year], players.values)
+    assert choose_grid(seasons._entries, 2, ALONE).sides == (2, 1, 1)  # Each player has one season, so none is shared.
+
+
+def test_a_grid_keeps_fibres_whole():
+    tensor = at_random((100, 101, 102), 300_000)
+    assert choose_grid(tensor._entries, 4, ALONE).sides[2] == 1
+
+
 def test_the_forecast_without_a_file_is_near_that_for_such_a_file():
     tensor = at_random((3000, 20_000, 500), 30_000)
     exact, expected = forecast(tensor, 8, 16, {}), forecast_at_random(tensor.shape, tensor.nnz, 8, 16, {})
