@@ -10,7 +10,7 @@ from tcomp.api.options import Options
 from tcomp.decompose.als.footprint import panel_bytes, product_bytes
 from tcomp.decompose.als.panels import panels_needed
 from tcomp.decompose.als.state import AlsFactors
-from tcomp.decompose.als.sweep import SweepWriter, outline
+from tcomp.decompose.als.sweep import SweepWriter, cycles_of, outline
 from tcomp.decompose.job import Job
 from tcomp.errors import MemoryLimitError
 from tcomp.tensor.arrays import Array
@@ -98,9 +98,8 @@ def _sparse_width(job: Job, ranks: Sequence[int], memory: int) -> int:
         except MemoryLimitError:
             continue
         planned = {"plan": program.plan}
-        sweep = sum(forecast.cost.time for forecast in program._compiled.scheduled.forecasts.values())
         solves = 2 * sum(data.shape) * width**2 / _MULTIPLICATIONS_PER_CYCLE / job.machine.threads
-        cycles[width] = panels_needed(ranks, width) * (sweep + solves + len(job.order) * _UPDATE_CYCLES)
+        cycles[width] = panels_needed(ranks, width) * (cycles_of(program) + solves + len(job.order) * _UPDATE_CYCLES)
     tried = [widest, *_SPARSE_WIDTHS]
     slowest = data.group.max(np.array([cycles.get(width, np.inf) for width in tried]))  # over the processes
     return tried[slowest.argmin()]

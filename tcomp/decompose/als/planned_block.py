@@ -10,11 +10,11 @@ import numpy as np
 
 from tcomp.api.declared import Declared
 from tcomp.api.options import Options, resolve
-from tcomp.decompose.als.sweep import SweepWriter, outline
+from tcomp.api.program import Program
+from tcomp.decompose.als.sweep import SweepWriter, cycles_of, outline
 from tcomp.decompose.als.updates.dense import DenseUpdate
 from tcomp.decompose.budget import Budget
 from tcomp.ir.caching import cached_property
-from tcomp.plan.listing import ScheduledProgram
 from tcomp.tensor.arrays import Array, aligned_empty, coordinate_type
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -40,18 +40,15 @@ class PlannedBlock:
         return self.rank * np.dtype(self.dtype).itemsize
 
     @cached_property
-    def _scheduled(self) -> ScheduledProgram:
-        return outline(self.tensor, self.shape, self.dtype, self.rank, self.order, self.options)._compiled.scheduled
-
-    @property
-    def _cycles(self) -> float:
-        return sum(forecast.cost.time for forecast in self._scheduled.forecasts.values())
+    def _outline(self) -> Program:
+        return outline(self.tensor, self.shape, self.dtype, self.rank, self.order, self.options)
 
     @property
     def bytes_per_nonzero(self) -> float:
         """This counts the entries, their packed copies and the memoized sums."""
         entry = sum(np.dtype(name).itemsize for name in (*map(coordinate_type, self.shape), self.dtype))
-        return entry + max(self._scheduled.memory - sum(self.shape) * self.row_bytes, 0) / max(self.nonzeros, 1)
+        planned = self._outline._compiled.scheduled.memory - sum(self.shape) * self.row_bytes
+        return entry + max(planned, 0) / max(self.nonzeros, 1)
 
     def sweep_seconds(self) -> float:
         """Time the MTTKRPs. The cost model's cycles rank plans well, but are too far from any one CPU's to be a time.
@@ -60,7 +57,7 @@ class PlannedBlock:
         """
         if isinstance(self.tensor, Declared):
             drawn = self._drawn()
-            return drawn.sweep_seconds() * (self._cycles / drawn._cycles if drawn._cycles else 1)
+            return drawn.sweep_seconds() * cycles_of(self._outline) / (cycles_of(drawn._outline) or 1)
         budget = Budget(resolve(self.options, 1).memory)
         budget.check(sum(self.shape) * self.row_bytes, "timing the factors of the fullest block")
         factors = [self._ones(length) for length in self.shape]

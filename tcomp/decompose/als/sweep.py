@@ -133,3 +133,8 @@ def outline(
     """Compile a sweep over placeholder factors that take no memory, to inspect its plan and cost."""
     factors = [np.broadcast_to(np.ones((), dtype), (length, width)) for length in shape]
     return SweepWriter(factors, (), counts_packing).of(tensor).sweep(dict.fromkeys(order, np.copy), options)
+
+
+def cycles_of(program: Program) -> float:
+    """The cost model's prediction for one run."""
+    return sum(forecast.cost.time for forecast in program._compiled.scheduled.forecasts.values())
