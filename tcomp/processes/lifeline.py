@@ -40,6 +40,7 @@ class Lifeline:
         self._timeout, self._on_loss, self._connections = timeout, on_loss, list[socket.socket]()
         before, after = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
         hosts, password, port, problem = comm.allgather(host), secrets.token_bytes(16), 0, None
+        called = answered = None
         with ExitStack() as stack:
             try:
                 listener = stack.enter_context(socket.create_server((_LOOPBACK if hosts[before] == host else "", 0)))
@@ -50,14 +51,21 @@ class Lifeline:
             try:
                 if their_port:
                     address = _LOOPBACK if hosts[after] == host else hosts[after], their_port
-                    self._watch(_call(address, their_password), f"process {after} on {hosts[after]}")
+                    called = _call(address, their_password)
             except OSError as error:
                 problem = f"{host} cannot connect to {hosts[after]} ({error})"
             try:
-                if comm.sendrecv(bool(self._connections), after, source=before):
-                    self._watch(_answer(listener, password), f"process {before} on {hosts[before]}")
+                if comm.sendrecv(bool(called), after, source=before):
+                    answered = _answer(listener, password)
             except OSError as error:
                 problem = f"{host} had no call from {hosts[before]} ({error})"
+        # A host name may lead to something other than the neighbour, whose hanging up must not end the job.
+        if not comm.sendrecv(bool(answered), before, source=after) and called:
+            called.close()
+            called = None
+        for connection, neighbour in ((called, after), (answered, before)):
+            if connection:
+                self._watch(connection, f"process {neighbour} on {hosts[neighbour]}")
         atexit.register(self.close)
         if problems := [*filter(None, comm.gather(problem) or ())]:
             advice = f"so the job may hang if a link goes down; {TIMEOUT_VARIABLE}=0 accepts that"

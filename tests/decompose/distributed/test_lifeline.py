@@ -61,6 +61,14 @@ def test_a_job_goes_on_with_a_warning_where_it_cannot_connect(monkeypatch):
         Lifeline(RING, "here", 60, print).close()
 
 
+def test_a_call_that_the_neighbour_never_got_is_not_watched(monkeypatch):
+    monkeypatch.setattr(lifeline, "_SECONDS_TO_CONNECT", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as elsewhere:
+        monkeypatch.setattr(lifeline, "_call", lambda *_: socket.create_connection(elsewhere.getsockname()))
+        with pytest.warns(RuntimeWarning, match="had no call"):
+            assert not Lifeline(RING, "here", 60, print)._connections
+
+
 @pytest.mark.parametrize("given", ["1", "-5", "soon", "2.5", "86401"])
 def test_a_bad_timeout_is_refused(given):
     with pytest.raises(tcomp.TcompError, match="TCOMP_LINK_TIMEOUT must be"):
