@@ -22,7 +22,7 @@ def enter_private_namespace() -> None:
     if _INSIDE in os.environ:
         return
     if (trial := subprocess.run([*_PRIVATE.split(), "true"], capture_output=True, text=True)).returncode:
-        sys.exit(f"namespaces are not allowed ({trial.stderr.strip()}); processes.py can use TCP on the loopback")
+        sys.exit(f"namespaces are not allowed ({trial.stderr.strip()}); give processes.py an --mpiexec that forces TCP")
     os.execvpe("unshare", [*_PRIVATE.split(), sys.executable, *sys.argv], os.environ | {_INSIDE: "1"})
 
 
