@@ -18,7 +18,9 @@ from tcomp.plan.search.devices import device_of
 
 _WORTH_COMPILING = 10_000_000  # multiplications, over all the runs
 _MUCH = 1 / 4  # of the time of all the dense products
-_TILE_ROWS = 8
+_TILE_ROWS, _FEW_LANES = 8, 8
+# BLAS copies a matrix into panels. Times so few columns, the copy of one so large takes longer than the product.
+_SKINNY, _WORTH_SPARING = 32, 1 << 20
 _LONG_RUN = 32  # An innermost sum of this many terms hides the work at its ends.
 _BLOCK_BYTES = 2 << 20  # The most of a tensor that a thread fetches ahead, or reads again for each tile of columns.
 _LONGEST_RUN = 4096  # The most terms in the innermost sum. With more, the rows that it reads leave the cache.
@@ -34,6 +36,8 @@ def core_of(problem: Problem, contraction: Contraction) -> Access | None:
     if math.prod(graph.lengths(used).values()) * problem.preferences.runs < _WORTH_COMPILING:
         return None
     lane, tensors = contraction.indices[-1], [access for access in used if len(access.indices) > 2]
+    if not tensors and len(used) == 2 and contraction.type.shape[-1] <= _SKINNY:
+        tensors = [one for one in used if lane not in one.indices and graph.type_of(one).block_bytes >= _WORTH_SPARING]
     if len(tensors) > 1:
         tensors = [access for access in tensors if not _is_stack_of_factors(access, contraction)]
     if len(tensors) != 1 or any(access.free != access.indices or lane in access.indices[:-1] for access in used):
@@ -117,6 +121,9 @@ def _tiled_step(problem: Problem, contraction: Contraction) -> Step | None:
     columns = [index for index in contraction.indices if index not in core.indices and index != lane]
     rows = [index for index in core.indices if index in contraction.indices and index != lane]
     summed = [index for index in core.indices if index in contraction.summed]
+    if is_gemm and not in_cache and not columns and len(rows) == len(summed) == 1 and core.indices[0] in summed:
+        # A tile would read a strip of the matrix's columns. One pass along its rows suits only a few lanes.
+        return Step(loops=(*core.indices, lane), lane=lane) if lengths[lane] <= _FEW_LANES else None
     if lane in core.indices or not rows:  # nothing is read twice, so stream through the tensor
         stored = [index for index in core.indices if index != lane]
         if graph.type_of(core).block_bytes <= last_cache / 2:  # any order reads it fast, so keep the sums in registers
