@@ -1,7 +1,8 @@
 """Time Tucker, PARAFAC2 and coupled models.
 
-Both sides of a comparison run with their defaults, except that the rival stops at the first iteration that is within
-`_SAME_FIT` of the fit that tcomp ends with. tcomp's time is a whole call, with its planning, packing and compiling.
+Both sides of a comparison run with their defaults, but the rival is timed only to the first iteration that is within
+`_SAME_FIT` of the fit that tcomp ends with. tcomp's time to that fit runs from the call, so it includes planning,
+packing and compiling.
 """
 
 import argparse
@@ -24,13 +25,21 @@ import tcomp
 from tcomp.tensor.arrays import Array
 
 _SAME_FIT, _RANK = 1e-4, 10
-_RIVAL_SECONDS, _RIVAL_BYTES = 20, 12 << 30
+_RIVAL_SECONDS, _RIVAL_BYTES, _MOST_RIVAL_SLICES = 20, 12 << 30, 1000
+_SLICES = (1000, 30, range(10, 40), 3), (1000, 50, range(10, 60), 5), (100_000, 20, range(4, 12), 4)
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = run()
     return time.perf_counter() - start, result
+
+
+def to_same_fit(seconds: float, model: Any) -> float:
+    """From the time of a whole call, take that of the iterations after the goal."""
+    return (
+        seconds - model.history[-1].time + next(row.time for row in model.history if row.fit >= model.fit - _SAME_FIT)
+    )
 
 
 def in_a_new_process(function: Callable[..., Any], *arguments: object) -> Any:
@@ -42,11 +51,16 @@ def ranks_for(tensor: Any) -> list[int]:
     return [min(length, _RANK) for length in tensor.shape]
 
 
-def sparse_tucker(name: str, data: Path) -> tuple[float, float, float]:
-    """Return the time, the fit and the process's peak in GB."""
+def sparse_tucker(name: str, data: Path) -> tuple[float, float, float, float]:
+    """Return the times to the goal and in all, the fit and the process's peak in GB."""
     tensor = load(name, data)
     seconds, model = timed(lambda: tcomp.tucker(tensor, ranks_for(tensor), seed=0))
-    return seconds, model.fit, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return (
+        to_same_fit(seconds, model),
+        seconds,
+        model.fit,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+    )
 
 
 def pyttb_tucker(name: str, data: Path, goal: float) -> tuple[float, bool] | str:
@@ -68,12 +82,17 @@ def pyttb_tucker(name: str, data: Path, goal: float) -> tuple[float, bool] | str
 
 
 def report_sparse_tucker(data: Path, names: list[str]) -> None:
-    print_header("sparse Tucker", "fit", "tcomp, s", "its peak, GB", "pyttb, s", "ratio")
+    print_header("sparse Tucker", "fit", "whole call, s", "to that fit, s", "peak, GB", "pyttb, s", "ratio")
     for name in names:
-        seconds, fit, peak = in_a_new_process(sparse_tucker, name, data)
+        seconds, whole, fit, peak = in_a_new_process(sparse_tucker, name, data)
         rival = in_a_new_process(pyttb_tucker, name, data, fit - _SAME_FIT)
         print_row(
-            name, f"{fit:.4f}", seconds, peak, *((rival, None) if isinstance(rival, str) else _against(rival, seconds))
+            name,
+            f"{fit:.4f}",
+            whole,
+            seconds,
+            peak,
+            *((rival, None) if isinstance(rival, str) else _against(rival, seconds)),
         )
 
 
@@ -119,23 +138,25 @@ def planted_slices(count: int, columns: int, heights: range, rank: int) -> list[
 def report_parafac2() -> None:
     from tensorly.decomposition import parafac2
 
-    print_header("PARAFAC2", "fit", "iterations", "tcomp, s", "TensorLy, s", "ratio")
-    for count, columns, heights, rank in (
-        (1000, 30, range(10, 40), 3),
-        (1000, 50, range(10, 60), 5),
-        (10**5, 20, range(4, 12), 4),
-    ):
+    print_header(
+        "PARAFAC2",
+        "fit",
+        "whole first call, s",
+        "to that fit, s",
+        "in the next call, s",
+        "TensorLy, s",
+        "ratio to the first",
+        "to the next",
+    )
+    for count, columns, heights, rank in _SLICES:
         slices = planted_slices(count, columns, heights, rank)
-        seconds, model = timed(partial(tcomp.parafac2, slices, rank, seed=0))
-        run = partial(parafac2, slices, rank, random_state=0)
-        rival = _against(tensorly_seconds(run, model.fit - _SAME_FIT, 60), seconds) if count < 10**4 else [None] * 2
-        print_row(
-            f"{count:,} slices, {columns} columns, rank {rank}",
-            f"{model.fit:.4f}",
-            str(model.iterations),
-            seconds,
-            *rival,
-        )
+        calls = [timed(partial(tcomp.parafac2, slices, rank, seed=0)) for _ in range(2)]
+        (whole, model), (first, later) = calls[0], (to_same_fit(*call) for call in calls)
+        rival: list[str | None] = [None] * 3
+        if count <= _MOST_RIVAL_SLICES:
+            found = tensorly_seconds(partial(parafac2, slices, rank, random_state=0), model.fit - _SAME_FIT, 50)
+            rival = [*_against(found, first), _against(found, later)[1]]
+        print_row(f"{count:,} slices, {columns} columns, rank {rank}", f"{model.fit:.4f}", whole, first, later, *rival)
 
 
 def iteration(model: Any) -> float:

@@ -43,6 +43,7 @@ class Components:
         self.factors = [Factor(job, structure, mode, rank, width, bool(self._masked(mode))) for mode in modes]
         self.order = [mode for mode in job.order or modes if self.factors[mode].free]
         self.last = [max(set(part.modes) & set(self.order), key=self.order.index) for part in job.parts]
+        self.extrapolated = set(self.order) - set(self.last) if job.accelerate else set()
         self.weights, self.errors = np.zeros((len(job.parts), width)), np.zeros(len(job.parts))
         self.ridges = self._given_ridges()
         self._products = [
@@ -122,7 +123,7 @@ class Components:
     def update(self, mode: int, move: Move, limits: admm.Limits | None = None) -> None:
         """Solve for a mode's free columns from its `outputs`. With `limits`, nothing else of the model changes."""
         factor, users = self.factors[mode], self.users[mode]
-        step = move.step if self._job.accelerate and mode not in self.last else None
+        step = move.step if mode in self.extrapolated else None
         if len(users) == 1:
             equations = self._equations(users[0], mode, move)
             factor.fold()

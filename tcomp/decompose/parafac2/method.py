@@ -1,7 +1,7 @@
 """`parafac2`, by direct fitting (Kiers, ten Berge and Bro).
 
-An iteration turns each slice towards the model, and then updates a CP model of the turned slices. Those are never
-formed, so sparse data stays sparse, and all the work on the slices is done by kernels that see them as one matrix.
+An iteration turns each slice towards the model, and then updates a CP model of the turned slices. All the work on the
+slices is done by kernels that see them as one matrix.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -38,19 +38,31 @@ from tcomp.tensor.arrays import Array, aligned_copy, aligned_zeros
 from tcomp.tensor.sparse_tensor import SparseTensor
 
 # X holds all slices, In(k,n) is 1 where its row n is in slice k, and P holds the slices' projections.
-# D is A times the weights. Y is each turned slice times C.
-_SWEEP = """
+# D is A times the weights.
+_TURNING = """
     W(n,r)   = X(n,j) * C(j,r)
     Q(n,s)   = In(k,n) * D(k,r) * W(n,r) * B(s,r)
     P        = call turn(Q)
+"""
+# Dense turned slices Y are smaller than the data, so several CP sweeps over them cost less than the turns they save.
+_SEVERAL_SWEEPS = (
+    """
+    Y(k,s,j) = In(k,n) * P(n,s) * X(n,j)
+"""
+    + 4
+    * """
+    M0(k,r)  = Y(k,s,j) * B(s,r) * C(j,r);  A = call update0(M0)
+    M1(s,r)  = Y(k,s,j) * A(k,r) * C(j,r);  B = call update1(M1)
+    M2(j,r)  = Y(k,s,j) * A(k,r) * B(s,r);  C = call update2(M2)
+"""
+)
+# A single sweep need not form them, and so sparse data stays sparse. Here Y is each turned slice times C.
+_ONE_SWEEP = """
     Y(k,s,r) = In(k,n) * P(n,s) * W(n,r)
-    M0(k,r)  = Y(k,s,r) * B(s,r)
-    A        = call update0(M0)
-    M1(s,r)  = Y(k,s,r) * A(k,r)
-    B        = call update1(M1)
+    M0(k,r)  = Y(k,s,r) * B(s,r);  A = call update0(M0)
+    M1(s,r)  = Y(k,s,r) * A(k,r);  B = call update1(M1)
     V(n,r)   = In(k,n) * A(k,r) * P(n,s) * B(s,r)
-    M2(j,r)  = X(n,j) * V(n,r)
-    C        = call update2(M2)
+    M2(j,r)  = X(n,j) * V(n,r);    C = call update2(M2)
 """
 _FAINT = 1e-6  # A component that a slice lacks gets this weight in D, so that it is turned to where it could return.
 
@@ -132,8 +144,12 @@ class DirectFit(Alternating[Parafac2Model]):
         }
         operands |= {"P": self._projections, "turn": turn, **{f"update{n}": partial(self.update, n) for n in range(3)}}
         out = {"Q": targets, **{f"M{mode}": factor.product for mode, factor in enumerate(model.factors)}}
-        options = self.options | {"dtype": A.dtype, "formats": dict.fromkeys([*out, "W", "Y", "V"], "dense")}
-        return compile(_SWEEP, operands, outputs=out, **options)._repeater(out)
+        is_repeated = job.accelerate and not job.data.is_sparse
+        formats = dict.fromkeys([*out, "W", "Y", *["V"] * (not is_repeated)], "dense")
+        options = self.options | {"dtype": A.dtype, "formats": formats}
+        source = _TURNING + (_SEVERAL_SWEEPS if is_repeated else _ONE_SWEEP)
+        model.extrapolated.clear()  # The factors step on together, before the slices are turned.
+        return compile(source, operands, outputs=out, **options)._repeater(out)
 
     def begin(self, run: Run) -> None:
         """All slices start with equal weights, which keeps their signs alike."""
@@ -148,8 +164,8 @@ class DirectFit(Alternating[Parafac2Model]):
 
     def sweep(self, move: Move) -> tuple[float, float]:
         A, B, C = self.components.factors
-        if self.job.accelerate:
-            C.step_on(move.step)
+        for factor in (A, B, C) if self.job.accelerate else ():
+            factor.step_on(move.step)
         (weights,), rows = self.components.weights, A.matrix
         # Weights that change sign are the usual cause of a poor optimum, so the warm-up allows none.
         if move.ridge or move.separates:
