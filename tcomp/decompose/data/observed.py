@@ -83,7 +83,7 @@ class Observed:
             flat = self.values.ravel("K")
         with np.errstate(over="ignore", under="ignore"):
             plain = math.sqrt(_sum_of_squares(flat))
-        if 1e-140 < plain < 1e140 or not (largest := float(np.abs(flat).max(initial=0))):
+        if 1e-140 < plain < 1e140 or not flat.size or not (largest := float(np.abs(flat).max())):
             return plain
         return largest * float(np.linalg.norm(flat / largest))
 
@@ -273,10 +273,9 @@ def _dense(array: Array, seen: Any, dtype: str, group: ProcessGroup, budget: Bud
     with np.errstate(over="ignore"):
         values = array.astype(dtype, order="K", copy=False)
     if group.any(array.dtype.kind == "f" and values.itemsize < array.itemsize):
-        largest = max(
-            np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0)
-        )  # These skip NaN.
-        if 0 < group.max(float(largest)) < np.finfo(dtype).tiny:
+        # Unlike `max` and `min`, these skip NaN.
+        largest = max(np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0))
+        if 0 < group.max(float(largest)) < float(np.finfo(dtype).tiny):
             raise _out_of_range(dtype)
     if not values.transpose(storage_order(values)).flags.c_contiguous:
         values = values.copy("K")
