@@ -36,6 +36,22 @@ def unconstrained(normal: Array, right: Array) -> Array:
     )
 
 
+class Step(NamedTuple):
+    """A step's rows are the right side times `inverse`, plus the copies less their duals times `pull`."""
+
+    inverse: Array
+    pull: Array
+
+    @classmethod
+    def of(cls, normal: Array, weights: Array, copies: int) -> "Step":
+        """This changes `normal`."""
+        count, diagonal = len(weights), _diagonal(normal)
+        diagonal[..., :count] += copies * weights
+        diagonal[..., count:] += _SLIGHT * weights.min()
+        inverse = np.linalg.inv(normal)
+        return cls(inverse, weights[:, None] * inverse[..., :count, :])
+
+
 def constrained(
     normal: Array,
     right: Array,
@@ -50,11 +66,9 @@ def constrained(
     `duals` has a matrix for each operator. They act on as many leading columns as it has. `weights` tie the
     operators' copies of those columns to the solution.
     """
-    count, diagonal, (steps, tolerance) = duals.shape[2], _diagonal(normal), limits
-    diagonal[..., :count] += len(operators) * weights
-    diagonal[..., count:] += _SLIGHT * weights.min()
-    inverse = np.linalg.inv(normal)
-    base, pull = times(right, inverse), weights[:, None] * inverse[..., :count, :]
+    count, (steps, tolerance) = len(weights), limits
+    inverse, pull = Step.of(normal, weights, len(operators))
+    base = times(right, inverse)
     copies = [start[:, :count]] * len(operators)
     for _ in range(steps):
         before, rows = copies[-1], base + times(reduce(np.add, map(np.subtract, copies, duals)), pull)

@@ -210,6 +210,7 @@ class Components:
         rows = {"factors": [own.owned for own in self.factors], "solved": [own.solved for own in self.factors]}
         state = {name: ByRow(np.concatenate(parts, axis=-2)) for name, parts in (rows | {"duals": duals}).items()}
         by_mode = {"grams": [own.gram for own in self.factors], "emptied": [own.emptied for own in self.factors]}
+        by_mode["magnitudes"] = [own.magnitudes for own in self.factors]
         return {"weights": self.weights, **{name: np.array(each) for name, each in by_mode.items()}, **state}
 
     def take(self, state: SavedState, kept: Array | slice) -> None:
@@ -217,9 +218,10 @@ class Components:
         saved = [by_mode(state.rows(name)[..., kept, :]) for name in ("factors", "solved", "duals")]
         for own, matrix, solved, duals in zip(self.factors, *saved, strict=True):
             own.owned[...], own.solved[...], own.duals[...] = matrix, solved, duals[: len(own.duals)]
-        for own, gram, emptied in zip(self.factors, state.array("grams"), state.array("emptied"), strict=True):
+        measures = map(state.array, ("emptied", "grams", "magnitudes"))
+        for own, emptied, gram, magnitudes in zip(self.factors, *measures, strict=True):
             own.emptied[...] = emptied
-            own.measure(gram)
+            own.measure(gram, magnitudes)
 
 
 class _Sum:

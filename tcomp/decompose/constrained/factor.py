@@ -10,7 +10,8 @@ import numpy as np
 from tcomp.decompose.als.state import reciprocal
 from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
 from tcomp.decompose.constrained import admm
-from tcomp.decompose.constrained.proximal import Mode, Proximal, operators
+from tcomp.decompose.constrained.fused import FusedADMM
+from tcomp.decompose.constrained.proximal import Mode, Proximal, Shrinking, operators
 from tcomp.decompose.constrained.settings import Structure
 from tcomp.decompose.distributed.row_exchange import RowExchange
 from tcomp.decompose.job import Job
@@ -47,6 +48,7 @@ class Factor:
         self.owned, self.norms = self.matrix[: ownership.owned[mode]], np.ones(width)
         self.solved = aligned_zeros(self.owned.shape, dtype)  # The columns before they were last extrapolated.
         self.gram, self.data_norms = np.zeros((width, width)), np.zeros(rank)
+        self.magnitudes = np.zeros(width)  # The sum of each column's, if there is an `l1`.
         self.emptied = np.zeros(width, bool)  # By `l1`, in the last update.
         self.penalties = np.zeros((2, width))  # On each column, linear and quadratic in its weight.
         self.penalties[1, :rank] = self.wanted.ridge
@@ -57,10 +59,14 @@ class Factor:
         self._operators = operators(Mode(self.wanted, (self.length, rank), self.data_norms, job.machine))
         if self.wanted.ties_rows and self.group.size > 1:
             self._operators = [partial(self._on_whole, operator) for operator in self._operators]
-        self.duals = np.zeros((len(self._operators), len(self.owned), rank))
-        self._is_fused = not (self._operators or is_masked) and len(self.free) == width
-        # A mode's product does not read its factor, so the fused update can turn the one into the other in place.
-        self.product = self.matrix if self._is_fused else aligned_zeros(self.matrix.shape, dtype)
+        self._iterations = _MANY_STEPS if self.length * width < _SMALL_FACTOR else _FEW_STEPS
+        self._is_fused = not (is_masked or self.wanted.ties_rows) and len(self.free) == width
+        self.duals = aligned_zeros(
+            (len(self._operators), len(self.owned), rank), dtype if self._is_fused else "float64"
+        )
+        # A mode's product does not read its factor, so without ADMM the one can turn into the other in place.
+        in_place = self._is_fused and not self._operators
+        self.product = self.matrix if in_place else aligned_zeros(self.matrix.shape, dtype)
         arrays = [self.matrix, self.product, *([] if self.packed is None else [self.packed])]
         self._expanded, *self._folded = (RowExchange(ownership, one, {mode: 0}, job.machine.target) for one in arrays)
         self._right, self._inner, self._steps = np.zeros((width, width)), np.zeros(width), np.zeros(width)
@@ -83,7 +89,7 @@ class Factor:
 
     def inner(self) -> Array:
         """Return the inner product of each column with its column of `product`."""
-        if self._is_fused:
+        if self._fused:
             return self.group.sum(self._inner.copy())
         return self.summed(column_products, self.owned, self.product)
 
@@ -110,7 +116,7 @@ class Factor:
         self.norms[places] = 1
         return np.asarray(norms)
 
-    def measure(self, known_gram: Array | None = None) -> None:
+    def measure(self, known_gram: Array | None = None, known_magnitudes: Array | None = None) -> None:
         """Bring up to date all that follows from the owned rows."""
         self.gram[...] = self.summed(_gram, self.owned) if known_gram is None else known_gram
         self.norms = np.sqrt(self.gram.diagonal())
@@ -120,9 +126,10 @@ class Factor:
             np.multiply(self.matrix.take(self.upper[0], 1), self.matrix.take(self.upper[1], 1), out=self.pairs)
         wanted, columns = self.wanted, self.owned[:, : self._rank]
         if wanted.l1:
-            self.penalties[0, : self._rank] = (
-                2 * wanted.l1 * self.summed(lambda rows: np.einsum("ir->r", np.abs(rows)), columns)
+            self.magnitudes[...] = (
+                self.summed(_magnitudes, self.owned) if known_magnitudes is None else known_magnitudes
             )
+            self.penalties[0, : self._rank] = 2 * wanted.l1 * (self.magnitudes / self.norms)[: self._rank]
         if wanted.smooth:
             roughness = np.square(np.diff(self._whole(columns), axis=0)).sum(axis=0)
             self.penalties[1, : self._rank] = wanted.ridge + wanted.smooth * roughness
@@ -142,10 +149,9 @@ class Factor:
 
     def solve(self, equations: Equations, step: float | None = None, limits: admm.Limits | None = None) -> Array:
         """Update the free columns, extrapolate them unless `step` is None, and return all the columns' weights."""
-        if self._is_fused:
+        if self._is_fused and not (limits and self._operators):
             return self._solve_fused(equations, step)
-        steps = _MANY_STEPS if self.length * len(self.norms) < _SMALL_FACTOR else _FEW_STEPS
-        weights = self._solve_by_rows(equations, limits or admm.Limits(steps))
+        weights = self._solve_by_rows(equations, limits or admm.Limits(self._iterations))
         if step is not None:
             self.step_on(step)
         if not step:
@@ -156,21 +162,49 @@ class Factor:
         """Dividing by the old weights keeps the new columns near unit length, without another pass."""
         normal, ridges, scales, weights = equations
         expected = np.maximum(np.abs(weights), _LEAST_EXPECTED * self.data_norms.max() or 1)
-        self._right[...] = admm.unconstrained(normal + np.diag(ridges), np.diag(scales)) / expected
+        system, update = normal + np.diag(ridges), self._fused_update(step is not None)
+        if isinstance(update, FusedADMM):
+            ties = _positive(system.diagonal())
+            split = admm.Step.of(system, ties, 1)
+            self._right[...] = scales[:, None] * split.inverse / expected
+            update.prepare(split, ties, weights / self.norms, expected)
+        else:
+            self._right[...] = admm.unconstrained(system, np.diag(scales)) / expected
         self._steps[...] = step or 0
-        if (extrapolates := step is not None) not in self._fused:
-            how = Extrapolation(self.solved[None], self._steps[None]) if extrapolates else None
-            owned, right, squares = (one[None] for one in (self.owned, self._right, self.gram))
-            inner = None if extrapolates else self._inner[None]
-            self._fused[extrapolates] = DenseUpdate(owned, right, squares, inner, self._machine, how)
-        self._fused[extrapolates]()
+        update()
         gram = self.group.sum(self.gram)
-        if (weights := np.sqrt(gram.diagonal()) * expected).all():
-            self.measure(gram)
-        else:  # A column of zeros could never return.
-            self.owned[:, weights == 0] = 1 / math.sqrt(self.length)
-            self.measure()
+        weights, magnitudes = np.sqrt(gram.diagonal()) * expected, None
+        if isinstance(update, FusedADMM):
+            as_solved, magnitudes = self.group.sum(update.magnitudes())
+            weights[as_solved == 0] = 0
+        if weights.all():
+            self.measure(gram, magnitudes)
+        else:
+            self._revive(weights == 0)
         return np.asarray(weights)
+
+    def _fused_update(self, extrapolates: bool) -> DenseUpdate:
+        if extrapolates not in self._fused:
+            how = Extrapolation(self.solved[None], self._steps[None]) if extrapolates else None
+            inner = None if extrapolates else self._inner[None]
+            common = self.owned[None], self._right[None], self.gram[None], inner, self._machine, how
+            match self._operators:
+                case [Shrinking() as operator]:
+                    product, count = self.product[None, : len(self.owned)], self._iterations
+                    update = FusedADMM(*common, product=product, duals=self.duals, operator=operator, iterations=count)
+                    self._fused[extrapolates] = update
+                case _:
+                    self._fused[extrapolates] = DenseUpdate(*common)
+        return self._fused[extrapolates]
+
+    def _revive(self, empty: Array) -> None:
+        """A column of zeros could never return. It takes the direction in which the data pulls it, or is constant."""
+        columns = np.zeros((len(self.owned), int(empty.sum())))
+        if self._operators:
+            columns[...] = self.duals[0][:, empty].clip(0 if self.wanted.keeps_sign else -np.inf)
+        self.owned[:, empty] = 1 / math.sqrt(self.length)
+        self._store(columns, empty)
+        self.measure()
 
     def _solve_by_rows(self, equations: Equations, limits: admm.Limits) -> Array:
         (normal, ridges, scales, weights), free, packed = equations, self.free, self.packed
@@ -185,7 +219,7 @@ class Factor:
         ties = (
             np.full(self._rank, np.median(diagonal[: self._rank])) if self.wanted.orthogonal else diagonal[: self._rank]
         )
-        ties = np.where(ties > 0, ties, 1.0)
+        ties = _positive(ties)
 
         def solve(part: slice) -> None:
             rows, right = self.owned[part] * sizes, self.product[part] * scales
@@ -206,9 +240,17 @@ class Factor:
         return weights
 
 
+def _positive(ties: Array) -> Array:
+    return np.where(ties > 0, ties, 1.0)
+
+
 def _gram(rows: Array) -> Array:
     wide = rows.astype(np.float64, copy=False)
     return np.asarray(wide.T @ wide)
+
+
+def _magnitudes(rows: Array) -> Array:
+    return np.asarray(np.einsum("ir->r", np.abs(rows)))
 
 
 def column_products(left: Array, right: Array) -> Array:

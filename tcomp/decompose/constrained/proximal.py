@@ -35,12 +35,19 @@ def _isotonic(mode: Mode) -> Proximal:
     return lambda factor, _: project(factor)
 
 
-def _shrinking(mode: Mode) -> Proximal:
-    def shrink(factor: Array, weight: Array) -> Array:
-        thresholds = mode.constraints.l1 / weight * mode.norms
-        return np.asarray(factor - np.clip(factor, -thresholds, thresholds))
+class Shrinking:
+    """The operator of `l1` and of non-negativity, which takes from each entry the part that lies within two bounds."""
 
-    return shrink
+    def __init__(self, mode: Mode) -> None:
+        self._l1, self._norms = mode.constraints.l1, mode.norms
+        self.nonneg = mode.constraints.nonneg or mode.constraints.simplex
+
+    def bounds(self, weight: Array) -> tuple[Array, Array]:
+        thresholds = self._l1 / weight * self._norms
+        return np.full_like(thresholds, -np.inf) if self.nonneg else -thresholds, thresholds
+
+    def __call__(self, factor: Array, weight: Array) -> Array:
+        return np.asarray(factor - np.clip(factor, *self.bounds(weight)) if self._l1 else np.maximum(factor, 0))
 
 
 def _orthogonal(factor: Array, weight: Array) -> Array:
@@ -65,8 +72,7 @@ def _smoothing(mode: Mode) -> Proximal:
 # Each of these keeps what those before it have achieved, so in this order they compose into one operator.
 _CHAINED: dict[tuple[str, ...], Callable[[Mode], Proximal]] = {
     ("unimodal", "increasing"): _isotonic,
-    ("l1",): _shrinking,
-    ("nonneg", "simplex"): lambda mode: lambda factor, _: np.maximum(factor, 0),
+    ("l1", "nonneg", "simplex"): Shrinking,
     ("orthogonal",): lambda mode: _orthogonal,
 }
 
@@ -80,4 +86,4 @@ def operators(mode: Mode) -> list[Proximal]:
             factor = operator(factor, weight)
         return factor
 
-    return [*([_smoothing(mode)] if mode.constraints.smooth else []), *([chained] if chain else [])]
+    return [*([_smoothing(mode)] if mode.constraints.smooth else []), *([chained] if len(chain) > 1 else chain)]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcomp.decompose.routine import REAL, Routine, read, whole
+from tcomp.decompose.routine import REAL, BoundRoutine, Routine, read, whole
 from tcomp.ir.loops import (
     FALSE,
     INDEX,
@@ -69,7 +69,7 @@ class DenseUpdate:
         (panels, length, width), dtype = factor.shape, factor.dtype.name
         target, threads = machine.target, machine.threads
         solved, steps = extrapolation or (factor, np.zeros((panels, width)))
-        tiling, self._threads = _Tiling.of(width, dtype, target), threads
+        tiling, self._threads = Tiling.of(width, dtype, target), threads
         tasks = max(1, min(threads * _TASKS_PER_THREAD, factor.size * width // _WORTH_A_TASK))
         chunks = max(1, min(tasks // panels, length // tiling.padded))  # Each chunk of rows has its own sums.
         tasks = min(tasks, panels * chunks)
@@ -77,7 +77,8 @@ class DenseUpdate:
         self._gram, self._inner, self._by_chunk = gram, inner, self._sums.reshape(panels, chunks, -1)
         self._mirror, self._inner_row = tiling.mirror, slice(tiling.padded**2, tiling.padded**2 + width)
         self._is_long, self._is_rough = length >= _LONG_MODE, np.zeros((), INDEX.name)
-        self._multiply = _multiply(tiling).bind(
+        self._multiply = self._bound(
+            tiling,
             target,
             tasks,
             factor=factor,
@@ -95,6 +96,9 @@ class DenseUpdate:
             widened=aligned_zeros((tasks, tiling.block_rows, tiling.stride), REAL.name),
         )
 
+    def _bound(self, tiling: "Tiling", target: Target, tasks: int, **arguments: Array | int) -> BoundRoutine:
+        return update_routine(tiling, Chunk).bind(target, tasks, **arguments)
+
     def __call__(self, roughly: bool = False) -> None:
         """The Gram matrix is summed in float64. If `roughly`, each block's part may be summed in the factor's type."""
         self._is_rough[()] = roughly and self._is_long
@@ -105,7 +109,7 @@ class DenseUpdate:
             self._inner[...] = totals[:, self._inner_row]
 
 
-class _Tiling(NamedTuple):
+class Tiling(NamedTuple):
     dtype: str
     vector_bytes: int
     width: int
@@ -115,7 +119,7 @@ class _Tiling(NamedTuple):
     gram_rows: int
 
     @classmethod
-    def of(cls, width: int, dtype: str, target: Target) -> "_Tiling":
+    def of(cls, width: int, dtype: str, target: Target) -> "Tiling":
         lanes, gram_rows = (
             target.vector_bytes // np.dtype(dtype).itemsize,
             target.vector_registers // (_GRAM_VECTORS + 1),
@@ -147,8 +151,8 @@ class _Tiling(NamedTuple):
 
 
 @cache
-def _multiply(tiling: _Tiling) -> Routine:
-    code, dtype, width = Routine("multiply"), tiling.dtype, tiling.width
+def update_routine(tiling: Tiling, steps: "type[Chunk]") -> Routine:
+    code, dtype, width = Routine(steps.name), tiling.dtype, tiling.width
     panels, length, chunks, *_ = code.numbers("panels", "length", "chunks", "with_inner", "extrapolates")
     for name in ("factor", "solved"):
         code.array(name, panels, length, width, dtype=dtype)
@@ -164,8 +168,8 @@ def _multiply(tiling: _Tiling) -> Routine:
     with code.for_share("piece", code["panels"] * chunks) as piece:
         panel = code.let("panel", piece / chunks)
         first, end = code.share(length, piece - panel * chunks, chunks)
-        chunk = _Chunk(code, tiling, piece)
-        chunk.pack(code["right"] + panel * width**2, code["steps"] + panel * width)
+        chunk = steps(code, tiling, piece)
+        chunk.pack(panel)
         with code.stepped_for("row", first, end, tiling.block_rows) as row:
             count = code.let("count", binary("min", end - row, tiling.block_rows))
             # Each tile's rows are stored at once, so that their stores overlap the arithmetic of the next tile.
@@ -179,15 +183,17 @@ def _multiply(tiling: _Tiling) -> Routine:
     return code
 
 
-class _Chunk:
+class Chunk:
     """The steps for each block of one chunk of a panel's rows."""
 
-    def __init__(self, code: Routine, tiling: _Tiling, piece: Expr) -> None:
+    name, multiplied = "multiply", "factor"
+
+    def __init__(self, code: Routine, tiling: Tiling, piece: Expr) -> None:
         self.code, self.tiling, block_size = code, tiling, tiling.block_rows * tiling.stride
         self.packed = code.let("packed", code["packed"] + TASK * ((tiling.width + 1) * tiling.padded))
         self.steps = code.let("steps", self.packed + tiling.width * tiling.padded)
         self.block = code.let("block", code["block"] + TASK * block_size)
-        self.short = code.let("short", code["short"] + TASK * ((tiling.rows) * tiling.padded))
+        self.short = code.let("short", code["short"] + TASK * (tiling.rows * tiling.padded))
         self.widened = code.let("widened", code["widened"] + TASK * block_size)
         self.widens = FALSE if tiling.dtype == REAL.name else code.let("widens", load(code["is_rough"]).equals(0))
         self.grain = code.let("grain", load(code["grain"]))
@@ -202,6 +208,9 @@ class _Chunk:
         if count % at_once:
             body(whole(count - count % at_once), count % at_once)
 
+    def _for_row(self, body: Callable[[Expr, int], None]) -> None:
+        self._for_columns(self.tiling.width, _LANES_AT_ONCE, body)
+
     def _tile(
         self, terms: Expr, lefts: Sequence[Expr], left_step: int, right: Expr, right_step: int, lanes: int
     ) -> list[Variable]:
@@ -214,29 +223,32 @@ class _Chunk:
                 code.assign(total, total + load(left + term * left_step) * vector)
         return totals
 
-    def pack(self, right: Expr, steps: Expr) -> None:
-        """Lay out `right` one strip after another, so that a tile reads contiguous memory at any rank."""
+    def pack(self, panel: Expr) -> None:
+        code, width = self.code, self.tiling.width
+        self._pack_matrix(code["right"] + panel * width**2, self.packed)
+        with code.for_("s", ZERO, whole(width)) as s:
+            code.store(self.steps + s, load(code["steps"] + (panel * width + s)))
+
+    def _pack_matrix(self, matrix: Expr, packed: Expr) -> None:
+        """Lay out a matrix one strip after another, so that a tile reads contiguous memory at any rank."""
         code, width, strip = self.code, self.tiling.width, self.tiling.strip
         with code.for_("s", ZERO, whole(width)) as s:
             first = code.let("first", s / strip * strip)
             lanes = code.let("lanes", binary("min", whole(self.tiling.padded) - first, strip))
             with code.for_("r", ZERO, whole(width)) as r:
-                code.store(self.packed + (first * width + r * lanes + (s - first)), load(right + (r * width + s)))
-            code.store(self.steps + s, load(steps + s))
+                code.store(packed + (first * width + r * lanes + (s - first)), load(matrix + (r * width + s)))
 
     def multiply(self, at: Expr, top: Expr, rows: Expr) -> None:
         """Multiply `rows` rows from offset `at` into the block."""
         code, tiling, width = self.code, self.tiling, self.tiling.width
-        is_short = code.let("is_short", rows < tiling.rows)
+        is_short, source = code.let("is_short", rows < tiling.rows), code[self.multiplied]
         with code.if_(is_short, rare=True), code.for_("entry", ZERO, rows * width) as entry:
-            code.store(self.short + entry, load(code["factor"] + (at + entry)))  # A whole tile would read too far.
-        first = code.let("first", select(is_short, self.short, code["factor"] + at))
+            code.store(self.short + entry, load(source + (at + entry)))  # A whole tile would read too far.
+        first = code.let("first", select(is_short, self.short, source + at))
         old = [first + i * width for i in range(tiling.rows)]
 
         def strip(column: Expr, lanes: int) -> None:
-            code.add(
-                Prefetch(code["factor"] + (at + tiling.block_rows * width + column * tiling.rows), lanes * tiling.rows)
-            )
+            code.add(Prefetch(source + (at + tiling.block_rows * width + column * tiling.rows), lanes * tiling.rows))
             for i, total in enumerate(self._tile(whole(width), old, 1, self.packed + column * width, lanes, lanes)):
                 rounded = total if tiling.dtype == REAL.name else total + self.grain - self.grain
                 code.store(self.block + ((top + i) * tiling.stride + column), rounded)
@@ -248,12 +260,13 @@ class _Chunk:
         code, tiling = self.code, self.tiling
 
         def strip(column: Expr, lanes: int) -> None:
-            old, place = code["factor"] + (at + column), row * tiling.stride + column
+            old, place = code[self.multiplied] + (at + column), row * tiling.stride + column
             new = code.variable("new", load(self.block + place, lanes))
             with code.if_(code["extrapolates"].differs(0)):
                 kept, solved = code["solved"] + (at + column), code.let("solved", new)
                 code.add(Prefetch(kept + tiling.block_rows * tiling.width, lanes))
-                code.assign(new, solved + load(self.steps + column, lanes) * (solved - load(kept, lanes)))
+                stepped = solved + load(self.steps + column, lanes) * (solved - load(kept, lanes))
+                code.assign(new, self._feasible(stepped))
                 code.store(kept, solved)
                 code.store(self.block + place, new)
             with code.if_(code["with_inner"].differs(0)):
@@ -261,9 +274,12 @@ class _Chunk:
             if self.widens != FALSE:
                 with code.if_(self.widens):
                     code.store(self.widened + place, new)
-            code.store(old, new)
+            code.store(code["factor"] + (at + column), new)
 
-        self._for_columns(tiling.width, _LANES_AT_ONCE, strip)
+        self._for_row(strip)
+
+    def _feasible(self, stepped: Expr) -> Expr:
+        return stepped
 
     def add_gram(self, count: Expr) -> None:
         if self.widens == FALSE:
