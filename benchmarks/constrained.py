@@ -88,7 +88,7 @@ def report_tensorly(file: Path) -> None:
 
 
 def report_sparse(data: Path) -> None:
-    kinds = {"nonneg": "nonneg", "l1": ("l1", 1e-5), "unimodal": "unimodal"}
+    kinds = {"nonneg": "nonneg", "simplex": "simplex", "l1": ("l1", 1e-5), "unimodal": "unimodal"}
     print_header("an iteration at rank 16", "plain, ms", *(f"{name} / plain" for name in kinds))
     for name in REAL:
         tensor = load(name, data)

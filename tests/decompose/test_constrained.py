@@ -60,6 +60,18 @@ def test_constraints_hold_exactly_and_the_fit_is_true(names, X, mode):
     assert model.fit == pytest.approx(true_fit(ARRAY, model.todense(), seen), abs=1e-9)
 
 
+@pytest.mark.parametrize("constraints", ["simplex", ("l1", 1e-5), ["nonneg", ("l1", 1e-5)]], ids=str)
+@pytest.mark.parametrize("rank, dtype, tolerance", [(1, "float64", 1e-9), (37, "float64", 1e-7), (5, "float32", 2e-3)])
+def test_the_fused_steps_are_those_of_plain_admm(constraints, rank, dtype, tolerance):
+    """With weights on the cells, even equal ones, each row is solved by itself in NumPy."""
+    X = (np.random.default_rng(2).random((1001, 9, 8)) - 0.2).astype(dtype)
+    settings = {"constraints": constraints, "accelerate": False, "max_iters": 4, "tol": 0, "threads": 2}
+    fit = partial(tcomp.cp_als, X, rank, init=[np.random.default_rng(n).random((n, rank)) for n in X.shape], **settings)
+    fused, plain = fit(), fit(cell_weights=np.ones(X.shape, dtype))
+    np.testing.assert_allclose(fused.todense(), plain.todense(), atol=tolerance)
+    assert fused.fit == pytest.approx(plain.fit, abs=tolerance)
+
+
 def test_true_constraints_recover_a_planted_model():
     constraints = {0: "nonneg", 1: ["nonneg", "unimodal"], 2: ["increasing", "nonneg"]}
     models = tcomp.cp_many(NOISY, 3, 3, seed=0, constraints=constraints)
@@ -151,9 +163,12 @@ def test_new_rows_honour_the_constraint_and_missing_cells():
     np.testing.assert_allclose(model.transform(np.where(seen, new, np.nan))[0], wanted, atol=1e-8)
 
 
-def test_a_checkpoint_resumes_to_the_same_bits(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "structure", [{"bias": True, "constraints": {1: "unimodal"}}, {"constraints": {0: ("l1", 0.01), 1: "simplex"}}]
+)
+def test_a_checkpoint_resumes_to_the_same_bits(tmp_path, monkeypatch, structure):
     monkeypatch.setattr(Checkpoint, "due", True)
-    run = partial(tcomp.cp_many, NOISY, 2, 2, seed=0, bias=True, constraints={1: "unimodal"}, max_iters=12)
+    run = partial(tcomp.cp_many, NOISY, 2, 2, seed=0, max_iters=12, **structure)
     for model, expected in zip(despite_interruptions(partial(run, checkpoint=tmp_path), every=5), run(), strict=True):
         assert_same_model(model, expected, 0)
 
