@@ -190,12 +190,15 @@ class Comparison:
                 write_text(target, page(findings, str(title), self._provenance, command))
 
     def _findings(self, rank: int | None) -> Findings:
-        rank = self.rank if rank is None else rank
-        if rank not in list(self.ranks):
-            raise OptionError(f"rank must be one of those compared, {', '.join(map(str, self.ranks))}, not {rank!r}")
-        findings = Findings(self._data, list(self.ranks.values()), self.rank, self.reason, self.ranks[rank])
-        if self._data.ownership:  # All the processes take part in these sums, so that one can then draw alone.
-            with self._data.group.sharing_errors():
+        with (group := self._data.group).sharing_errors():
+            rank = self.rank if rank is None else rank
+            if rank not in list(self.ranks):
+                raise OptionError(
+                    f"rank must be one of those compared, {', '.join(map(str, self.ranks))}, not {rank!r}"
+                )
+            group.agree({"rank": int(rank)})
+            findings = Findings(self._data, list(self.ranks.values()), self.rank, self.reason, self.ranks[rank])
+            if group.size > 1:  # All the processes take part in these sums, so that one can then draw alone.
                 _ = findings.residuals, self._data.known_slices
         return findings
 

@@ -107,18 +107,19 @@ def hold_out(
     `mask` and `absent` say which entries are known, as for a decomposition. `train` needs no mask.
     With an MPI communicator, both results are this process's entries of a sparse tensor.
     """
-    if not isinstance(fraction, Real) or not 0 < fraction < 1:
-        raise OptionError(f"fraction must be between 0 and 1, not {fraction!r}")
-    if (group := group_of(comm)).size > 1:
-        with group.sharing_errors():
+    with (group := group_of(comm)).sharing_errors():
+        if not isinstance(fraction, Real) or not 0 < fraction < 1:
+            raise OptionError(f"fraction must be between 0 and 1, not {fraction!r}")
+        group.agree({"fraction": float(fraction), "seed": (seed := whole_number("seed", seed, 0))})
+        if group.size > 1:
             block = observed_block(X, {"mask": mask, "absent": absent}, {}, group, Budget())
-            return _split_block(block, float(fraction), whole_number("seed", seed, 0))
-    data, generator = observe(X, mask, absent), np.random.default_rng(whole_number("seed", seed, 0))
+            return _split_block(block, float(fraction), seed)
+    data, generator = observe(X, mask, absent), np.random.default_rng(seed)
     tensor, known = data.values, data.mask
 
     def chosen(total: int) -> Array:
         if not 0 < (count := round(float(fraction) * total)) < total:
-            raise OptionError(f"holding out {fraction} of {total:,} entries would leave one of the parts empty")
+            raise _part_is_empty(fraction, total)
         return generator.choice(total, count, replace=False)
 
     if isinstance(tensor, SparseTensor):
@@ -134,6 +135,10 @@ def hold_out(
     return X.copy(data=rest) if is_data_array(X) else rest, test
 
 
+def _part_is_empty(fraction: float, total: int) -> OptionError:
+    return OptionError(f"holding out {fraction} of {total:,} entries would leave one of the parts empty")
+
+
 def _split_block(block: Block, fraction: float, seed: int) -> tuple[SparseTensor, SparseTensor]:
     tensor, known = block.data.values, block.data.mask
     if isinstance(tensor, SparseTensor):
@@ -142,6 +147,9 @@ def _split_block(block: Block, fraction: float, seed: int) -> tuple[SparseTensor
         cells = (np.ones(tensor.shape, bool) if known is None else np.asarray(known)).nonzero()
         coords, values = np.array([side[own] for side, own in zip(block.box or (), cells, strict=True)]), tensor[cells]
     is_held = drawn(coords, fraction, seed)
+    held, total = block.group.sum(np.array([is_held.sum(), len(is_held)])).tolist()
+    if not 0 < held < total:
+        raise _part_is_empty(fraction, total)
     train, test = (
         SparseTensor(coords[:, part], values[part], block.shape, labels=block.data.labels)
         for part in (~is_held, is_held)

@@ -72,7 +72,11 @@ def read_input(arguments: argparse.Namespace, comm: Any = None) -> Any:
             raise OptionError(f"{flag(name)} {relation} {'--grids' if arguments.grids else '--modes'}")
     options = given(arguments, *own)
     if arguments.grids:
-        return tcomp.from_grids(arguments.file, **options)
+        from tcomp.io.notices import notifying_once
+        from tcomp.processes.joining import group_of
+
+        with notifying_once(group_of(comm)):
+            return tcomp.from_grids(arguments.file, **options)
     if arguments.modes is not None:
         return tcomp.from_table(arguments.file, comm=comm, **_counted_from_zero(options))
     try:

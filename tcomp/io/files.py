@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from tcomp.errors import FileAccessError, FileFormatError, MemoryLimitError, OperandTypeError, OptionError, ShapeError
 from tcomp.io.codecs import archives, frostt, market, native, sheets, splatt, toolbox
 from tcomp.io.containers import matlab, netcdf, npz
-from tcomp.io.notices import notify
+from tcomp.io.notices import notify, notifying_once
 from tcomp.io.request import Data, Request
 from tcomp.io.streams import (
     WORKBOOK_SUFFIXES,
@@ -115,7 +115,7 @@ def read(
     With an MPI communicator, each process reads a portion of a sparse tensor or of a `.npz` model. An array in a
     `.npy` or HDF5 file is left there, and a decomposition reads from it the box that each process needs.
     """
-    with (group := group_of(comm)).sharing_errors():
+    with (group := group_of(comm)).sharing_errors(), notifying_once(group):
         request = Request.checked(as_path(path), shape, index_base, dtype, group, matrix_by, variable, values)
         options = "shape", "index_base", "dtype", "matrix_by", "variable", "has_values"
         group.agree({name: getattr(request, name) for name in options})

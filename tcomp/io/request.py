@@ -99,7 +99,7 @@ class Request:
             entries = Entries(shape, narrow, values)
         else:
             entries = self._summed(shape, *(_by_hash(narrow, values, group) if group.size > 1 else (narrow, values)))
-        if (repeats := group.sum(count - len(entries.values))) and group.leads:
+        if repeats := group.sum(count - len(entries.values)):
             notify(f"{self.path}: summed {counted(repeats, 'duplicate entry', 'duplicate entries')}")
         return SparseTensor._of(Entries(shape, entries.columns, self.cast(entries.values)), labels)
 

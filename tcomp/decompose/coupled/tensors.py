@@ -15,7 +15,7 @@ from tcomp.decompose.data.observing import observed_block, update_order
 from tcomp.decompose.data.parts import Part, Parts
 from tcomp.decompose.data.renumbering import renumbered
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError, TcompError
-from tcomp.io.notices import counted, notify
+from tcomp.io.notices import counted, notify, notifying_once
 from tcomp.models.lookup import merged, repeated_label
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array
@@ -33,9 +33,10 @@ def observe_coupled(
     letters = list(dict.fromkeys("".join(terms)))
     modes = [tuple(map(letters.index, term)) for term in terms]
     weights = [_weight(one) for one in _one_each("weights", given["weights"], len(terms))]
-    blocks = _blocks(tensors, terms, given, options, group, budget)
     uses = [[(n, term.index(letter)) for n, term in enumerate(terms) if letter in term] for letter in letters]
-    labels = [_align(letter, own, blocks, budget) for letter, own in zip(letters, uses, strict=True)]
+    with notifying_once(group):
+        blocks = _blocks(tensors, terms, given, options, group, budget)
+        labels = [_align(letter, own, blocks, budget) for letter, own in zip(letters, uses, strict=True)]
     # Shared modes go first. Each tensor then ends with a mode of its own if it has one, which gives its error.
     orders = [[own[n] for n in update_order(b, None)] for b, own in zip(blocks, modes, strict=True)]
     order = sorted(dict.fromkeys(mode for own in orders for mode in own), key=lambda mode: len(uses[mode]) == 1)
@@ -126,7 +127,7 @@ def _align(letter: str, uses: list[_Use], blocks: list[Block], budget: Budget) -
             raise OperandError(f"{where(use)} has no label in common with the other modes {letter!r}; {examples}")
     for (number, mode), own in places.items():
         block = blocks[number] = _moved(blocks[number], mode, own, len(union), budget)
-        if (lacking := len(union) - len(own)) and block.group.leads:
+        if lacking := len(union) - len(own):
             meaning = "zeros" if block.data.mask is None else "missing"
             notify(f"{where((number, mode))} lacks {lacking:,} of the {len(union):,} labels; their cells are {meaning}")
     return union

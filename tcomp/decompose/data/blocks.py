@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import json
 import zlib
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tcomp.api.options import Options, resolve
 from tcomp.decompose.budget import Budget, entry_bytes, sorting_bytes
-from tcomp.decompose.data.observed import Observed, check_modes, checked_mask
-from tcomp.decompose.data.weighted import Cells, observe_cells
+from tcomp.decompose.data.observed import Observed, aligned, check_modes, checked_mask
+from tcomp.decompose.data.weighted import Cells, check_weights, observe_cells
 from tcomp.decompose.distributed.grid import Grid, choose_grid
 from tcomp.errors import MemoryLimitError, OperandError, OperandTypeError, ShapeError
 from tcomp.io import labels
+from tcomp.io.containers.unread import UnreadArray
 from tcomp.io.notices import counted, notify
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array, coordinate_type
+from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.foreign import is_foreign
+from tcomp.tensor.foreign import dense_data, is_foreign
 from tcomp.tensor.labels import Labels
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -47,21 +50,15 @@ def sparse_block(X: Any, cells: Cells, options: Options, group: ProcessGroup, bu
     With `boxes`, the blocks are equal boxes of cells, for a method that samples zeros too. Otherwise they hold equal
     numbers of entries. `X` is a list, from which the part is taken, so that it can be freed once it is sent.
     """
-    part, weights = _agreed(_sparse(X.pop(), "the tensor"), group), cells.weights
+    part = _agreed(_sparse(X.pop(), "the tensor"), group)
     _check_rows_fit(part.shape, group, resolve(options, 1).memory)
     budget.check(sorting_bytes(part) + entry_bytes(part), "sending the entries to their processes")
-    seen = sparse_part(cells.mask, part.shape, "mask", group)
-    if group.any(is_dense(weights)):
-        group.agree({"whether cell_weights is dense": is_dense(weights)})
-        if seen is None and cells.absent != "missing":
-            raise OperandTypeError("over MPI, dense cell_weights for a sparse tensor need absent='missing' or a mask")
-    else:
-        weights = sparse_part(weights, part.shape, "cell_weights", group)
+    seen, weights = _known_cells(part, cells, group, budget)
     deciding = next(one for one in (seen, weights, part) if isinstance(one, SparseTensor))
     grid = choose_grid(deciding._entries, group.size, group, boxes)
     before, names, entries = part.nnz, part.labels, moved(part._entries, grid, group)
     del part, deciding
-    if (repeats := group.sum(before - len(entries.values))) and group.leads:
+    if repeats := group.sum(before - len(entries.values)):
         notify(f"summed {counted(repeats, 'entry', 'entries')} with others of the same cell on other processes")
     seen, weights = (
         SparseTensor._of(moved(one._entries, grid, group)) if isinstance(one, SparseTensor) else one
@@ -72,6 +69,38 @@ def sparse_block(X: Any, cells: Cells, options: Options, group: ProcessGroup, bu
     data = observe_cells(SparseTensor._of(entries, names), own, options.get("dtype"), group, budget)
     box = [np.arange(side.start, side.stop) for side in grid.box(group.number)] if boxes and data.mask is None else None
     return Block(data, group, box)
+
+
+def _known_cells(part: SparseTensor, cells: Cells, group: ProcessGroup, budget: Budget) -> tuple[Any, Any]:
+    """Return this process's entries of the mask and of the weights. Dense weights stay whole."""
+    mask = aligned_unread(cells.mask, part.labels, "mask")
+    weights = aligned_unread(cells.weights, part.labels, "cell_weights")
+    group.agree({"whether mask is dense": is_dense(mask), "whether cell_weights is dense": is_dense(weights)})
+    if is_dense(weights):
+        weights = numeric_array(dense_data(weights), "cell_weights")
+        check_weights(weights, part.shape, group)
+        if not group.any(mask is not None) and cells.absent != "missing":
+            mask = weights > 0
+    else:
+        weights = sparse_part(weights, part.shape, "cell_weights", group)
+    if not is_dense(mask):
+        return sparse_part(mask, part.shape, "mask", group), weights
+    whole = cast(Array, checked_mask(mask, part.shape))
+    if cells.absent == "missing":  # The mask may have far more true cells than the tensor stores.
+        coords = part.coords[:, whole[tuple(part.coords)]]
+    else:
+        share = group.even_share(len(whole))
+        own = whole[share.start : share.stop]
+        budget.check(int(np.count_nonzero(own)) * (32 * part.ndim + 48), "applying the mask")
+        coords = np.array(own.nonzero())
+        coords[0] += share.start
+    return SparseTensor(coords, np.ones(coords.shape[1], bool), part.shape), weights
+
+
+def aligned_unread(array: Any, names: Labels | None, what: str) -> Any:
+    """As `aligned`, and also for an array that is still in its file."""
+    align = partial(aligned, labels=names, what=what)
+    return array._rearranged(align) if isinstance(array, UnreadArray) else align(array)
 
 
 def is_dense(source: object) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tcomp.api.options import Options
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.blocks import Block, is_dense, moved, sparse_part
-from tcomp.decompose.data.observed import aligned, check_modes, storage_order
+from tcomp.decompose.data.blocks import Block, aligned_unread, is_dense, moved, sparse_part
+from tcomp.decompose.data.observed import check_modes, storage_order
 from tcomp.decompose.data.weighted import Cells, observe_cells
 from tcomp.decompose.distributed.grid import Grid, Slices, best_sides
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
@@ -36,10 +36,11 @@ def dense_block(X: Any, cells: Cells, options: Options, group: ProcessGroup, bud
     grid = _grid(shape, axes or range(len(shape)), group.size)
     values, box = _own_box(array, grid, first, group), grid.box(group.number)
     mask, weights = (
-        _beside(aligned(given, labels, name), name, grid, group)
+        _beside(aligned_unread(given, labels, name), name, grid, group)
         for name, given in (("mask", cells.mask), ("cell_weights", cells.weights))
     )
-    dtype = options.get("dtype") or ("float64" if group.any(values.dtype != np.float32) else "float32")
+    # A file's short integers are read as float32, but only in the boxes that hold a fill value.
+    dtype = options.get("dtype") or ("float32" if group.any(values.dtype == np.float32) else "float64")
     budget.hold(values.size * np.dtype(dtype).itemsize, "this process's block of the tensor")
     try:
         data = observe_cells(values, Cells(mask, cells.absent, weights), dtype, group, budget)
@@ -63,7 +64,9 @@ def _sliceable(source: Any, what: str) -> Any:
 
 def _read(array: Any, box: list[range]) -> Array:
     part = array[tuple(slice(side.start, side.stop) for side in box)]
-    return numeric_array(np.ma.filled(part * 1.0, np.nan) if is_masked(part) else dense_data(part), "the tensor")
+    if is_masked(part):
+        part = np.ma.filled(part if part.dtype.kind in "fc" else part.astype(float), np.nan)
+    return numeric_array(dense_data(part), "the tensor")
 
 
 def _first_holder(array: Any, what: str, group: ProcessGroup) -> int:
@@ -118,6 +121,8 @@ def _beside(given: Any, name: str, grid: Grid, group: ProcessGroup) -> Array | N
     array = _sliceable(given, name)
     first = _first_holder(array, name, group)
     if array is not None and array.shape != grid.shape:
+        if name == "cell_weights" and array.ndim != len(grid.shape):
+            raise ShapeError(f"cell_weights has {array.ndim} modes, but the tensor has {len(grid.shape)}")
         try:
             array = np.broadcast_to(array, grid.shape)
         except ValueError:

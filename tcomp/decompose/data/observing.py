@@ -15,6 +15,7 @@ from tcomp.decompose.data.parts import Parts
 from tcomp.decompose.data.renumbering import renumbered
 from tcomp.decompose.data.update_order import chosen_update_order
 from tcomp.decompose.data.weighted import Cells, observe_cells
+from tcomp.io.notices import notifying_once
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.foreign import is_on_gpu
 
@@ -54,6 +55,7 @@ def observed_block(
     if group is ALONE or (group.size == 1 and is_dense(held[0])):
         return Block(observe_cells(held.pop(), cells, dtype, group, budget), group)
     group.agree({"absent": cells.absent, "dtype": dtype and np.dtype(dtype).name})
-    if group.any(is_dense(held[0])):
-        return dense_block(held.pop(), cells, options, group, budget)
-    return sparse_block(held, cells, options, group, budget, boxes)
+    with notifying_once(group):
+        if group.any(is_dense(held[0])):
+            return dense_block(held.pop(), cells, options, group, budget)
+        return sparse_block(held, cells, options, group, budget, boxes)

@@ -34,7 +34,7 @@ def observe_cells(X: Any, cells: Cells, dtype: Any, group: ProcessGroup, budget:
     weights = (
         SparseTensor.from_sparse(cell_weights) if is_sparse else numeric_array(dense_data(cell_weights), "cell_weights")
     )
-    _check(weights, plain.shape, group)
+    check_weights(weights, plain.shape, group)
     if not isinstance(tensor := plain.values, SparseTensor):
         budget.hold(2 * tensor.nbytes, "the weighted values")
         dense = np.zeros_like(tensor)
@@ -68,7 +68,7 @@ def _at_entries(weights: Any, tensor: SparseTensor) -> Any:
     return evaluate(f"Y({axes}) = stored(T({axes})) * (T({axes}) + W({axes}))", {"T": pattern, "W": weights}).values
 
 
-def _check(weights: Any, shape: tuple[int, ...], group: ProcessGroup) -> None:
+def check_weights(weights: Any, shape: tuple[int, ...], group: ProcessGroup) -> None:
     if weights.ndim != len(shape):
         raise ShapeError(f"cell_weights has {weights.ndim} modes, but the tensor has {len(shape)}")
     is_sparse = isinstance(weights, SparseTensor)

@@ -1,6 +1,7 @@
 """NumPy's own files: `.npy` for a dense array, and `.npz` for a model. Neither is ever unpickled."""
 
 import json
+from contextlib import suppress
 from tokenize import TokenError
 from typing import Any
 
@@ -31,7 +32,10 @@ def read_array(request: Request) -> Array:
     with reading(request.path):
         try:  # mapping the file checks its header against its size before anything is allocated
             is_shared = request.group.size > 1  # If so, it stays mapped, and a process reads only what it uses.
-            mapped = np.lib.format.open_memmap(request.path, "c" if is_shared else "r")
+            mapped = np.lib.format.open_memmap(request.path, "r")
+            if is_shared:
+                with suppress(OSError):  # A mapping that can be written to is refused if it is larger than memory.
+                    mapped = np.lib.format.open_memmap(request.path, "c")
             return request.cast(numeric_array(np.array(mapped, copy=not is_shared), str(request.path)))
         except TcompError:
             raise

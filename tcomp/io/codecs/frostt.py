@@ -34,7 +34,7 @@ def _notify_if_values_may_be_indices(values: Array, tensor: SparseTensor, reques
     if format_suffix(request.path) in SUFFIXES and not group.sum(len(values) - tensor.nnz):
         return
     could_be_indices = (np.isfinite(values) & (values >= 0) & (values == np.trunc(values))).all()
-    if not group.any(not could_be_indices) and group.leads:
+    if not group.any(not could_be_indices):
         notify(
             f"{request.path}: the last column was taken as values, but it could be one more index, as in a list of "
             "edges; if it is, set values=False (--no-values), and if not, confirm it with shape (--shape)"

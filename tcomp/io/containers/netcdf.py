@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,6 @@ from tcomp.io.request import Request
 from tcomp.io.streams import reading
 from tcomp.optional import require
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.labels import labels_of
 
 SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
@@ -113,7 +112,7 @@ def _load_dataset(dataset: Any, name: str, request: Request) -> Any:
 
     def part(key: Any) -> Array:
         with refusing_damage(request, "NetCDF or HDF5"), hdf5.opened(request) as file:
-            return _unpacked(hdf5.contents(file[path], request, key), packing, fill, request)
+            return _unpacked(hdf5.contents(file[path], request, key), packing, fill, request, _some_cells)
 
     if is_shared:
         values: Array = np.broadcast_to(False, dataset.shape)
@@ -130,7 +129,7 @@ def _load_dataset(dataset: Any, name: str, request: Request) -> Any:
             axes[names[-1]] = labels[: values.shape[mode]]  # Along an unlimited dimension, a variable may end early.
     if any(names):
         values = _labelled(values, [own or f"mode{mode + 1}" for mode, own in enumerate(names)], axes, name, request)
-    return UnreadArray(values.shape, part, labels_of(values)) if is_shared else values
+    return UnreadArray(values, part) if is_shared else values
 
 
 def _is_bare_dimension(dataset: Any) -> bool:
@@ -146,7 +145,22 @@ def _pointed_at(attributes: Sequence[Mapping[str, Any]]) -> set[str]:
     return {name for own in attributes for key in _POINTERS_TO_AUXILIARIES for name in str(own.get(key, "")).split()}
 
 
-def _unpacked(stored: Array, attributes: Mapping[str, Any], default_fill: Any, request: Request) -> Array:
+def _cells(count: int) -> str:
+    return counted(count, "cell")
+
+
+def _some_cells(count: int) -> str:
+    """Each process reads only a box. With no count in them, their notices are the same, and so are given once."""
+    return "some cells"
+
+
+def _unpacked(
+    stored: Array,
+    attributes: Mapping[str, Any],
+    default_fill: Any,
+    request: Request,
+    cells: Callable[[int], str] = _cells,
+) -> Array:
     """Turn fill values into NaN, and apply the scale and offset. It goes by pieces, and in place if the type stays."""
     packing = {key: attributes[key] for key in _PACKING if key in attributes}
     flat = stored.reshape(-1)
@@ -156,9 +170,10 @@ def _unpacked(stored: Array, attributes: Mapping[str, Any], default_fill: Any, r
         if fill not in np.ravel(packing.get("missing_value", ())) and (
             count := sum(int(np.count_nonzero(flat[piece] == fill)) for piece in pieces)
         ):
-            notify(f"{request.path}: took {counted(count, 'cell')} with the default fill value, {fill}, as missing")
+            notify(f"{request.path}: took {cells(count)} with the default fill value, {fill}, as missing")
             packing["_FillValue"] = fill
-    _notify_if_invalid((flat[piece] for piece in pieces), attributes, packing, request)
+    if count := _count_invalid((flat[piece] for piece in pieces), attributes, packing):
+        notify(f"{request.path}: kept {cells(count)} outside the variable's valid range; they may be missing")
     if not packing or (len(packing) == 1 and np.isnan(packing.get("_FillValue", 0)).all()):
         return dense(stored, request)
     result = flat
@@ -171,20 +186,17 @@ def _unpacked(stored: Array, attributes: Mapping[str, Any], default_fill: Any, r
     return dense(result.reshape(stored.shape), request)
 
 
-def _notify_if_invalid(
-    pieces: Iterable[Array], attributes: Mapping[str, Any], packing: Mapping[str, Any], request: Request
-) -> None:
+def _count_invalid(pieces: Iterable[Array], attributes: Mapping[str, Any], packing: Mapping[str, Any]) -> int:
     """Count the cells outside the valid range. NetCDF's own library takes them as missing, but xarray keeps them."""
     ends = np.ravel(attributes.get("valid_range", [attributes.get(key, np.nan) for key in _VALIDITY[1:]]))
     stated = {np.asarray(attributes[key]).dtype.kind for key in _VALIDITY if key in attributes}
     # Many files state the range of packed integers as floats, in the unpacked units.
     is_in_doubt = "_Unsigned" in packing or ("f" in stated and {"scale_factor", "add_offset"} & packing.keys())
     if not stated or not stated <= set("iuf") or len(ends) != 2 or is_in_doubt:
-        return
+        return 0
     fills = [fill for key in ("_FillValue", "missing_value") for fill in np.ravel(packing.get(key, ()))]
     outside = (piece[(piece < ends[0]) | (piece > ends[1])] for piece in pieces)
-    if count := sum(int(np.isin(cells, fills, invert=True).sum()) for cells in outside):
-        notify(f"{request.path}: kept {counted(count, 'cell')} outside the variable's valid range; they may be missing")
+    return sum(int(np.isin(cells, fills, invert=True).sum()) for cells in outside)
 
 
 def _decoded(values: Array, attributes: Mapping[str, Any], request: Request, **options: Any) -> Array:

@@ -1,5 +1,6 @@
 """`from_table`, which turns a table of events into a labelled tensor."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tcomp.arguments import mode_number, one_of
 from tcomp.errors import LimitError, OptionError, ShapeError
 from tcomp.io.integers import EXACT_BELOW, any_long
-from tcomp.io.notices import counted, notify
+from tcomp.io.notices import counted, notify, notifying_once
 from tcomp.io.request import cast, checked_dtype
 from tcomp.io.tables import spellings
 from tcomp.io.tables.aggregates import AGGREGATES, aggregated
@@ -56,28 +57,28 @@ def from_table(
     The options from `delimiter` to `missing` are needed only where a message asks for them.
     With an MPI communicator, each process keeps a part of one file or gives its own table, and all get the same labels.
     """
-    names = [str(name) for name in listed(modes)]
-    if not names:
-        raise OptionError("modes must name at least one column")
-    if len(names) > MAX_ORDER:
-        raise LimitError(f"modes names {len(names)} columns; the limit is {MAX_ORDER}")
-    if one_of("agg", agg, AGGREGATES) not in ("sum", "count") and value is None:
-        raise OptionError(f"agg={agg!r} needs value (--value), the column of which to take the {agg}")
-    lists = [None] * len(names) if labels is None else listed(labels)
-    given = [None if item is None else label_array(item) for item in lists]
-    if len(given) != len(names) or any(item is not None and item.ndim != 1 for item in given):
-        raise ShapeError(f"labels must have a list, or None, for each of the {counted(len(names), 'mode')}")
-    groups = _groups(same_labels, names)
-    value_type = checked_dtype(dtype)
-    is_unix_time, is_count = date_format == UNIX_TIME, value is None or agg == "count"
-    dialect = checked_dialect(
-        delimiter, encoding, decimal, None if is_unix_time else date_format, missing, header, sheet
-    )
-
-    group, wanted = group_of(comm), names if value is None else [*names, str(value)]
-
-    with group.sharing_errors():
-        group.agree({"modes, value, agg or same_labels": (wanted, agg, groups), "dialect": dialect})
+    with (group := group_of(comm)).sharing_errors(), notifying_once(group):
+        names = [str(name) for name in listed(modes)]
+        if not names:
+            raise OptionError("modes must name at least one column")
+        if len(names) > MAX_ORDER:
+            raise LimitError(f"modes names {len(names)} columns; the limit is {MAX_ORDER}")
+        if one_of("agg", agg, AGGREGATES) not in ("sum", "count") and value is None:
+            raise OptionError(f"agg={agg!r} needs value (--value), the column of which to take the {agg}")
+        lists = [None] * len(names) if labels is None else listed(labels)
+        given = [None if item is None else label_array(item) for item in lists]
+        if len(given) != len(names) or any(item is not None and item.ndim != 1 for item in given):
+            raise ShapeError(f"labels must have a list, or None, for each of the {counted(len(names), 'mode')}")
+        groups = _groups(same_labels, names)
+        value_type = checked_dtype(dtype)
+        is_unix_time, is_count = date_format == UNIX_TIME, value is None or agg == "count"
+        dialect = checked_dialect(
+            delimiter, encoding, decimal, None if is_unix_time else date_format, missing, header, sheet
+        )
+        wanted = names if value is None else [*names, str(value)]
+        if group.size > 1:
+            group.agree({"modes, value, agg or same_labels": (wanted, agg, groups), "labels": _digest(given)})
+            group.agree({"date_format": date_format, "dialect": dialect, "dtype": value_type})
         with opened(table, wanted, dialect, group) as (source, columns):
             columns = [extracted(source, column, is_unix_time) for column in columns]
             found, indices = _indexed(source, columns, groups, given)
@@ -101,6 +102,10 @@ def from_table(
             )
         entries = Entries(combined.shape, combined.columns, cast(combined.values, value_type, source.name))
     return SparseTensor._of(entries, named(found, names if header else None))
+
+
+def _digest(labels: Sequence[Array | None]) -> str:
+    return hashlib.sha256(repr([None if array is None else array.tolist() for array in labels]).encode()).hexdigest()
 
 
 def _by_cell(table: Table, indices: list[Array], values: Array) -> tuple[list[Array], Array]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tcomp.errors import FileFormatError, OperandError, OptionError
 from tcomp.io.streams import WORKBOOK_SUFFIXES, as_path, format_suffix
+from tcomp.io.tables.agreeing import agreed_columns
 from tcomp.io.tables.delimited import load_headerless, load_text
 from tcomp.io.tables.frames import load_frame, load_parquet
 from tcomp.io.tables.source import (
@@ -39,6 +40,7 @@ def opened(
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         table = Table(database, str(path or "the table"), dialect, FileFormatError if path else OperandError)
         table.group, table.is_shared = group, path is not None and group.size > 1
+        group.agree({"whether the table is a file": path is not None})
         if path and table.is_shared:
             check_shared(path, group)
         is_workbook = path is not None and format_suffix(path) in WORKBOOK_SUFFIXES
@@ -47,14 +49,15 @@ def opened(
         if not dialect.has_header and (path is None or format_suffix(path) in _PARQUET_SUFFIXES):
             raise OptionError(f"header=False is for text files and workbooks; the columns of {table.name} have names")
         try:
-            if path is None:
+            if path is None and group.size > 1:
+                columns = agreed_columns(table, [] if source is None else load_frame(table, source, names))
+            elif path is None:
                 columns = load_frame(table, source, names)
             elif format_suffix(path) in _PARQUET_SUFFIXES:
                 columns = load_parquet(table, path, Path(scratch, "table.parquet"), names)
             else:
                 load = load_workbook if is_workbook else load_text if dialect.has_header else load_headerless
                 columns = load(table, path, Path(scratch, "table.csv"), names)
-            group.agree({"the types of the columns": [column.type for column in columns]})
             drop_incomplete(table, columns)
             yield table, columns
         except duckdb.Error as error:

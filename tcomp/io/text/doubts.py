@@ -1,4 +1,4 @@
-"""Warnings about a text file that parsed but may have been rounded or cut off. Under MPI only process 0 warns."""
+"""Warnings about a text file that parsed but may have been rounded or cut off."""
 
 import re
 
@@ -16,16 +16,15 @@ def report_rounding(text: TextFile, request: Request) -> None:
     line, field = min(found)
     if request.wants_integers:
         raise text.error(line, f"to keep {field} exact, all values must be below 2**63 and have no point or exponent")
-    if request.dtype is None and request.group.leads:
+    if request.dtype is None:
         notify(f"{text.path}, line {line}: float64 rounds {field}; dtype='int64' keeps whole numbers below 2**63 exact")
 
 
 def report_truncation(text: TextFile, request: Request) -> None:
     """Warn if the file lacks a final line end, which is the only sign of a cut inside the last number."""
-    for field in filter(None, request.group.allgather(_unterminated_number(text.tail))):
-        if request.group.leads:
-            problem = f"its last number, {quoted(field)}, has no line end after it"
-            return notify(f"{text.path} may be cut off: {problem}; if the number is whole, add a line end")
+    if field := next(filter(None, request.group.allgather(_unterminated_number(text.tail))), None):
+        problem = f"its last number, {quoted(field)}, has no line end after it"
+        notify(f"{text.path} may be cut off: {problem}; if the number is whole, add a line end")
 
 
 def _unterminated_number(tail: str) -> str | None:

@@ -61,6 +61,18 @@ def on_one(function):
     return WORLD.bcast(function() if LAST else None, WORLD.size - 1)
 
 
+def written(path, write):
+    on_one(lambda: write(path) and None)
+    return path
+
+
+def run_named(scenarios):
+    for name in sys.argv[2:]:
+        scenarios[name](Path(sys.argv[1]))
+        if WORLD.Barrier() or LAST:
+            print(name, flush=True)
+
+
 def empty_slices_may_be_unevenly_shared(folder):
     for used in range(2, 7):
         coords = np.indices((used, 5, 4)).reshape(3, -1)
@@ -325,7 +337,4 @@ def the_forecast_is_what_is_sent(folder):
 
 
 if __name__ == "__main__":
-    for scenario in sys.argv[2:]:
-        globals()[scenario](Path(sys.argv[1]))
-        if WORLD.Barrier() or LAST:
-            print(scenario, flush=True)
+    run_named(globals())

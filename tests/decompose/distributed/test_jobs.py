@@ -75,11 +75,18 @@ def test_scenarios(tmp_path, processes):
     assert (status, out.split()) == (0, names), error
 
 
-def test_nothing_is_refused_for_being_distributed(tmp_path):
-    script = HERE / "whole_jobs.py"
+def assert_all_checks_pass(script, folder):
     names = re.findall(r"^def (\w+)\(folder", script.read_text(), re.MULTILINE)
-    status, out, error = ended(started(2, "-m", "mpi4py", script, tmp_path, *names))
+    status, out, error = ended(started(2, "-m", "mpi4py", script, folder, *names))
     assert (status, out.split()) == (0, names), error
+
+
+def test_nothing_is_refused_for_being_distributed(tmp_path):
+    assert_all_checks_pass(HERE / "whole_jobs.py", tmp_path)
+
+
+def test_inputs_may_look_different_from_each_process(tmp_path):
+    assert_all_checks_pass(HERE / "uneven_inputs.py", tmp_path)
 
 
 @pytest.fixture

@@ -2,16 +2,14 @@
 
 import io
 import json
-import sys
 import warnings
 from contextlib import redirect_stdout, suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_equal
 from random_jobs import part_of
-from scenarios import LAST, PART, QUICK, TENSOR, WORLD, on_one, refused
+from scenarios import LAST, PART, QUICK, TENSOR, WORLD, on_one, refused, run_named, written
 
 import tcomp
 from tcomp.cli import main
@@ -31,11 +29,6 @@ def assert_as_on_one(fit, tensor, **settings):
     alone = on_one(lambda: fit(tensor, **settings, **QUICK))
     assert_allclose(shared.loss, alone.loss, rtol=1e-6, atol=1e-12)
     assert_allclose(shared.gather().todense()[0], alone.todense()[0], rtol=1e-4, atol=1e-5)
-
-
-def written(path, write):
-    on_one(lambda: write(path) and None)
-    return path
 
 
 def dense_fits_are_those_of_one_process(folder):
@@ -123,6 +116,10 @@ def comparisons_are_those_of_one_process(folder):
             partial(lambda *given, **more: figures(tcomp.compare(*given, **more)), whole, gathered, **settings)
         )
         assert_allclose(figures(shared), alone, rtol=1e-4, atol=1e-7)
+    with refused("differ in rank"):
+        shared.residuals(1 + LAST)
+    with refused("rank must be one of those compared"):
+        shared.residuals(2 + LAST)
 
 
 def the_command_reports_on_held_out_cells(folder):
@@ -151,7 +148,4 @@ def other_models_have_reports(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name in sys.argv[2:]:
-        globals()[name](Path(sys.argv[1]))
-        if WORLD.Barrier() or LAST:
-            print(name, flush=True)
+    run_named(globals())
