@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -80,6 +81,7 @@ def _blocks(
     group: ProcessGroup,
     budget: Budget,
 ) -> list[Block]:
+    tensors = [tensor() if callable(tensor) else tensor for tensor in tensors]
     own = {name: _one_each(name, given[name], len(terms)) for name in ("mask", "cell_weights")}
     if isinstance(absent := given["absent"], str):  # A single word is meant for the sparse tensors.
         are_sparse = [group.any(isinstance(tensor, SparseTensor) or is_foreign(tensor)) for tensor in tensors]
@@ -89,9 +91,10 @@ def _blocks(
     if options.get("dtype") is None and group.any(any(dtype != np.float32 for dtype in types)):
         options = options | {"dtype": "float64"}
     blocks = []
-    for number, (tensor, term) in enumerate(zip(tensors, terms, strict=True)):
+    take = partial(tensors.pop, 0)  # A part that a function returned is freed once it is sent.
+    for number, term in enumerate(terms):
         try:
-            blocks.append(observed_block(tensor, {name: own[name][number] for name in own}, options, group, budget))
+            blocks.append(observed_block(take, {name: own[name][number] for name in own}, options, group, budget))
         except TcompError as error:
             raise type(error)(f"tensor {number}: {error}") from None
         if len(shape := blocks[-1].data.shape) != len(term):

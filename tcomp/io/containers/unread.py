@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tcomp.tensor.arrays import Array
+from tcomp.tensor.foreign import is_data_array
 from tcomp.tensor.labels import Labels, labels_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class UnreadArray:
-    """A subscript reads those cells. NumPy's conversion reads them all."""
+    """A subscript reads those cells, with their labels. NumPy's conversion reads them all."""
 
     _outline: Any  # An array or a `DataArray` with this one's shape and labels, whose cells take no memory.
     _read: Callable[[Any], Array]
@@ -33,8 +34,9 @@ class UnreadArray:
     def dtype(self) -> np.dtype[Any]:
         return self._read((slice(1),) * self.ndim).dtype
 
-    def __getitem__(self, key: Any) -> Array:
-        return self._read(key)
+    def __getitem__(self, key: Any) -> Any:
+        outline, cells = self._outline[key], self._read(key)
+        return outline.copy(data=cells.reshape(outline.shape)) if is_data_array(outline) else cells
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Array:
         return np.asarray(self._read(()), dtype)

@@ -16,6 +16,7 @@ from scenarios import LAST, PART, TENSOR, WORLD, on_one, refused, run_named, wri
 
 import tcomp
 from tcomp.decompose.budget import Budget
+from tcomp.decompose.coupled.tensors import observe_coupled
 from tcomp.decompose.data.observing import observed_block
 from tcomp.processes.group import ALONE
 from tcomp.processes.joining import group_of
@@ -52,6 +53,7 @@ def a_mask_in_a_file_is_aligned_by_its_dimensions(folder):
             expected = known(CUBE, None, **{name: flags})
             assert_equal(known(tcomp.read(tensor, comm=WORLD), **{name: unread}), expected)
             assert_equal(known(sparse if LAST else None, absent="missing", **{name: unread}), expected)
+    assert tcomp.read(tensor, comm=WORLD)[1:4, 2].identical(CUBE[1:4, 2])
     backwards = written(folder / "backwards.nc", (CUBE[::-1] > 0.3).astype("i1").to_netcdf)
     with refused("mask does not have the tensor's labels in mode 'a'"):
         known(CUBE, mask=tcomp.read(backwards, comm=WORLD))
@@ -63,6 +65,13 @@ def a_sparse_tensor_takes_a_dense_mask_or_dense_weights(folder):
         assert_equal(known(PART, **given), known(TENSOR, None, **given))
     with refused("cell_weights has 1 modes"):
         known(CUBE, cell_weights=np.arange(6.0))
+
+
+def a_function_may_return_a_coupled_tensor(folder):
+    given = {"subscripts": "ijk,ijk", "absent": "missing", "weights": None, "mask": None, "cell_weights": None}
+    with (group := group_of(WORLD)).sharing_errors():
+        found = observe_coupled([PART, lambda: PART], given, {}, group, Budget())
+    assert [part.data.mask is not None for part in found.parts] == [True, True]
 
 
 def the_type_does_not_depend_on_the_boxes(folder):
