@@ -17,7 +17,8 @@ from tcomp.decompose.data.observing import observed_block
 from tcomp.errors import OperandError, OptionError
 from tcomp.models.cp import CPModel
 from tcomp.processes.joining import group_of
-from tcomp.tensor.arrays import Array
+from tcomp.tensor.arrays import Array, coordinate_type
+from tcomp.tensor.entries import Entries
 from tcomp.tensor.foreign import is_data_array
 from tcomp.tensor.hashing import drawn
 from tcomp.tensor.sparse_tensor import SparseTensor
@@ -140,18 +141,20 @@ def _part_is_empty(fraction: float, total: int) -> OptionError:
 
 
 def _split_block(block: Block, fraction: float, seed: int) -> tuple[SparseTensor, SparseTensor]:
-    tensor, known = block.data.values, block.data.mask
+    """A dense block's coordinates are narrow and broadcast, since as int64 they would take several times its memory."""
+    tensor, mask = block.data.values, block.data.mask
     if isinstance(tensor, SparseTensor):
-        coords, values = tensor.coords, tensor.values
+        coords, values = [column for _, column in sorted(tensor._entries.columns.items())], tensor._entries.values
     else:
-        cells = (np.ones(tensor.shape, bool) if known is None else np.asarray(known)).nonzero()
-        coords, values = np.array([side[own] for side, own in zip(block.box or (), cells, strict=True)]), tensor[cells]
-    is_held = drawn(coords, fraction, seed)
-    held, total = block.group.sum(np.array([is_held.sum(), len(is_held)])).tolist()
-    if not 0 < held < total:
-        raise _part_is_empty(fraction, total)
-    train, test = (
-        SparseTensor(coords[:, part], values[part], block.shape, labels=block.data.labels)
-        for part in (~is_held, is_held)
-    )
-    return train, test
+        sides = zip(np.ix_(*block.box or ()), block.shape, strict=True)
+        coords, values = [side.astype(coordinate_type(length)) for side, length in sides], tensor
+    is_drawn, is_known = drawn(coords, fraction, seed), mask != 0 if isinstance(mask, np.ndarray) else True
+    parts = is_known & ~is_drawn, is_known & is_drawn
+    if not (counts := block.group.sum(np.array([np.count_nonzero(part) for part in parts]))).all():
+        raise _part_is_empty(fraction, int(counts.sum()))
+
+    def entries(part: Array) -> SparseTensor:
+        columns = {mode: np.broadcast_to(column, part.shape)[part] for mode, column in enumerate(coords)}
+        return SparseTensor._of(Entries.from_unsorted(block.shape, columns, values[part]), block.data.labels)
+
+    return entries(parts[0]), entries(parts[1])

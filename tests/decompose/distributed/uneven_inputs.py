@@ -4,6 +4,7 @@ These look at the blocks that a fit would get, and so compile next to nothing.
 """
 
 import resource
+import tracemalloc
 import warnings
 from functools import partial
 
@@ -95,6 +96,17 @@ def an_array_larger_than_memory_is_left_in_its_file(folder):
     resource.setrlimit(resource.RLIMIT_DATA, usual)
     WORLD.Barrier()
     on_one(path.unlink)
+
+
+def holding_out_takes_a_few_times_a_dense_block(folder):
+    array = np.where((cells := RNG.random((100, 100, 100))) < 0.01, np.nan, cells)
+    tracemalloc.start()
+    train, test = tcomp.hold_out(array, 0.1, comm=WORLD)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * array.nbytes / WORLD.size
+    assert 0.09 < WORLD.allreduce(test.nnz) / array.size < 0.11
+    assert_equal(WORLD.allreduce(train.todense() + test.todense()), np.nan_to_num(array))
 
 
 def a_notice_is_given_once(folder):
