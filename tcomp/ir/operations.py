@@ -103,6 +103,13 @@ def _reciprocal_power(at: Point, exponent: float) -> Expr:
     return one / binary("**", at.a, power) if exponent < 1 else binary("**", one / at.a, power)
 
 
+def _power_and_a_half(at: Point, exponent: float) -> Expr:
+    """With the magnitude as the other factor, the signs at minus zero and minus infinity are those of C's power."""
+    a = at.let("base", at.a)
+    size, root = MathCall(a.type, "llvm.fabs", a), binary("**", a, a.like(0.5))
+    return size * root if exponent > 0 else a.like(1) / size / root
+
+
 def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
     """A positive power of an absent entry is absent, and a whole power needs only multiplication."""
     if (exponent := numbers[1]) is None:
@@ -113,6 +120,8 @@ def _power_given(row: Elementwise, numbers: Numbers) -> Elementwise:
         return replace(row, code=FUNCTIONS["sqrt"].code, cycles=FUNCTIONS["sqrt"].cycles)
     if exponent in (-0.5, -1, -2):  # LLVM needs no call for the opposite powers, and keeps C's special cases.
         return replace(row, code=lambda at: _reciprocal_power(at, -exponent.real), cycles=12 if exponent == -0.5 else 4)
+    if exponent in (1.5, -1.5):
+        return replace(row, code=lambda at: _power_and_a_half(at, exponent.real), cycles=12)
     if isinstance(exponent, float) and exponent in (2, 3):
         return replace(row, code=lambda at: _multiplied(at, int(exponent)), cycles=2)
     if not isinstance(exponent, int) or exponent < 0:

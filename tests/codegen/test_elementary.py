@@ -57,7 +57,7 @@ def test_a_function_is_accurate_and_the_same_in_every_position(name, dtype, targ
 def test_constant_powers_match_numpy_and_call_nothing(dtype):
     x = awkward_numbers(dtype)
     x = x[(x != 0) | ~np.signbit(x)]  # The sign of a zero is not kept.
-    exponents = [2, 3, 2.0, 3.0, 0.5, -0.5, -1, -1.0, -2]
+    exponents = [2, 3, 2.0, 3.0, 0.5, -0.5, 1.5, -1.5, -1, -1.0, -2]
     program = tcomp.compile("; ".join(f"y{n}(i) = x(i) ** {p}" for n, p in enumerate(exponents)), {"x": x})
     assert "pow" not in re.findall(r"call .*@(?:llvm\.)?([a-z]+)", program.dump("llvm"))
     for found, exponent in zip(program().values(), exponents, strict=True):
