@@ -72,3 +72,19 @@ def test_a_tile_fills_the_registers_and_no_more(vector_bytes, registers):
         lanes, rows = register_tile("r", length, "float64", Target("", "", "", vector_bytes, registers), ())
         each = lanes.widths[0] // native
         assert registers // 2 <= rows * each <= registers - each - 1
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("source", "twin"),
+    [
+        ("y(i) = sum(j, (X(i,j) - m(i)) ** 2)", lambda x, m: ((x - m[:, None]) ** 2).sum(1)),
+        ("y(i) = amin(j, abs(X(i,j) - m(i)))", lambda x, m: abs(x - m[:, None]).min(1)),
+    ],
+)
+def test_rows_are_reduced_along_their_own_axis(source, twin, dtype):
+    x = np.random.default_rng(0).random((2000, 301)).astype(dtype)
+    x[7, 300] = np.nan
+    program = tcomp.compile(source, {"X": x, "m": x[:, 0].copy() + 1})
+    assert program.plan.steps["y"].lane == "j"  # With lanes over i, X would be transposed at every run.
+    np.testing.assert_allclose(program()["y"], twin(x, x[:, 0] + 1), rtol=1e-5)

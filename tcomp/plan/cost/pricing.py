@@ -44,7 +44,7 @@ class StepPricing:
     def __init__(self, schedule: Schedule, workspace: bool = False) -> None:
         self.schedule, self.problem, self.threads = schedule, schedule.problem, schedule.problem.machine.threads
         loops = tuple(loop for loop in schedule.order if loop in schedule.lengths)
-        self.base = Step(schedule.layouts, loops, workspace=workspace)
+        self.base = Step(schedule.layouts, loops, workspace=workspace, lane=schedule.wanted_lane)
         self.kernel = schedule.kernel(self.base)
         self.work = count_work(schedule, self.kernel)
         self.cycles = self.work.cycles()

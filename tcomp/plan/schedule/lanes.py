@@ -12,6 +12,7 @@ from tcomp.ir.nest import Lanes
 from tcomp.ir.values import Contraction
 
 LONGEST_PINNED = 4096  # a lane index up to this length is a constant of the generated code
+_WORTH_SPARING = 1 << 16  # bytes of a transposition
 _MOST_ROWS = 8  # of a register tile; each may need an address register
 _SUMS_IN_FLIGHT = 10  # Two units with a latency of four need eight independent sums, and stall unless there are more.
 
@@ -24,15 +25,7 @@ def choose_lanes(
     bounds: Collection[int] = (),
 ) -> Lanes | None:
     used, lengths = accesses(*contraction.factors), graph.lengths(contraction.factors)
-    ruled_out = set(contraction.sparse_indices)
-    for guard in guards(*contraction.factors):  # All lanes of a value are present or absent together.
-        ruled_out.update(guard.parts[1].free)
-    for factor in contraction.factors:
-        ruled_out.update(factor.free if isinstance(factor, Apply) and factor.function == "coordinate" else ())
-    for access in used:
-        ruled_out.update(graph.stored_indices(access))
-        ruled_out.update(index for index in access.indices if access.indices.count(index) > 1)
-    eligible = [index for index, length in lengths.items() if length > 1 and index not in ruled_out]
+    eligible = _eligible(graph, contraction)
     if wanted is not None:
         if wanted not in eligible:
             raise PlanError(f"the lane of {contraction} must be a dense index longer than 1: one of {eligible}")
@@ -50,6 +43,34 @@ def choose_lanes(
     # A running sum gets half the registers. Measured on sparse kernels, neither padding the rank to whole vectors nor
     # prefetching a dense tile gained anything, so decompose/als/layout.py pads only for dense kernels.
     return Lanes(index, lane_widths(lengths[index], native, native * target.vector_registers // 2, bounds))
+
+
+def lane_in_place(graph: ContractionGraph, contraction: Contraction, target: Target) -> str | None:
+    """Return the index that leaves the least to transpose, if that is much less than the usual choice leaves."""
+    arrays = {access for access in accesses(*contraction.factors) if not graph.type_of(access).sparse}
+
+    def transposed(index: str) -> float:
+        moved = sum(graph.type_of(access).block_bytes for access in arrays if index in access.indices[:-1])
+        return moved + contraction.type.block_bytes * (index in contraction.indices[:-1])
+
+    if (usual := choose_lanes(graph, contraction, target)) is None:
+        return None
+    best = min(_eligible(graph, contraction), key=transposed)
+    return best if 2 * transposed(best) + _WORTH_SPARING < transposed(usual.index) else None
+
+
+def _eligible(graph: ContractionGraph, contraction: Contraction) -> list[str]:
+    ruled_out = set(contraction.sparse_indices)
+    for guard in guards(*contraction.factors):  # All lanes of a value are present or absent together.
+        ruled_out.update(guard.parts[1].free)
+    for factor in contraction.factors:
+        ruled_out.update(factor.free if isinstance(factor, Apply) and factor.function == "coordinate" else ())
+    for access in accesses(*contraction.factors):
+        ruled_out.update(graph.stored_indices(access))
+        ruled_out.update(index for index in access.indices if access.indices.count(index) > 1)
+    return [
+        index for index, length in graph.lengths(contraction.factors).items() if length > 1 and index not in ruled_out
+    ]
 
 
 def register_tile(index: str, length: int, dtype: str, target: Target, bounds: Collection[int]) -> tuple[Lanes, int]:

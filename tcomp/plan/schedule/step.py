@@ -65,7 +65,7 @@ class Schedule:
         if len(self.lengths) > MAX_LOOPS:
             raise LimitError(f"{contraction.name} cannot be split into steps of at most {MAX_LOOPS} indices")
         self.bounds = problem.preferences.bounds
-        self.lanes = self.choose_lanes(lane)
+        self.lanes, self.wanted_lane = self.choose_lanes(lane), lane
         self.lane = self.lanes.index if self.lanes else None
         wanted = len(problem.graph.sparse_accesses(*contraction.factors))
         self._require(len(layouts) == wanted, f"it needs {wanted} layouts, one for each use of a sparse operand")

@@ -12,7 +12,7 @@ from tcomp.plan.cost.cardinality import Cardinality
 from tcomp.plan.cost.events import CYCLES
 from tcomp.plan.cost.pricing import Cost, StepPricing, copy_cost, rent
 from tcomp.plan.problem import Problem
-from tcomp.plan.schedule.lanes import choose_lanes
+from tcomp.plan.schedule.lanes import choose_lanes, lane_in_place
 from tcomp.plan.schedule.step import LARGEST_WORKSPACE
 from tcomp.plan.search.candidates import plain_layout, tiles
 from tcomp.plan.search.devices import device_of
@@ -38,10 +38,10 @@ def unpacked_steps(problem: Problem, contraction: Contraction) -> list[PricedSte
     """Return candidate steps, with costs that leave out their copies."""
     found: list[PricedStep] = []
     sparse = problem.graph.sparse_accesses(*contraction.factors)
-    for loops in _loop_orders(problem, contraction):
+    for lane, loops in _nestings(problem, contraction):
         layouts = _layouts(problem, contraction, sparse, loops)
         copies = tuple(dict.fromkeys(zip((access.tensor for access in sparse), layouts, strict=True)))
-        for pricing in _pricings(problem, contraction, layouts, loops):
+        for pricing in _pricings(problem, contraction, layouts, loops, lane):
             found += (PricedStep(pricing.step(policy), pricing.cost(policy), copies) for policy in pricing.conflicts)
     # A result that does not fit should be refused soon, and not after a count that visits every cell.
     longest = _HOPELESS * min(priced.cost.time for priced in found) if contraction.type.sparse else math.inf
@@ -65,10 +65,10 @@ def ranked(problem: Problem, steps: Iterable[PricedStep], existing: Collection[C
 
 
 def _pricings(
-    problem: Problem, contraction: Contraction, layouts: tuple[Layout, ...], loops: tuple[str, ...]
+    problem: Problem, contraction: Contraction, layouts: tuple[Layout, ...], loops: tuple[str, ...], lane: str | None
 ) -> Iterator[StepPricing]:
     device = device_of(problem)
-    schedule = device.schedule(problem, contraction, layouts, loops)
+    schedule = device.schedule(problem, contraction, layouts, loops, lane)
     yield (appending := device.pricing(schedule, False))
     if not appending.kernel.result.canonical:
         workspace = schedule.scattered + appending.kernel.result.block
@@ -76,10 +76,18 @@ def _pricings(
             yield device.pricing(schedule, True)
 
 
-def _loop_orders(problem: Problem, contraction: Contraction) -> list[tuple[str, ...]]:
+def _nestings(problem: Problem, contraction: Contraction) -> list[tuple[str | None, tuple[str, ...]]]:
+    """Pair lane indices with loop orders. None is the scheduler's own choice, which favours the result's last axis."""
+    other = None if problem.machine.gpu else lane_in_place(problem.graph, contraction, problem.machine.target)
+    return [
+        (lane, loops) for lane in dict.fromkeys([None, other]) for loops in _loop_orders(problem, contraction, lane)
+    ]
+
+
+def _loop_orders(problem: Problem, contraction: Contraction, wanted_lane: str | None) -> list[tuple[str, ...]]:
     """Propose orders that visit few points or follow the result's or an operand's order, with the lane loop placed."""
     graph, cardinality = problem.graph, Cardinality(problem, contraction)
-    lanes = choose_lanes(graph, contraction, problem.machine.target)
+    lanes = choose_lanes(graph, contraction, problem.machine.target, wanted_lane)
     indices = free_indices(contraction.factors)
     stored = [index for index in indices if index in cardinality.slices or index in contraction.sparse_indices]
     lane = (lanes.index,) if lanes and lanes.index in indices else ()
