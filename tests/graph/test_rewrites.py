@@ -53,6 +53,26 @@ def test_a_plan_that_assumes_finite_numbers_is_right_without_them(source, x, wan
     assert_equal(tcomp.evaluate(source, operands, plan=program.plan), np.array(wanted, float))
 
 
+@pytest.mark.parametrize(
+    ("source", "twin"),
+    [
+        ("y(j) = sum(i, abs(A(i,j) - x(j)))", lambda a, x: abs(a - x).sum(0)),
+        ("s = sum(i, sum(j, exp(A(i,j))))", lambda a, x: np.exp(a).sum()),
+        ("y(j) = sum(i, log(A(i,j) + x(j)))", lambda a, x: np.log(a + x).sum(0)),  # The full column has log(0).
+        ("p(i,j) = (A(i,j) + 1) / (x(i) + 9); y(i) = sum(j, p(i,j) * log(p(i,j)))", None),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_equal_terms_at_absent_entries_are_counted(source, twin, dtype):
+    program = planned(source)
+    assert "count" in rules(program) and cycles(program) < N * N / 10
+    a, x = np.array([[2, 0, 0], [1, 3, 0], [4, 0, 0]], dtype), np.array([0, 2, 5], dtype)
+    p = (a + 1) / (x[:, None] + 9)
+    found = tcomp.evaluate(source, {"A": SparseTensor.from_dense(a), "x": x}, plan=program.plan)
+    np.testing.assert_allclose(found, twin(a, x) if twin else (p * np.log(p)).sum(1), rtol=1e-6)
+    assert found.dtype == dtype
+
+
 def test_integers_need_no_check_and_still_wrap():
     source = "s = sum(i, sum(j, (A(i,j) - 100) ** 2))"
     plan = tcomp.compile(source, {"A": Declared((N, N), "int8", nnz=N)}).plan

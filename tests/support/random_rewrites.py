@@ -72,6 +72,8 @@ class Formula:
             base, is_real = self.expression(depth - 1, "+"), self.dtype == "float64"
             base = Apply((base,), "abs") if self.dtype != "complex128" and random.random() < 0.2 else base
             value = Apply((base, Number(2.0 if is_real and random.random() < 0.2 else 2)), "**")
+        elif kind == "f" and random.random() < 0.3:
+            value = Apply((self.shifted(self.access()), self.shifted(self.access())), random.choice(["max", "<", ">="]))
         elif kind == "f":
             function, *others = random.choice([("abs",), ("max", Number(0)), ("min", Number(-1))])
             value = Apply((self.expression(depth - 1, "*"), *others), function)
@@ -80,6 +82,9 @@ class Formula:
             divisor = Apply((divisor,), "sqrt") if random.random() < 0.3 else divisor
             value = Apply((self.expression(depth - 1, "+"), divisor), "/")
         return self.summed(value, 0.15)
+
+    def shifted(self, value):
+        return Addition((value, Number(1))) if self.random.random() < 0.3 else value
 
     def summed(self, value, chance):
         for index in value.free:

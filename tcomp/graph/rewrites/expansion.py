@@ -8,15 +8,15 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tcomp.graph import cancellation
 from tcomp.graph.canonical import canonical
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites.editing import all_indices, is_within_limits, renamed_apart
+from tcomp.graph.rewrites.editing import all_indices, renamed_apart
 from tcomp.graph.rewrites.separation import as_product
-from tcomp.graph.sharing import GraphBuilder, intermediate, keeps_absence, needs_absence
+from tcomp.graph.rewrites.terms import Summed, Term, summed_up
+from tcomp.graph.sharing import GraphBuilder
 from tcomp.ir.algebra import (
     Access,
     Addition,
@@ -25,35 +25,17 @@ from tcomp.ir.algebra import (
     Number,
     Product,
     Sum,
-    accesses,
     factors_of,
     flattened,
-    free_indices,
     guards,
     map_children,
     product,
     rename,
     walk,
 )
-from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.values import Contraction, counts_terms
 
 _MOST_TERMS, _HIGHEST_POWER = 32, 4
-
-
-class _Summed(NamedTuple):
-    name: str
-    holder: Access  # It has the index, and so gives its length.
-    origin: str  # In a copy of a power's base, the index that it is a copy of. Otherwise its own name.
-
-    @classmethod
-    def of(cls, index: str, expression: Expression) -> "_Summed":
-        return cls(index, next(access for access in accesses(expression) if index in access.indices), index)
-
-
-class _Term(NamedTuple):
-    factors: tuple[Expression, ...]
-    summed: tuple[_Summed, ...] = ()  # A summed index need not be in any factor.
 
 
 def sites(graph: ContractionGraph, value: Contraction) -> list[object]:
@@ -73,13 +55,13 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
     if not chosen or not value.summed or guards(*value.factors) or counts_terms(value.name):
         return None
     taken = all_indices(value.factors)
-    choices = [_terms(graph, factor, taken) if factor in chosen else [_Term((factor,))] for factor in value.factors]
-    sums = tuple(_Summed.of(index, Product(value.factors)) for index in value.summed)
-    if len(terms := _products([*choices, [_Term((), sums)]])) > _MOST_TERMS:
+    choices = [_terms(graph, factor, taken) if factor in chosen else [Term((factor,))] for factor in value.factors]
+    sums = tuple(Summed.of(index, Product(value.factors)) for index in value.summed)
+    if len(terms := _products([*choices, [Term((), sums)]])) > _MOST_TERMS:
         return None
     builder, like_terms = GraphBuilder.up_to(graph, value), defaultdict[object, list[Expression]](list)
     for term in terms:
-        if (summed := _summed(builder, value, term, graph.with_poles)) is None:
+        if (summed := summed_up(builder, value, term, graph.with_poles)) is None:
             return None
         like_terms[tuple(sorted(str(part) for part in factors_of(summed) if not isinstance(part, Number)))].append(
             summed
@@ -88,14 +70,14 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
     may_cancel = "int" not in value.type.dtype and multiplies_brackets(graph, value)
     changed = replace(value, factors=factors_of(_total(value, parts, may_cancel and len(parts) > 1)))
     if may_cancel:
-        diagonals = (_summed(builder, value, term, graph.with_poles) for term in filter(None, map(_diagonal, terms)))
+        diagonals = (summed_up(builder, value, term, graph.with_poles) for term in filter(None, map(_diagonal, terms)))
         if len(sizes := (*parts, *filter(None, diagonals))) > 1:
             builder.add(margin := cancellation.margin(value, parts, sizes))
             changed = replace(changed, margin=margin.name)
     return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not changed.margin)
 
 
-def _diagonal(term: _Term) -> _Term | None:
+def _diagonal(term: Term) -> Term | None:
     """If a term multiplies a sum by a copy of itself, return its part in which both sums are at the same place.
 
     `sum(r, a(r)) ** 2` is a single term, but its error follows `sum(r, a(r) ** 2)`, in which nothing cancels.
@@ -106,7 +88,7 @@ def _diagonal(term: _Term) -> _Term | None:
         return None
     copies = Counter(rename(factor, same) for factor in term.factors)
     powers = (Apply((factor, Number(count)), "**") if count > 1 else factor for factor, count in copies.items())
-    return _Term(tuple(powers), originals)
+    return Term(tuple(powers), originals)
 
 
 def _total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
@@ -200,77 +182,39 @@ def _exponent(power: Apply) -> int:
     return 0
 
 
-def _terms(graph: ContractionGraph, expression: Expression, taken: set[str]) -> list[_Term]:
+def _terms(graph: ContractionGraph, expression: Expression, taken: set[str]) -> list[Term]:
     match expression:
         case Product(parts):
             return _products([_terms(graph, part, taken) for part in parts])
         case Sum(index, body):
-            return [
-                _Term(factors, (*summed, _Summed.of(index, body))) for factors, summed in _terms(graph, body, taken)
-            ]
+            return [Term(factors, (*summed, Summed.of(index, body))) for factors, summed in _terms(graph, body, taken)]
         case Apply((numerator, divisor), "/") if numerator != Number(1):
             reciprocal = as_product(replace(expression, parts=(Number(1), divisor)))
-            return _products([_terms(graph, numerator, taken), [_Term(factors_of(reciprocal))]])
+            return _products([_terms(graph, numerator, taken), [Term(factors_of(reciprocal))]])
         case Addition(parts) if _is_bracket(graph, expression):
             return [term for part in parts for term in _terms(graph, part, taken)]
         case Apply((base, _)) if _is_bracket(graph, expression):
             first = _terms(graph, base, taken)
             copies = (_copied(graph, base, first, taken) for _ in range(_exponent(expression) - 1))
             return _products([first, *copies])
-    return [_Term((expression,))]
+    return [Term((expression,))]
 
 
-def _copied(graph: ContractionGraph, base: Expression, terms: list[_Term], taken: set[str]) -> list[_Term]:
+def _copied(graph: ContractionGraph, base: Expression, terms: list[Term], taken: set[str]) -> list[Term]:
     """Return the `terms` of a power's base again, with new names for their summed indices."""
     copy = renamed_apart(base, {index: index for index in base.free}, taken)
     return [
-        _Term(factors, tuple(new._replace(origin=old.origin) for new, old in zip(summed, term.summed, strict=True)))
+        Term(factors, tuple(new._replace(origin=old.origin) for new, old in zip(summed, term.summed, strict=True)))
         for (factors, summed), term in zip(_terms(graph, copy, taken), terms, strict=True)
     ]
 
 
-def _products(choices: list[list[_Term]]) -> list[_Term]:
+def _products(choices: list[list[Term]]) -> list[Term]:
     """Multiply one term of each list in every way. The list is cut short once it is known to be too long."""
     return [
-        _Term(sum((term.factors for term in chosen), ()), sum((term.summed for term in chosen), ()))
+        Term(sum((term.factors for term in chosen), ()), sum((term.summed for term in chosen), ()))
         for chosen in itertools.islice(itertools.product(*choices), _MOST_TERMS + 1)
     ]
-
-
-def _summed(builder: GraphBuilder, owner: Contraction, term: _Term, with_poles: set[str]) -> Expression | None:
-    """Make a value of the factors that the term's sums or its sparsity concern, and return it times the others."""
-    graph, summed = builder.graph, {index.name for index in term.summed}
-    inside = [factor for factor in term.factors if summed & set(factor.free) or graph.sparse_accesses(factor)]
-    present = free_indices(inside)
-    inside += [
-        factor for factor in term.factors if factor not in inside and needs_absence(graph, factor, inside, with_poles)
-    ]
-    outside = [factor for factor in term.factors if factor not in inside]
-    outside += [builder.length(index.name, index.holder) for index in term.summed if index.name not in present]
-    if summed.isdisjoint(present):
-        return product([*outside, *inside])
-    # An outer product is left to the addition, which would otherwise have to read it from memory.
-    for group in [inside] if owner.type.sparse else _connected(inside):
-        if summed.isdisjoint(free_indices(group)):
-            outside += group
-            continue
-        indices = tuple(index for index in owner.indices if index in free_indices(group))
-        part = intermediate(builder.graph, owner.name, group, indices, owner.type.dtype, fill=not owner.type.sparse)
-        if len(indices) > MAX_ORDER or not is_within_limits(part):
-            return None
-        if owner.type.sparse and not keeps_absence(graph, part):
-            return None
-        outside.append(builder.share(part))
-    return product(outside)
-
-
-def _connected(factors: list[Expression]) -> list[list[Expression]]:
-    """Divide factors into groups that share no index."""
-    groups: list[list[Expression]] = []
-    for factor in factors:
-        linked = [group for group in groups if set(factor.free).intersection(free_indices(group))]
-        groups = [*(group for group in groups if group not in linked), [*itertools.chain(*linked), factor]]
-    return groups
 
 
 def _collected(terms: list[Expression], dtype: str) -> Expression:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites import expansion, factoring, filling, hoisting, inlining, masking, separation
+from tcomp.graph.rewrites import counting, expansion, factoring, filling, hoisting, inlining, masking, separation
 from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Rewrite
 from tcomp.ir.values import Contraction, is_margin
@@ -33,6 +33,7 @@ RULES = {
     ),
     "factor": Rule(factoring.sites, factoring.factor, "the common factor {term} is pulled out in {value}", True),
     "separate": Rule(separation.sites, separation.separate, "the divisors and roots in {value} become factors", True),
+    "count": Rule(counting.sites, counting.count, "the absent entries of {term} are counted in {value}", True),
     "fill": Rule(filling.sites, filling.fill, "{value} is stored as an array", True),
 }
 
