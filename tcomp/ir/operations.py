@@ -48,6 +48,7 @@ class Elementwise:
     slopes: tuple[str | None, ...]  # One for each argument. None, unlike 0, stays 0 when multiplied by infinity.
     support: tuple[int, ...] = ()  # The result is absent where all these arguments are absent; if empty, it never is.
     poles: tuple[int, ...] = ()  # The result may be infinite where one of these arguments is 0.
+    tested: tuple[int, ...] = ()  # These arguments are only compared, so a NaN in one does not show in the result.
     keeps_integers: bool = False
     takes_complex: bool = False
     runs_on_gpu: bool = False  # A GPU's kernels are linked with neither the C library nor `elementary.py`.
@@ -157,7 +158,7 @@ def _comparison(name: str, operator: Operator, is_mirrored: bool = False) -> Ele
         zeros = [(number or 0).real for number in numbers[:: -1 if is_mirrored else 1]]
         return row if holds(*zeros) else replace(row, support=tuple(n for n in (0, 1) if numbers[n] is None))
 
-    return Elementwise(name, code, (None, None), keeps_integers=True, given=given)
+    return Elementwise(name, code, (None, None), tested=(0, 1), keeps_integers=True, given=given)
 
 
 def _where(name: str, deciding: tuple[int, int]) -> Elementwise:
@@ -166,6 +167,7 @@ def _where(name: str, deciding: tuple[int, int]) -> Elementwise:
         name,
         lambda at: choice(at.a, "!=", 0, *at.arguments[1:]),
         (None, f"{name}(a, d, 0)", f"{name}(a, 0, d)"),
+        tested=(0,),
         keeps_integers=True,
         is_internal=name != "where",
         given=lambda row, numbers: replace(row, support=tuple(place for place in deciding if numbers[place] != 0)),

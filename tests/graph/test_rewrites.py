@@ -73,6 +73,13 @@ def test_equal_terms_at_absent_entries_are_counted(source, twin, dtype):
     assert found.dtype == dtype
 
 
+@pytest.mark.parametrize(("formula", "wanted"), [("u(i) / x(i) < 1", 1), ("where(u(i) / x(i), x(i) + 5, 7)", 7)])
+def test_no_comparison_sees_the_nan_of_a_filled_entry(formula, wanted):
+    source = f"u(i) = A(i,j); y(i) = {formula}"
+    operands = {"A": SparseTensor([[1], [0]], [2.0], (2, 2)), "x": np.array([0.0, 1])}
+    assert tcomp.evaluate(source, operands, plan=planned(source).plan)[0] == wanted
+
+
 def test_integers_need_no_check_and_still_wrap():
     source = "s = sum(i, sum(j, (A(i,j) - 100) ** 2))"
     plan = tcomp.compile(source, {"A": Declared((N, N), "int8", nnz=N)}).plan

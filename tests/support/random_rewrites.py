@@ -73,7 +73,10 @@ class Formula:
             base = Apply((base,), "abs") if self.dtype != "complex128" and random.random() < 0.2 else base
             value = Apply((base, Number(2.0 if is_real and random.random() < 0.2 else 2)), "**")
         elif kind == "f" and random.random() < 0.3:
-            value = Apply((self.shifted(self.access()), self.shifted(self.access())), random.choice(["max", "<", ">="]))
+            value = Apply(
+                (self.shifted(self.expression(depth - 1, "*")), self.shifted(self.access())),
+                random.choice(["max", "<", ">="]),
+            )
         elif kind == "f":
             function, *others = random.choice([("abs",), ("max", Number(0)), ("min", Number(-1))])
             value = Apply((self.expression(depth - 1, "*"), *others), function)

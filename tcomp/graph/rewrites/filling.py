@@ -22,7 +22,7 @@ def fill(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGrap
     filled = graph.with_values([replace(value, type=replace(value.type, sparse=()))])
     for user in users:
         whole = Product(user.factors)
-        if _asks_if_stored(whole, value.name):
+        if _asks_if_stored(whole, value.name) or _could_escape_the_check(whole, value.name):
             return None
         if not tolerates_zeros(user) and presence(graph, whole) != presence(filled, whole):
             return None
@@ -37,6 +37,13 @@ def fill(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGrap
 def _asks_if_stored(expression: Expression, name: str) -> bool:
     asking = (node for node in walk(expression) if isinstance(node, Apply) and node.function == "stored")
     return any(access.tensor == name for access in accesses(*asking, *guards(expression)))
+
+
+def _could_escape_the_check(expression: Expression, name: str) -> bool:
+    """Whether a stored 0 could become NaN inside a comparison, whose result would be wrong and yet finite."""
+    applied = (node for node in walk(expression) if isinstance(node, Apply))
+    tested = (node.parts[place] for node in applied for place in node.definition.tested)
+    return any(children(part) and _tells_absent_from_zero(part, name) for part in tested)
 
 
 def _tells_absent_from_zero(expression: Expression, name: str) -> bool:
