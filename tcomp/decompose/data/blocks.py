@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import zlib
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,7 +15,6 @@ from tcomp.decompose.data.weighted import Cells, check_weights, observe_cells
 from tcomp.decompose.distributed.grid import Grid, choose_grid
 from tcomp.errors import MemoryLimitError, OperandError, OperandTypeError, ShapeError
 from tcomp.io import labels
-from tcomp.io.containers.unread import UnreadArray
 from tcomp.io.notices import counted, notify
 from tcomp.ir.units import format_bytes, format_shape
 from tcomp.processes.all_to_all import AllToAll
@@ -73,8 +71,8 @@ def sparse_block(X: Any, cells: Cells, options: Options, group: ProcessGroup, bu
 
 def _known_cells(part: SparseTensor, cells: Cells, group: ProcessGroup, budget: Budget) -> tuple[Any, Any]:
     """Return this process's entries of the mask and of the weights. Dense weights stay whole."""
-    mask = aligned_unread(cells.mask, part.labels, "mask")
-    weights = aligned_unread(cells.weights, part.labels, "cell_weights")
+    mask = aligned(cells.mask, part.labels, "mask")
+    weights = aligned(cells.weights, part.labels, "cell_weights")
     group.agree({"whether mask is dense": is_dense(mask), "whether cell_weights is dense": is_dense(weights)})
     if is_dense(weights):
         weights = numeric_array(dense_data(weights), "cell_weights")
@@ -95,12 +93,6 @@ def _known_cells(part: SparseTensor, cells: Cells, group: ProcessGroup, budget: 
         coords = np.array(own.nonzero())
         coords[0] += share.start
     return SparseTensor(coords, np.ones(coords.shape[1], bool), part.shape), weights
-
-
-def aligned_unread(array: Any, names: Labels | None, what: str) -> Any:
-    """As `aligned`, and also for an array that is still in its file."""
-    align = partial(aligned, labels=names, what=what)
-    return array._rearranged(align) if isinstance(array, UnreadArray) else align(array)
 
 
 def is_dense(source: object) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tcomp.api.options import Options
 from tcomp.decompose.budget import Budget
-from tcomp.decompose.data.blocks import Block, aligned_unread, is_dense, moved, sparse_part
-from tcomp.decompose.data.observed import check_modes, storage_order
+from tcomp.decompose.data.blocks import Block, is_dense, moved, sparse_part
+from tcomp.decompose.data.observed import aligned, check_modes, storage_order
 from tcomp.decompose.data.weighted import Cells, observe_cells
 from tcomp.decompose.distributed.grid import Grid, Slices, best_sides
 from tcomp.errors import OperandError, OperandTypeError, ShapeError
@@ -36,7 +36,7 @@ def dense_block(X: Any, cells: Cells, options: Options, group: ProcessGroup, bud
     grid = _grid(shape, axes or range(len(shape)), group.size)
     values, box = _own_box(array, grid, first, group), grid.box(group.number)
     mask, weights = (
-        _beside(aligned_unread(given, labels, name), name, grid, group)
+        _beside(aligned(given, labels, name), name, grid, group)
         for name, given in (("mask", cells.mask), ("cell_weights", cells.weights))
     )
     # A file's short integers are read as float32, but only in the boxes that hold a fill value.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from string import ascii_lowercase
 from typing import Any
 
@@ -14,6 +15,7 @@ from tcomp.api.einsum import einsum
 from tcomp.decompose.budget import Budget, entry_bytes
 from tcomp.decompose.distributed.ownership import RowOwnership
 from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
+from tcomp.io.containers.unread import UnreadArray
 from tcomp.ir.caching import cached_property
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
@@ -219,6 +221,8 @@ def checked_mask(source: Any, shape: tuple[int, ...], labels: Labels | None = No
 
 def aligned(array: Any, labels: Labels | None, what: str) -> Any:
     """Give a `DataArray` the tensor's modes in their order, if the tensor has all of its dimensions."""
+    if isinstance(array, UnreadArray):
+        return array._rearranged(partial(aligned, labels=labels, what=what))
     names = names_of(labels)
     if not is_data_array(array) or not names or not set(array.dims) <= set(names):
         return array
