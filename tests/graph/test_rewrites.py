@@ -73,6 +73,36 @@ def test_equal_terms_at_absent_entries_are_counted(source, twin, dtype):
     assert found.dtype == dtype
 
 
+@pytest.mark.parametrize(
+    ("source", "twin"),
+    [
+        ("y(i) = exp(A(i,j)) * x(j)", lambda a, x: np.exp(a) @ x),
+        ("y(i) = sum(j, abs(A(i,j) - x(j)))", lambda a, x: abs(a - x).sum(1)),
+        ("y(i) = where(A(i,j), 0, 1) * x(j)", lambda a, x: (a == 0) @ x),
+        (
+            "u(j) = A(i,j) / 3; Z(i,j) = (A(i,j) - u(j)) / x(j); y(i) = Z(i,j) * x(j)",
+            lambda a, x: (a - a.mean(0)).sum(1),
+        ),
+        (
+            "D(i,j) = A(i,j) - sum(k, sum(l, A(k,l))) / sum(k, x(k)); y(i) = D(i,j) * x(j)",
+            lambda a, x: (a - a.sum() / x.sum()) @ x,
+        ),
+    ],
+)
+def test_a_dense_background_is_summed_apart(source, twin):
+    program, a, x = planned(source), np.array([[2.0, 0, 0], [1, 3, 0], [0, 0, 0]]), np.array([1.0, 2, 5])
+    assert cycles(program) < N * N / 10
+    found = tcomp.evaluate(source, {"A": SparseTensor.from_dense(a), "x": x}, plan=program.plan)
+    np.testing.assert_allclose(found, twin(a, x), atol=1e-12)
+
+
+def test_a_background_that_drowns_the_entries_is_noticed():
+    source, a = "y(i) = exp(A(i,j)) * x(j)", np.full((2, 2), -50.0)
+    found = tcomp.evaluate(source, {"A": SparseTensor.from_dense(a), "x": np.ones(2)}, plan=planned(source).plan)
+    np.testing.assert_allclose(found, np.exp(a).sum(1))
+    assert "subtract" in rules(planned(source)) - rules(planned(source, expand=False))
+
+
 @pytest.mark.parametrize(("formula", "wanted"), [("u(i) / x(i) < 1", 1), ("where(u(i) / x(i), x(i) + 5, 7)", 7)])
 def test_no_comparison_sees_the_nan_of_a_filled_entry(formula, wanted):
     source = f"u(i) = A(i,j); y(i) = {formula}"

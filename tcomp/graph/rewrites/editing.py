@@ -26,7 +26,8 @@ def is_kept_apart(graph: ContractionGraph, value: Contraction, user: Contraction
     """
     names = list(graph.values)
     between = names[names.index(value.name) : names.index(user.name)]
-    return bool(guards(*user.factors)) or any(isinstance(graph.values[name], CallResult) for name in between)
+    is_guarded = any(access.tensor == value.name for access in accesses(*guards(*user.factors)))
+    return is_guarded or any(isinstance(graph.values[name], CallResult) for name in between)
 
 
 def equals_its_expression(graph: ContractionGraph, value: Contraction) -> bool:

@@ -52,12 +52,11 @@ def multiplies_brackets(graph: ContractionGraph, value: Contraction, _: str = ""
 def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> ContractionGraph | None:
     value = _with_plain_squares(value)
     chosen = [bracket for bracket in _brackets(graph, value) if spelling in ("", str(bracket))]
-    if not chosen or not value.summed or guards(*value.factors) or counts_terms(value.name):
+    if not chosen or not value.summed or (value.type.sparse and guards(*value.factors)) or counts_terms(value.name):
         return None
     taken = all_indices(value.factors)
     choices = [_terms(graph, factor, taken) if factor in chosen else [Term((factor,))] for factor in value.factors]
-    sums = tuple(Summed.of(index, Product(value.factors)) for index in value.summed)
-    if len(terms := _products([*choices, [Term((), sums)]])) > _MOST_TERMS:
+    if len(terms := _products([*choices, [Term((), Summed.all_of(value))]])) > _MOST_TERMS:
         return None
     builder, like_terms = GraphBuilder.up_to(graph, value), defaultdict[object, list[Expression]](list)
     for term in terms:
@@ -75,6 +74,11 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
             builder.add(margin := cancellation.margin(value, parts, sizes))
             changed = replace(changed, margin=margin.name)
     return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not changed.margin)
+
+
+def is_opaque(expression: Expression) -> bool:
+    """Whether it is a function that nothing can be multiplied out of."""
+    return isinstance(expression, Apply) and expression.function not in ("/", "stored") and not _exponent(expression)
 
 
 def _diagonal(term: Term) -> Term | None:

@@ -14,7 +14,19 @@ from tcomp.graph.rewrites.editing import (
     is_within_limits,
 )
 from tcomp.graph.sharing import apply_splits
-from tcomp.ir.algebra import Access, Expression, Product, Sum, accesses, flattened, map_children, product, walk
+from tcomp.ir.algebra import (
+    Access,
+    Addition,
+    Expression,
+    Number,
+    Product,
+    Sum,
+    accesses,
+    flattened,
+    map_children,
+    product,
+    walk,
+)
 from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Split
 from tcomp.ir.precision import doubled
@@ -27,8 +39,13 @@ def sites(graph: ContractionGraph, value: Contraction) -> list[str]:
 
 def inline(graph: ContractionGraph, value: Contraction, _: str) -> ContractionGraph | None:
     users = contraction_users(graph, value)
-    if not value.indices or not users or not equals_its_expression(graph, value):
+    if not value.indices or not users:
         return None
+    if not equals_its_expression(graph, value):
+        if value.type.sparse or has_sums(value):
+            return None
+        # An array stores 0 for an absent entry, and adding 0 does the same.
+        value = replace(value, factors=(Addition((product(value.factors), Number(0))),))
     if any(not _holds(user.type.dtype, value.type.dtype) or is_kept_apart(graph, value, user) for user in users):
         return None
     if has_sums(value) and any(user.reduction != SUM for user in users):

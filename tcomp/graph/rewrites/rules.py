@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites import counting, expansion, factoring, filling, hoisting, inlining, masking, separation
+from tcomp.graph.rewrites import backgrounds, expansion, factoring, filling, hoisting, inlining, masking, separation
 from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Rewrite
 from tcomp.ir.values import Contraction, is_margin
@@ -17,7 +17,7 @@ class Rule:
     apply: Callable[[ContractionGraph, Contraction, str], ContractionGraph | None]
     description: str
     assumes_finite: bool = False  # If so, it leaves a check in the graph.
-    cancels: Callable[[ContractionGraph, Contraction, str], bool] = lambda *_: False  # Whether it expands a square.
+    cancels: Callable[[ContractionGraph, Contraction, str], bool] = lambda *_: False  # Whether it can lose digits.
     needs_a_sum: bool = True  # If so, it would be wrong in an extremum.
 
     def suits(self, value: Contraction) -> bool:
@@ -33,7 +33,16 @@ RULES = {
     ),
     "factor": Rule(factoring.sites, factoring.factor, "the common factor {term} is pulled out in {value}", True),
     "separate": Rule(separation.sites, separation.separate, "the divisors and roots in {value} become factors", True),
-    "count": Rule(counting.sites, counting.count, "the absent entries of {term} are counted in {value}", True),
+    "count": Rule(
+        backgrounds.countable, backgrounds.count, "the absent entries of {term} are counted in {value}", True
+    ),
+    "subtract": Rule(
+        backgrounds.subtractable,
+        backgrounds.subtract,
+        "{value} is summed as if {term} were empty, and then corrected at its entries",
+        True,
+        lambda *_: True,
+    ),
     "fill": Rule(filling.sites, filling.fill, "{value} is stored as an array", True),
 }
 
@@ -70,5 +79,6 @@ def described(graph: ContractionGraph, rewrite: Rewrite) -> str:
     """Say what a valid rewrite does to this graph."""
     users, term = ", ".join(graph.readers[rewrite.value]), rewrite.term or "every bracket"
     text = RULES[rewrite.rule].description.format(value=rewrite.value, term=term, users=users)
-    caution = "; that expands a square, so a result far below its terms loses digits (expand=False forbids it)"
+    cause = "" if rewrite.rule == "subtract" else "that expands a square, so "
+    caution = f"; {cause}a result far below its terms loses digits (expand=False forbids it)"
     return text + caution * cancels(graph, rewrite)

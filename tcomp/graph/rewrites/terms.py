@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tcomp.graph.rewrites.editing import is_within_limits
 from tcomp.graph.sharing import GraphBuilder, intermediate, keeps_absence, needs_absence
-from tcomp.ir.algebra import Access, Expression, accesses, free_indices, product
+from tcomp.ir.algebra import Access, Expression, Product, accesses, free_indices, product
 from tcomp.ir.limits import MAX_ORDER
 from tcomp.ir.values import Contraction
 
@@ -18,6 +18,10 @@ class Summed(NamedTuple):
     @classmethod
     def of(cls, index: str, expression: Expression) -> "Summed":
         return cls(index, next(access for access in accesses(expression) if index in access.indices), index)
+
+    @classmethod
+    def all_of(cls, value: Contraction) -> "tuple[Summed, ...]":
+        return tuple(cls.of(index, Product(value.factors)) for index in value.summed)
 
 
 class Term(NamedTuple):

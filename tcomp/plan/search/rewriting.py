@@ -23,6 +23,7 @@ _LEAST_SAVING = 300_000  # cycles; a program that is quick anyway is left as wri
 _CHANGE_OF_ORDER = 4  # A square is multiplied out only if that divides the number of terms by this.
 _OUT_OF_MEMORY = 1e6  # The factor on the time of a value that does not fit. It is finite so that costs still compare.
 _OUTSIZED = 4  # A value is outsized if it is this much larger than all the operands that its user comes from.
+_SPLITTING = ("expand", "subtract")  # These rules make terms that may cancel.
 _LOOKAHEAD, _PER_REWRITE = 2, 1.02
 
 
@@ -38,7 +39,7 @@ class _State(NamedTuple):
 
     def after(self, rewrite: Rewrite) -> "_State":
         graph = rewritten(self.problem.graph, rewrite)
-        made = graph.values.keys() - self.problem.graph.values.keys() if rewrite.rule == "expand" else ()
+        made = graph.values.keys() - self.problem.graph.values.keys() if rewrite.rule in _SPLITTING else ()
         terms = self.terms.union(made).intersection(graph.values)
         return _State(with_rewritten(self.problem, graph), (*self.rewrites, rewrite), terms)
 
@@ -136,7 +137,7 @@ def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
     """
     graph = state.problem.graph
     if rewrite.rule != "inline":
-        return rewrite.rule == "expand" and rewrite.value in state.terms
+        return rewrite.rule in _SPLITTING and rewrite.value in state.terms
     is_dense = not any(graph.values[name].type.sparse for name in sources(graph.values[rewrite.value]))
     return is_dense and not state.terms.isdisjoint(graph.readers[rewrite.value]) and cancels(graph, rewrite)
 
