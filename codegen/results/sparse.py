@@ -53,7 +53,8 @@ class AppendingWriter(_SparseWriter):
     def add(self, scope: Scope, value: Expr, once: bool) -> None:
         context = self.context
         if not self.counting:
-            if context.kernel.reduction.identity and not once:
+            # Even a single write may fill only part of a block, which is later merged with the other parts.
+            if context.kernel.reduction.identity and (self.result.block or not once):
                 size = context.volume(self.result.block)
                 with context.if_(self.touched.equals(FALSE)):
                     context.reset(self.values + self.entry * size, size)

@@ -119,3 +119,10 @@ def test_a_split_may_not_fill_in_absent_entries():
     with pytest.raises(tcomp.TcompError, match="absent entries"):
         tcomp.evaluate("y = a(i) * U(i,r) * v(r)", operands, plan=plan)
     assert tcomp.evaluate("y = a(i) * U(i,r) * v(r)", operands) == 0
+
+
+def test_an_extremum_whose_blocks_are_written_a_cell_at_a_time():
+    operands = {"D": tcomp.SparseTensor([[0], [1]], [1.0], (1, 2)), "X": tcomp.SparseTensor.from_dense([[-1.0], [-2]])}
+    plan = Plan({"Y": Step((COLUMNS, ROWS), loops=("k", "i", "j"))})
+    found = tcomp.evaluate("Y(i,k) = amax(j in D(j,i), X(k,j))", operands, plan=plan)
+    assert found.todense().tolist() == [[0, 0], [-1, -2]]

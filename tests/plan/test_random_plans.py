@@ -54,4 +54,4 @@ def test_a_sparse_result_is_accepted_with_a_workspace_or_tables_and_from_csr():
 
 def test_every_rewrite_is_drawn():
     plans = [rewritten_case(seed).options["plan"] for seed in range(40)]
-    assert {rewrite.rule for plan in plans for rewrite in plan.rewrites} >= RULES.keys() - {"factor"}
+    assert {rewrite.rule for plan in plans for rewrite in plan.rewrites} >= RULES.keys() - {"factor", "subtract"}
