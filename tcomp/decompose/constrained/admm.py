@@ -23,6 +23,11 @@ def times(rows: Array, normal: Array) -> Array:
     return np.asarray(rows @ normal if normal.ndim == 2 else np.einsum("ir,irs->is", rows, normal))
 
 
+def positive(weights: Array) -> Array:
+    """A column that no data concerns still needs some weight that ties it to its copy."""
+    return np.where(weights > 0, weights, 1.0)
+
+
 def _diagonal(normal: Array) -> Array:
     return np.asarray(np.einsum("...rr->...r", normal))
 

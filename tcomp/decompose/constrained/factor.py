@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcomp.decompose.als.state import reciprocal
-from tcomp.decompose.als.updates.dense import DenseUpdate, Extrapolation
 from tcomp.decompose.constrained import admm
-from tcomp.decompose.constrained.fused import FusedADMM
+from tcomp.decompose.constrained.fused_admm import Splitting
+from tcomp.decompose.constrained.one_pass import OnePass
 from tcomp.decompose.constrained.proximal import Mode, Proximal, Shrinking, operators
 from tcomp.decompose.constrained.settings import Structure
 from tcomp.decompose.distributed.row_exchange import RowExchange
@@ -60,18 +60,22 @@ class Factor:
         if self.wanted.ties_rows and self.group.size > 1:
             self._operators = [partial(self._on_whole, operator) for operator in self._operators]
         self._iterations = _MANY_STEPS if self.length * width < _SMALL_FACTOR else _FEW_STEPS
-        self._is_fused = not (is_masked or self.wanted.ties_rows) and len(self.free) == width
-        self.duals = aligned_zeros(
-            (len(self._operators), len(self.owned), rank), dtype if self._is_fused else "float64"
-        )
+        is_one_pass = not (is_masked or self.wanted.ties_rows) and len(self.free) == width
+        self.duals = aligned_zeros((len(self._operators), len(self.owned), rank), dtype if is_one_pass else "float64")
         # A mode's product does not read its factor, so without ADMM the one can turn into the other in place.
-        in_place = self._is_fused and not self._operators
-        self.product = self.matrix if in_place else aligned_zeros(self.matrix.shape, dtype)
+        self.product = self.matrix if is_one_pass and not self._operators else aligned_zeros(self.matrix.shape, dtype)
+        self._one_pass = (
+            OnePass(self.owned, self.solved, self._splitting(), job.machine, self.group) if is_one_pass else None
+        )
         arrays = [self.matrix, self.product, *([] if self.packed is None else [self.packed])]
         self._expanded, *self._folded = (RowExchange(ownership, one, {mode: 0}, job.machine.target) for one in arrays)
-        self._right, self._inner, self._steps = np.zeros((width, width)), np.zeros(width), np.zeros(width)
-        self._fused: dict[bool, DenseUpdate] = {}
         self._rows_in_cache = 1 + _IN_CACHE // width
+
+    def _splitting(self) -> Splitting | None:
+        match self._operators:
+            case [Shrinking() as operator]:
+                return Splitting(operator, self.product[None, : len(self.owned)], self.duals, self._iterations)
+        return None
 
     @property
     def unit_columns(self) -> Array:
@@ -89,8 +93,8 @@ class Factor:
 
     def inner(self) -> Array:
         """Return the inner product of each column with its column of `product`."""
-        if self._fused:
-            return self.group.sum(self._inner.copy())
+        if self._one_pass:
+            return self._one_pass.inner()
         return self.summed(column_products, self.owned, self.product)
 
     def _feasible(self, columns: Array) -> Array:
@@ -149,8 +153,10 @@ class Factor:
 
     def solve(self, equations: Equations, step: float | None = None, limits: admm.Limits | None = None) -> Array:
         """Update the free columns, extrapolate them unless `step` is None, and return all the columns' weights."""
-        if self._is_fused and not (limits and self._operators):
-            return self._solve_fused(equations, step)
+        if limits and self._operators:  # The one pass cannot go on until a tolerance is met.
+            self._one_pass = None
+        if self._one_pass:
+            return self._solve_in_one_pass(self._one_pass, equations, step)
         weights = self._solve_by_rows(equations, limits or admm.Limits(self._iterations))
         if step is not None:
             self.step_on(step)
@@ -158,44 +164,18 @@ class Factor:
             self.measure()
         return weights
 
-    def _solve_fused(self, equations: Equations, step: float | None) -> Array:
+    def _solve_in_one_pass(self, one_pass: OnePass, equations: Equations, step: float | None) -> Array:
         """Dividing by the old weights keeps the new columns near unit length, without another pass."""
         normal, ridges, scales, weights = equations
         expected = np.maximum(np.abs(weights), _LEAST_EXPECTED * self.data_norms.max() or 1)
-        system, update = normal + np.diag(ridges), self._fused_update(step is not None)
-        if isinstance(update, FusedADMM):
-            ties = _positive(system.diagonal())
-            split = admm.Step.of(system, ties, 1)
-            self._right[...] = scales[:, None] * split.inverse / expected
-            update.prepare(split, ties, weights / self.norms, expected)
-        else:
-            self._right[...] = admm.unconstrained(system, np.diag(scales)) / expected
-        self._steps[...] = step or 0
-        update()
-        gram = self.group.sum(self.gram)
-        weights, magnitudes = np.sqrt(gram.diagonal()) * expected, None
-        if isinstance(update, FusedADMM):
-            as_solved, magnitudes = self.group.sum(update.magnitudes())
-            weights[as_solved == 0] = 0
-        if weights.all():
+        lengths, gram, magnitudes = one_pass.solve(
+            normal + np.diag(ridges), scales, weights / self.norms, expected, step
+        )
+        if lengths.all():
             self.measure(gram, magnitudes)
         else:
-            self._revive(weights == 0)
-        return np.asarray(weights)
-
-    def _fused_update(self, extrapolates: bool) -> DenseUpdate:
-        if extrapolates not in self._fused:
-            how = Extrapolation(self.solved[None], self._steps[None]) if extrapolates else None
-            inner = None if extrapolates else self._inner[None]
-            common = self.owned[None], self._right[None], self.gram[None], inner, self._machine, how
-            match self._operators:
-                case [Shrinking() as operator]:
-                    product, count = self.product[None, : len(self.owned)], self._iterations
-                    update = FusedADMM(*common, product=product, duals=self.duals, operator=operator, iterations=count)
-                    self._fused[extrapolates] = update
-                case _:
-                    self._fused[extrapolates] = DenseUpdate(*common)
-        return self._fused[extrapolates]
+            self._revive(lengths == 0)
+        return np.asarray(lengths * expected)
 
     def _revive(self, empty: Array) -> None:
         """A column of zeros could never return. It takes the direction in which the data pulls it, or is constant."""
@@ -216,10 +196,8 @@ class Factor:
             squares = packed[: len(solved), self.pair_numbers.diagonal()]
             diagonal = diagonal + self.group.sum(squares.sum(axis=0, dtype=np.float64)) / self.length
         # One column's large ridge must not stall the others. Only orthogonal columns have to be treated alike.
-        ties = (
-            np.full(self._rank, np.median(diagonal[: self._rank])) if self.wanted.orthogonal else diagonal[: self._rank]
-        )
-        ties = _positive(ties)
+        own_ties = diagonal[: self._rank]
+        ties = admm.positive(np.full(self._rank, np.median(own_ties)) if self.wanted.orthogonal else own_ties)
 
         def solve(part: slice) -> None:
             rows, right = self.owned[part] * sizes, self.product[part] * scales
@@ -238,10 +216,6 @@ class Factor:
         weights = weights.copy()
         weights[places] = self._store(solved, places)
         return weights
-
-
-def _positive(ties: Array) -> Array:
-    return np.where(ties > 0, ties, 1.0)
 
 
 def _gram(rows: Array) -> Array:

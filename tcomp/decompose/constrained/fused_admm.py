@@ -4,42 +4,46 @@ In NumPy each step of ADMM is seven passes over the rows. Here a few rows take a
 between the product and the extrapolation, so that a long mode is still read and written once.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from tcomp.decompose.als.updates.dense import Chunk, DenseUpdate, Extrapolation, Tiling, update_routine
+from tcomp.decompose.als.updates.dense import Chunk, DenseUpdate, Tiling, update_routine
 from tcomp.decompose.constrained.admm import Step
 from tcomp.decompose.constrained.proximal import Shrinking
 from tcomp.decompose.routine import REAL, BoundRoutine, Routine, read, real, whole
 from tcomp.ir.loops import TASK, ZERO, Expr, Prefetch, binary, load
-from tcomp.ir.machine import Machine, Target
+from tcomp.ir.machine import Target
 from tcomp.tensor.arrays import Array, aligned_zeros
 
 # The rows of the array `columns`, which has a number of each kind for each column.
 _LOWER, _UPPER, _FACTOR_IN, _DUALS_IN, _DUALS_OUT = range(5)
 
 
-class FusedADMM(DenseUpdate):
-    """Its steps start from `factor` and `duals`, and change both. `product` times `right` is their constant term."""
+class Splitting(NamedTuple):
+    operator: Shrinking
+    product: Array
+    duals: Array
+    iterations: int
 
-    def __init__(
-        self,
-        factor: Array,
-        right: Array,
-        gram: Array,
-        inner: Array | None,
-        machine: Machine,
-        extrapolation: Extrapolation | None,
-        *,
-        product: Array,
-        duals: Array,
-        operator: Shrinking,
-        iterations: int,
-    ) -> None:
-        self._operator, self._width, self._pull = operator, factor.shape[2], np.zeros(right.shape[1:])
-        floor = np.array(0 if operator.nonneg else -np.inf, factor.dtype)
-        self._given: dict[str, Array | int] = {"product": product, "duals": duals, "pull": self._pull, "floor": floor}
-        self._given["iterations"] = iterations
-        super().__init__(factor, right, gram, inner, machine, extrapolation)
+
+class FusedADMM(DenseUpdate):
+    """Its steps start from the factor and the duals, and change both. Their constant term is `product @ right`."""
+
+    def __init__(self, splitting: Splitting, *arguments: Any) -> None:
+        """The other arguments are those of `DenseUpdate`."""
+        self._operator, product, duals, iterations = splitting
+        self._width = product.shape[2]
+        self._pull = np.zeros((self._width, self._width))
+        floor = np.array(0 if self._operator.nonneg else -np.inf, product.dtype)
+        self._given: dict[str, Any] = {
+            "product": product,
+            "duals": duals,
+            "pull": self._pull,
+            "floor": floor,
+            "iterations": iterations,
+        }
+        super().__init__(*arguments)
 
     def _bound(self, tiling: Tiling, target: Target, tasks: int, **arguments: Array | int) -> BoundRoutine:
         self._columns = aligned_zeros((_DUALS_OUT + 1, tiling.padded), tiling.dtype)
