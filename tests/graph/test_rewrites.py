@@ -103,6 +103,15 @@ def test_a_background_that_drowns_the_entries_is_noticed():
     assert "subtract" in rules(planned(source)) - rules(planned(source, expand=False))
 
 
+@pytest.mark.parametrize("term", ["abs(A(i,j) - U(j,r)) ** 3", "max(A(i,j) - U(j,r), U(j,r) - A(i,j))"])
+def test_the_distance_of_a_row_from_itself_has_a_root(term):
+    source, a = f"Y(i,r) = sqrt(sum(j, {term}))", np.random.default_rng(0).random((8, 50))
+    program = planned(source)
+    assert "subtract" in rules(program)
+    found = tcomp.evaluate(source, {"A": SparseTensor.from_dense(a), "U": a.T}, plan=program.plan)
+    np.testing.assert_allclose(np.diag(found), 0, atol=1e-6)
+
+
 @pytest.mark.parametrize(("formula", "wanted"), [("u(i) / x(i) < 1", 1), ("where(u(i) / x(i), x(i) + 5, 7)", 7)])
 def test_no_comparison_sees_the_nan_of_a_filled_entry(formula, wanted):
     source = f"u(i) = A(i,j); y(i) = {formula}"

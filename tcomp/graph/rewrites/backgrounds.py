@@ -13,7 +13,7 @@ from dataclasses import replace
 from tcomp.graph import cancellation
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites.expansion import is_opaque
+from tcomp.graph.rewrites.expansion import is_opaque, total
 from tcomp.graph.rewrites.terms import Summed, Term, summed_up
 from tcomp.graph.sharing import GraphBuilder, intermediate
 from tcomp.ir.algebra import (
@@ -75,7 +75,7 @@ def subtract(graph: ContractionGraph, value: Contraction, spelling: str) -> Cont
     terms = ((Apply((operand,), "stored"), change), factors_of(background))
     if not (parts := _summed_up(builder, value, [Term(term, Summed.all_of(value)) for term in terms], graph)):
         return None
-    changed = replace(value, factors=(Addition(parts),))
+    changed = replace(value, factors=(total(value, parts, may_cancel=True),))
     if "int" not in value.type.dtype:
         builder.add(margin := cancellation.margin(value, parts, parts))
         changed = replace(changed, margin=margin.name)

@@ -67,7 +67,7 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
         )
     parts = tuple(_collected(like, value.type.dtype) for like in like_terms.values())
     may_cancel = "int" not in value.type.dtype and multiplies_brackets(graph, value)
-    changed = replace(value, factors=factors_of(_total(value, parts, may_cancel and len(parts) > 1)))
+    changed = replace(value, factors=factors_of(total(value, parts, may_cancel and len(parts) > 1)))
     if may_cancel:
         diagonals = (summed_up(builder, value, term, graph.with_poles) for term in filter(None, map(_diagonal, terms)))
         if len(sizes := (*parts, *filter(None, diagonals))) > 1:
@@ -95,11 +95,12 @@ def _diagonal(term: Term) -> Term | None:
     return Term(tuple(powers), originals)
 
 
-def _total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
-    total, is_real = Addition(terms) if len(terms) > 1 else terms[0], value.type.dtype.startswith("float")
-    if is_real and _is_sum_of_squares(value):
-        return cancellation.never_negative(total)
-    return cancellation.without_negative_noise(terms, value.type.dtype) if is_real and may_cancel else total
+def total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
+    """Add up the terms that a value was split into, so that rounding does not leave it without a root."""
+    added, is_real = Addition(terms) if len(terms) > 1 else terms[0], value.type.dtype.startswith("float")
+    if is_real and _is_never_negative(value):
+        return cancellation.never_negative(added)
+    return cancellation.without_negative_noise(terms, value.type.dtype) if is_real and may_cancel else added
 
 
 def _with_plain_squares(value: Contraction) -> Contraction:
@@ -225,18 +226,20 @@ def _collected(terms: list[Expression], dtype: str) -> Expression:
     """Add up terms that differ only in their numbers. A total of 0 keeps its term, which may be NaN."""
     one = 1 if "int" in dtype else 1.0
     numbers = ([part.value for part in factors_of(term) if isinstance(part, Number)] for term in terms)
-    total = sum(math.prod(factors, start=one) for factors in numbers)
-    total = (total + 2**63) % 2**64 - 2**63 if isinstance(total, int) else total
+    weight = sum(math.prod(factors, start=one) for factors in numbers)
+    weight = (weight + 2**63) % 2**64 - 2**63 if isinstance(weight, int) else weight
     others = [part for part in factors_of(terms[0]) if not isinstance(part, Number)]
-    return product(others if others and total == 1 else [Number(total), *others])
+    return product(others if others and weight == 1 else [Number(weight), *others])
 
 
-def _is_sum_of_squares(value: Contraction) -> bool:
+def _is_never_negative(value: Contraction) -> bool:
     def is_nonnegative(factor: Expression) -> bool:
         if isinstance(factor, Apply) and factor.function == "/":
             return all(is_nonnegative(inner) for part in factor.parts for inner in factors_of(part))
+        if isinstance(factor, Apply) and factor.function == "**":
+            return _exponent(factor) in (2, 4) or is_nonnegative(factor.parts[0])
         if isinstance(factor, Apply):
-            return _exponent(factor) in (2, 4)
+            return factor.function == "abs"
         return isinstance(factor, Number) and factor.value.real >= 0
 
     return not _unpaired([factor for factor in value.factors if not is_nonnegative(factor)])
