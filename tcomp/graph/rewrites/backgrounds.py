@@ -13,7 +13,7 @@ from dataclasses import replace
 from tcomp.graph import cancellation
 from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites.expansion import is_opaque, total
+from tcomp.graph.rewrites.expansion import opaque_parts, total
 from tcomp.graph.rewrites.terms import Summed, Term, summed_up
 from tcomp.graph.sharing import GraphBuilder, intermediate
 from tcomp.ir.algebra import (
@@ -26,6 +26,8 @@ from tcomp.ir.algebra import (
     Sum,
     accesses,
     factors_of,
+    flattened,
+    free_indices,
     guards,
     product,
     walk,
@@ -42,12 +44,12 @@ def countable(graph: ContractionGraph, value: Contraction) -> list[Access]:
 
 
 def subtractable(graph: ContractionGraph, value: Contraction) -> list[Access]:
-    """Multiplying out reaches an operand that no function hides, and a background with all its indices is no gain."""
-    hidden = accesses(*(node for node in walk(Product(value.factors)) if is_opaque(node)))
+    """Multiplying out reaches an operand that no function or divisor hides."""
+    hidden = accesses(*(part for node in walk(Product(value.factors)) for part in opaque_parts(node)))
     return [
         operand
         for operand, background in _backgrounds(graph, value)
-        if operand in hidden and not _counted(value, operand, background) and set(operand.free) - set(background.free)
+        if operand in hidden and not _counted(value, operand, background)
     ]
 
 
@@ -72,8 +74,10 @@ def subtract(graph: ContractionGraph, value: Contraction, spelling: str) -> Cont
         return None
     builder, background = GraphBuilder.up_to(graph, value), dict(_backgrounds(graph, value))[operand]
     change = Addition((product(value.factors), product([Number(-1), background])))
-    terms = ((Apply((operand,), "stored"), change), factors_of(background))
-    if not (parts := _summed_up(builder, value, [Term(term, Summed.all_of(value)) for term in terms], graph)):
+    sums, factors = Summed.all_of(value), flattened(background)
+    own_sums = (Summed.of(index, background) for index in free_indices(factors) if index not in background.free)
+    terms = Term((Apply((operand,), "stored"), change), sums), Term(factors, (*sums, *own_sums))
+    if not (parts := _summed_up(builder, value, terms, graph)):
         return None
     changed = replace(value, factors=(total(value, parts, may_cancel=True),))
     if "int" not in value.type.dtype:
@@ -104,7 +108,7 @@ def _gaps(builder: GraphBuilder, value: Contraction, operand: Access, counted: l
 
     def shared(*factors: Expression) -> Access:
         dtype = "int64" if "int" in value.type.dtype else "float64"
-        return builder.share(intermediate(builder.graph, value.name, factors, kept, dtype, fill=True))
+        return builder.share(intermediate(builder.graph, value.name, factors, kept, dtype, fill=len(kept) < 2))
 
     cells, entries = product(builder.length(index, operand) for index in counted), shared(Apply((operand,), "stored"))
     return shared(Addition((cells, product([Number(-1), entries]))))
@@ -117,11 +121,11 @@ def _backgrounds(graph: ContractionGraph, value: Contraction) -> Iterator[tuple[
     for operand in graph.sparse_accesses(*value.factors):
         if operand.free == operand.indices and set(operand.free) & set(value.summed):
             with suppress(_Inexpressible):
-                if (background := _without(Product(value.factors), operand)) is not None:
+                if (background := _without(graph, Product(value.factors), operand)) is not None:
                     yield operand, background
 
 
-def _without(expression: Expression, operand: Access) -> Expression | None:
+def _without(graph: ContractionGraph, expression: Expression, operand: Access) -> Expression | None:
     """Return what is left of an expression where the operand is absent. None means that it is then absent too."""
     match expression:
         case _ if expression == operand:
@@ -132,13 +136,15 @@ def _without(expression: Expression, operand: Access) -> Expression | None:
             return expression
         case Sum():
             raise _Inexpressible
-    left = [_without(part, operand) for part in expression.parts]
+    left = [_without(graph, part, operand) for part in expression.parts]
     present = tuple(part for part in left if part is not None)
     match expression:
         case Product():
             return product(present) if len(present) == len(left) else None
         case Addition():
             return Addition(present) if len(present) > 1 else next(iter(present), None)
+        case Apply(_, "where" | "where_stored") if left[0] is None and _is_dense(graph, left[2]):
+            return left[2]
     deciding = [left[place] for place in expression.definition.support] or [Number(1)]
     if all(part is None for part in deciding):
         return None
@@ -151,3 +157,8 @@ def _without(expression: Expression, operand: Access) -> Expression | None:
 
 def _presence(support: tuple[Expression, ...]) -> set[Expression]:
     return set() if any(isinstance(part, Number) for part in support) else set(support)
+
+
+def _is_dense(graph: ContractionGraph, branch: Expression | None) -> bool:
+    """Whether a branch is present everywhere, and makes its `where` so. The number 0 does not."""
+    return not (branch is None or (isinstance(branch, Number) and not branch.value) or graph.sparse_accesses(branch))

@@ -76,9 +76,11 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
     return with_check(graph, builder.finished(graph, changed), value.name, may_defer=not changed.margin)
 
 
-def is_opaque(expression: Expression) -> bool:
-    """Whether it is a function that nothing can be multiplied out of."""
-    return isinstance(expression, Apply) and expression.function not in ("/", "stored") and not _exponent(expression)
+def opaque_parts(expression: Expression) -> tuple[Expression, ...]:
+    """Return the arguments of a function that nothing can be multiplied out of."""
+    if not isinstance(expression, Apply) or expression.function == "stored" or _exponent(expression):
+        return ()
+    return expression.parts[expression.definition.is_linear :]
 
 
 def _diagonal(term: Term) -> Term | None:

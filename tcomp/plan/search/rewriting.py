@@ -23,7 +23,8 @@ _LEAST_SAVING = 300_000  # cycles; a program that is quick anyway is left as wri
 _CHANGE_OF_ORDER = 4  # A square is multiplied out only if that divides the number of terms by this.
 _OUT_OF_MEMORY = 1e6  # The factor on the time of a value that does not fit. It is finite so that costs still compare.
 _OUTSIZED = 4  # A value is outsized if it is this much larger than all the operands that its user comes from.
-_SPLITTING = ("expand", "subtract")  # These rules make terms that may cancel.
+_CANCELLING = ("expand", "subtract")  # These rules make terms that may cancel.
+_SPLITTING = (*_CANCELLING, "count")  # A count of absent entries is a bracket, which is exact only if it stays whole.
 _LOOKAHEAD, _PER_REWRITE = 2, 1.02
 
 
@@ -35,7 +36,7 @@ class Rewritten(NamedTuple):
 class _State(NamedTuple):
     problem: Problem
     rewrites: tuple[Rewrite, ...] = ()
-    terms: frozenset[str] = frozenset()  # The values that multiplying out has made.
+    terms: frozenset[str] = frozenset()  # The values that splitting a sum has made.
 
     def after(self, rewrite: Rewrite) -> "_State":
         graph = rewritten(self.problem.graph, rewrite)
@@ -131,13 +132,13 @@ def _unfolded(state: _State, name: str) -> _Move | None:
 
 
 def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
-    """Whether it multiplies out inside a term of an earlier expansion, where no margin can see what is lost.
+    """Whether it multiplies out inside a term of a sum that was split, where no margin can see what is lost.
 
     Inlining first and expanding once leads to the same steps, unless a sparse sum would have to stand in a bracket.
     """
     graph = state.problem.graph
     if rewrite.rule != "inline":
-        return rewrite.rule in _SPLITTING and rewrite.value in state.terms
+        return rewrite.rule in _CANCELLING and rewrite.value in state.terms
     is_dense = not any(graph.values[name].type.sparse for name in sources(graph.values[rewrite.value]))
     return is_dense and not state.terms.isdisjoint(graph.readers[rewrite.value]) and cancels(graph, rewrite)
 
@@ -164,7 +165,7 @@ def _opens_something(problem: Problem, value: Contraction, rewrite: Rewrite) -> 
     if rewrite.rule == "hoist":  # What is left may be a product for BLAS, once every function has gone.
         return bool(value.summed) and not problem.graph.sparse_accesses(*value.accesses)
     if rewrite.rule != "inline":
-        return rewrite.rule in ("expand", "factor", "separate")
+        return rewrite.rule in ("expand", "factor", "separate", "count", "subtract")
     users = [user for user in problem.graph.users(value.name) if isinstance(user, Contraction) and user.summed]
     wrapped = (
         node for user in users for factor in user.factors if not isinstance(factor, Access) for node in walk(factor)
