@@ -254,6 +254,12 @@ def guards(*expressions: Expression) -> list[Apply]:
     return [node for node in nodes if isinstance(node, Apply) and node.function == "unless_empty"]
 
 
+def tested_parts(expression: Expression) -> list[Expression]:
+    """Find the arguments that are only compared, so that a NaN in one does not show in the result."""
+    applied = (node for node in walk(expression) if isinstance(node, Apply))
+    return [node.parts[place] for node in applied for place in node.definition.tested]
+
+
 def has_pole(expression: Expression, tensors: Container[str]) -> bool:
     """Whether a 0 in some array could make it infinite, or it reads one of the `tensors` of which that is true."""
     if isinstance(expression, Access):

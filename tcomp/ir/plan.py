@@ -71,7 +71,7 @@ class Split:
 class Rewrite:
     """One use of a rule that changes the graph and none of its results."""
 
-    rule: Literal["inline", "mask", "hoist", "expand", "factor", "separate", "count", "subtract", "fill"]
+    rule: Literal["inline", "mask", "hoist", "expand", "factor", "separate", "count", "subtract", "fill", "dissolve"]
     value: str
     term: str = ""  # The sub-expression that the rule acts on, as `dump("graph")` spells it.
 

@@ -79,6 +79,9 @@ def test_equal_terms_at_absent_entries_are_counted(source, twin, dtype):
         ("y(i) = exp(A(i,j)) * x(j)", lambda a, x: np.exp(a) @ x),
         ("y(i) = sum(j, abs(A(i,j) - x(j)))", lambda a, x: abs(a - x).sum(1)),
         ("y(i) = where(A(i,j), 0, 1) * x(j)", lambda a, x: (a == 0) @ x),
+        ("y(i) = sum(j, x(j) / (A(i,j) + x(j)))", lambda a, x: (x / (a + x)).sum(1)),
+        ("y(i) = exp(A(i,j) - x(i)) * x(j)", lambda a, x: np.exp(a - x[:, None]) @ x),
+        ("y(i) = sum(j, A(i,j) == A(j,i))", lambda a, x: (a == a.T).sum(1)),
         (
             "u(j) = A(i,j) / 3; Z(i,j) = (A(i,j) - u(j)) / x(j); y(i) = Z(i,j) * x(j)",
             lambda a, x: (a - a.mean(0)).sum(1),
@@ -94,6 +97,49 @@ def test_a_dense_background_is_summed_apart(source, twin):
     assert cycles(program) < N * N / 10
     found = tcomp.evaluate(source, {"A": SparseTensor.from_dense(a), "x": x}, plan=program.plan)
     np.testing.assert_allclose(found, twin(a, x), atol=1e-12)
+
+
+def test_absent_entries_are_counted_only_in_the_fibres_that_have_a_background():
+    source, t = "u(j,k) = T(i,j,k) / 3; s = sum(i, sum(j, sum(k, abs(T(i,j,k) - u(j,k)))))", scattered((3, 4, 5), 12)
+    program = tcomp.compile(source, {"T": Declared((N, N, N), nnz=20 * N)}, outputs=["s"])
+    assert cycles(program) < N * N / 10
+    found = tcomp.evaluate(source, {"T": t}, plan=program.plan)
+    np.testing.assert_allclose(found, abs(t.todense() - t.todense().mean(0)).sum())
+
+
+@pytest.mark.parametrize(
+    ("source", "twin"),
+    [
+        (
+            "P(i,j) = A(i,j) - U(i,r) * U(k,r) * A(k,j); s = sum(i, sum(j, P(i,j) ** 2))",
+            lambda a, u: ((a - u @ u.T @ a) ** 2).sum(),
+        ),
+        (
+            "Z(i,j) = where(A(i,j), A(i,j), sum(r, U(i,r) * U(j,r))); Y(i,r) = Z(i,j) * U(j,r)",
+            lambda a, u: np.where(a, a, u @ u.T) @ u,
+        ),
+        ("P(i,j) = A(i,k) * U(k,r) * U(j,r); s = A(i,j) * P(i,j)", lambda a, u: (a * (a @ u @ u.T)).sum()),
+        (
+            "u(j) = A(i,j) / 6; C(i,j) = A(i,j) - u(j); K(i,k) = C(i,j) * C(k,j); Y(i,r) = K(i,k) * U(k,r)",
+            lambda a, u: (a - a.mean(0)) @ (a - a.mean(0)).T @ u,
+        ),
+    ],
+)
+def test_an_outsized_array_with_a_sparse_part_is_not_formed(source, twin):
+    program, A, U = planned(source), scattered((6, 6), 9), integers(6, 8)
+    assert cycles(program) < N * N / 10
+    found = tcomp.evaluate(source, {"A": A, "U": U}, plan=program.plan)
+    np.testing.assert_allclose(found, twin(A.todense(), U), atol=1e-9)
+
+
+@pytest.mark.parametrize(("x", "z", "wanted"), [([np.nan, 1], [1, 1], np.nan), ([1, 1], [np.inf, 1], 0)])
+def test_a_dissolved_array_keeps_the_zeros_of_its_empty_rows(x, z, wanted):
+    source = "P(i,k) = A(i,j) * U(j,r) * U(k,r) * z(k); y(i) = P(i,k) * x(k)"
+    program = planned(source)
+    assert "dissolve" in rules(program)
+    operands = {"A": SparseTensor([[0], [0]], [2.0], (2, 2)), "U": np.ones((2, 8))}
+    operands |= {"x": np.array(x, float), "z": np.array(z, float)}
+    assert_equal(tcomp.evaluate(source, operands, plan=program.plan)[1], np.float64(wanted))
 
 
 def test_a_background_that_drowns_the_entries_is_noticed():

@@ -16,6 +16,8 @@ _FUNCTIONS = {
     "min": np.minimum,
     "<": lambda a, b: (a < b).astype(a.dtype),
     ">=": lambda a, b: (a >= b).astype(a.dtype),
+    "where": np.where,
+    "where_stored": np.where,
     "stored": np.ones_like,
     "unless_empty": lambda value, count: value + np.zeros_like(count),
     "magnitude": lambda z: abs(z.real) + 1j * abs(z.imag) if np.iscomplexobj(z) else abs(z),

@@ -77,6 +77,8 @@ class Formula:
                 (self.shifted(self.expression(depth - 1, "*")), self.shifted(self.access())),
                 random.choice(["max", "<", ">="]),
             )
+        elif kind == "f" and random.random() < 0.3:
+            value = Apply((self.access(), self.shifted(self.access()), self.expression(depth - 1, "*")), "where")
         elif kind == "f":
             function, *others = random.choice([("abs",), ("max", Number(0)), ("min", Number(-1))])
             value = Apply((self.expression(depth - 1, "*"), *others), function)
@@ -121,9 +123,10 @@ def check(seed):
     tensors = formula.tensors(np.random.default_rng(seed))
     with np.errstate(all="ignore"):
         found = run_graph(graph.values.values(), tensors)["Y"]
-        if has_infinities:
+        # The statements alone do not say which of its two patterns a `where` has.
+        if as_built := has_infinities or "where_stored" in str(written):
             tensors = run_graph(written.values.values(), tensors)
-        for target, value in () if has_infinities else formula.statements:
+        for target, value in () if as_built else formula.statements:
             tensors[target.tensor] = stored(value, target.indices, written.values[target.tensor].type, tensors)
     wanted = tensors["Y"]
     is_close = np.allclose(found[0], wanted[0], rtol=1e-7, atol=1e-5, equal_nan=True)

@@ -7,7 +7,7 @@ from tcomp.graph.checks import with_check
 from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.editing import contraction_users
 from tcomp.graph.sharing import tolerates_zeros
-from tcomp.ir.algebra import Apply, Expression, Product, accesses, children, guards, has_pole, walk
+from tcomp.ir.algebra import Apply, Expression, Product, accesses, children, guards, has_pole, tested_parts, walk
 from tcomp.ir.values import Contraction, counts_terms, is_margin
 
 
@@ -41,9 +41,7 @@ def _asks_if_stored(expression: Expression, name: str) -> bool:
 
 def _could_escape_the_check(expression: Expression, name: str) -> bool:
     """Whether a stored 0 could become NaN inside a comparison, whose result would be wrong and yet finite."""
-    applied = (node for node in walk(expression) if isinstance(node, Apply))
-    tested = (node.parts[place] for node in applied for place in node.definition.tested)
-    return any(children(part) and _tells_absent_from_zero(part, name) for part in tested)
+    return any(children(part) and _tells_absent_from_zero(part, name) for part in tested_parts(expression))
 
 
 def _tells_absent_from_zero(expression: Expression, name: str) -> bool:

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 from tcomp.errors import PlanError
 from tcomp.graph.dag import ContractionGraph
-from tcomp.graph.rewrites import backgrounds, expansion, factoring, filling, hoisting, inlining, masking, separation
+from tcomp.graph.rewrites import (
+    backgrounds,
+    dissolving,
+    expansion,
+    factoring,
+    filling,
+    hoisting,
+    inlining,
+    masking,
+    separation,
+)
 from tcomp.ir.operations import SUM
 from tcomp.ir.plan import Rewrite
 from tcomp.ir.values import Contraction, is_margin
@@ -44,6 +54,13 @@ RULES = {
         lambda *_: True,
     ),
     "fill": Rule(filling.sites, filling.fill, "{value} is stored as an array", True),
+    "dissolve": Rule(
+        dissolving.sites,
+        dissolving.dissolve,
+        "the sparse part of {value} is stored as an array, and the rest is inlined into {users}",
+        True,
+        inlining.is_squared,
+    ),
 }
 
 

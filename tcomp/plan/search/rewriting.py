@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from tcomp.errors import PlanError
+from tcomp.graph.dag import ContractionGraph
 from tcomp.graph.rewrites.rules import RULES, cancels, expands, proposals, rewritten
 from tcomp.ir.algebra import Access, Pointwise, Product, walk
 from tcomp.ir.plan import Rewrite
@@ -25,6 +26,7 @@ _OUT_OF_MEMORY = 1e6  # The factor on the time of a value that does not fit. It 
 _OUTSIZED = 4  # A value is outsized if it is this much larger than all the operands that its user comes from.
 _CANCELLING = ("expand", "subtract")  # These rules make terms that may cancel.
 _SPLITTING = (*_CANCELLING, "count")  # A count of absent entries is a bracket, which is exact only if it stays whole.
+_INLINING = ("inline", "dissolve")
 _LOOKAHEAD, _PER_REWRITE = 2, 1.02
 
 
@@ -120,15 +122,30 @@ def _moves(state: _State, value: Contraction, unfolds: bool) -> Iterator[_Move]:
 
 def _unfolded(state: _State, name: str) -> _Move | None:
     """Inline each outsized value that the named one reads, and each that it then reads, for as long as there is one."""
-    graph, move = state.problem.graph, None
-    behind = graph.behind(name)
-    given = sum(held_bytes(state.problem, value.name) for value in behind if not sources(value))
-    for source in (value.name for value in behind if isinstance(value, Contraction)):
-        problem, rewrite = state.problem, Rewrite("inline", source)
-        is_read = name in problem.graph.readers.get(source, ())
-        if is_read and held_bytes(problem, source) > _OUTSIZED * given and (after := _tried(state, rewrite)):
-            state, move = after, _Move(after, True, cancels(problem.graph, rewrite) or bool(move and move.cancels))
+    limit, move, seen = _largest_usual(state.problem, name), None, set[str]()
+    while unseen := [source for source in _read_by(state.problem.graph, name) if source.name not in seen]:
+        problem, source = state.problem, unseen[-1]
+        seen.add(source.name)
+        for rewrite in _inlinings(problem, source) if held_bytes(problem, source.name) > limit else ():
+            if after := _tried(state, rewrite):
+                state, move = after, _Move(after, True, cancels(problem.graph, rewrite) or bool(move and move.cancels))
+                break
     return move
+
+
+def _largest_usual(problem: Problem, name: str) -> float:
+    """Return the bytes above which the named value, or one behind it, is outsized."""
+    return _OUTSIZED * sum(
+        held_bytes(problem, value.name) for value in problem.graph.behind(name) if not sources(value)
+    )
+
+
+def _read_by(graph: ContractionGraph, name: str) -> list[Contraction]:
+    return [value for value in graph.contractions if name in graph.readers[value.name]]
+
+
+def _inlinings(problem: Problem, value: Contraction) -> Iterator[Rewrite]:
+    return (rewrite for rewrite in proposals(problem.graph, value) if rewrite.rule in _INLINING)
 
 
 def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
@@ -137,9 +154,10 @@ def _hides_cancellation(state: _State, rewrite: Rewrite) -> bool:
     Inlining first and expanding once leads to the same steps, unless a sparse sum would have to stand in a bracket.
     """
     graph = state.problem.graph
-    if rewrite.rule != "inline":
+    if rewrite.rule not in _INLINING:
         return rewrite.rule in _CANCELLING and rewrite.value in state.terms
     is_dense = not any(graph.values[name].type.sparse for name in sources(graph.values[rewrite.value]))
+    is_dense |= rewrite.rule == "dissolve"
     return is_dense and not state.terms.isdisjoint(graph.readers[rewrite.value]) and cancels(graph, rewrite)
 
 
@@ -156,7 +174,9 @@ def _is_allowed(problem: Problem, rewrite: Rewrite) -> bool:
     preferences = problem.preferences
     if RULES[rewrite.rule].assumes_finite and not preferences.assumes_finite:
         return False
-    if rewrite.rule in ("inline", "mask", "fill") and problem.forced_format(rewrite.value):
+    if rewrite.rule in (*_INLINING, "mask", "fill") and problem.forced_format(rewrite.value):
+        return False
+    if rewrite.rule == "dissolve" and held_bytes(problem, rewrite.value) <= _largest_usual(problem, rewrite.value):
         return False
     return preferences.expand or not expands(problem.graph, rewrite)
 
@@ -165,7 +185,7 @@ def _opens_something(problem: Problem, value: Contraction, rewrite: Rewrite) -> 
     if rewrite.rule == "hoist":  # What is left may be a product for BLAS, once every function has gone.
         return bool(value.summed) and not problem.graph.sparse_accesses(*value.accesses)
     if rewrite.rule != "inline":
-        return rewrite.rule in ("expand", "factor", "separate", "count", "subtract")
+        return rewrite.rule in ("expand", "factor", "separate", "count", "subtract", "dissolve")
     users = [user for user in problem.graph.users(value.name) if isinstance(user, Contraction) and user.summed]
     wrapped = (
         node for user in users for factor in user.factors if not isinstance(factor, Access) for node in walk(factor)
