@@ -158,6 +158,15 @@ def test_the_distance_of_a_row_from_itself_has_a_root(term):
     np.testing.assert_allclose(np.diag(found), 0, atol=1e-6)
 
 
+def test_a_sum_that_a_complement_empties_has_a_root():
+    source = "V(i,r) = (1 - A(i,j)) * U(j,r); Y(i,r) = sqrt(V(i,r))"
+    U = np.random.default_rng(0).random((300, 8))
+    A = SparseTensor.from_dense(np.ones((2, 300)))
+    program = planned(source)
+    assert "expand" in rules(program)
+    np.testing.assert_allclose(tcomp.evaluate(source, {"A": A, "U": U}, plan=program.plan), 0, atol=1e-5)
+
+
 @pytest.mark.parametrize(("formula", "wanted"), [("u(i) / x(i) < 1", 1), ("where(u(i) / x(i), x(i) + 5, 7)", 7)])
 def test_no_comparison_sees_the_nan_of_a_filled_entry(formula, wanted):
     source = f"u(i) = A(i,j); y(i) = {formula}"

@@ -79,7 +79,7 @@ def subtract(graph: ContractionGraph, value: Contraction, spelling: str) -> Cont
     terms = Term((Apply((operand,), "stored"), change), sums), Term(factors, (*sums, *own_sums))
     if not (parts := _summed_up(builder, value, terms, graph)):
         return None
-    changed = replace(value, factors=(total(value, parts, may_cancel=True),))
+    changed = replace(value, factors=(total(value, parts, drops_noise=True),))
     if "int" not in value.type.dtype:
         builder.add(margin := cancellation.margin(value, parts, parts))
         changed = replace(changed, margin=margin.name)

@@ -25,6 +25,7 @@ from tcomp.ir.algebra import (
     Number,
     Product,
     Sum,
+    accesses,
     factors_of,
     flattened,
     guards,
@@ -67,7 +68,8 @@ def expand(graph: ContractionGraph, value: Contraction, spelling: str) -> Contra
         )
     parts = tuple(_collected(like, value.type.dtype) for like in like_terms.values())
     may_cancel = "int" not in value.type.dtype and multiplies_brackets(graph, value)
-    changed = replace(value, factors=factors_of(total(value, parts, may_cancel and len(parts) > 1)))
+    drops_noise = len(parts) > 1 and (may_cancel or _is_under_a_root(graph, value))
+    changed = replace(value, factors=factors_of(total(value, parts, drops_noise)))
     if may_cancel:
         diagonals = (summed_up(builder, value, term, graph.with_poles) for term in filter(None, map(_diagonal, terms)))
         if len(sizes := (*parts, *filter(None, diagonals))) > 1:
@@ -97,12 +99,33 @@ def _diagonal(term: Term) -> Term | None:
     return Term(tuple(powers), originals)
 
 
-def total(value: Contraction, terms: tuple[Expression, ...], may_cancel: bool) -> Expression:
+def total(value: Contraction, terms: tuple[Expression, ...], drops_noise: bool) -> Expression:
     """Add up the terms that a value was split into, so that rounding does not leave it without a root."""
     added, is_real = Addition(terms) if len(terms) > 1 else terms[0], value.type.dtype.startswith("float")
     if is_real and _is_never_negative(value):
         return cancellation.never_negative(added)
-    return cancellation.without_negative_noise(terms, value.type.dtype) if is_real and may_cancel else added
+    return cancellation.without_negative_noise(terms, value.type.dtype) if is_real and drops_noise else added
+
+
+def _is_under_a_root(graph: ContractionGraph, value: Contraction) -> bool:
+    """Whether a root is taken of the value, or of one that is computed from it."""
+
+    def is_root(node: Expression) -> bool:
+        match node:
+            case Apply((_, Number(exponent)), "**"):
+                return not float(exponent.real).is_integer()
+        return isinstance(node, Apply) and node.function in ("sqrt", "**")
+
+    derived = {value.name}
+    for later in graph.contractions:
+        if derived.intersection(later.operands):
+            derived.add(later.name)
+            radicands = (
+                node.parts[0] for node in walk(Product(later.factors)) if isinstance(node, Apply) and is_root(node)
+            )
+            if any(access.tensor in derived for access in accesses(*radicands)):
+                return True
+    return False
 
 
 def _with_plain_squares(value: Contraction) -> Contraction:
