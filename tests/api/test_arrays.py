@@ -41,7 +41,7 @@ def labels_of(tensor):
         lambda a: a * 2j,
         lambda a: a / 2,
         lambda a: a**2,
-        lambda a: a ** np.float64(0.5),
+        lambda a: np.power(a, np.float64(0.5)),
         lambda a: abs(-a),
         lambda a: 0 - +a,
         np.sqrt,
