@@ -3,7 +3,7 @@
 from tcomp.codegen.context import Context, Scope
 from tcomp.codegen.results.row_carries import RowCarries
 from tcomp.ir.loops import ONE, TASK, ZERO, Expr, Variable, binary, load, select
-from tcomp.ir.nest import RESULT, Accumulate, Kernel, Loop, Nest, Where
+from tcomp.ir.nest import RESULT, Accumulate, Kernel, Loop, Nest, Where, index_of
 from tcomp.ir.parameters import END_ROW, FIRST_ROW, SHARED_ROW, Parameter
 from tcomp.ir.precision import carries_by_row
 
@@ -38,6 +38,7 @@ class DenseWriter:
             if _streams_rows(context.kernel):
                 self.unwritten = context.variable("unwritten", self.first)
             elif not _covers_result(context.kernel):
+                assert not (loop := context.kernel.tasks.loop) or index_of(loop) == self.block[0]
                 self._clear_rows(self.first, self.end)
 
     def _own_rows(self) -> tuple[Expr, Expr]:

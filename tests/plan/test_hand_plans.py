@@ -1,6 +1,7 @@
 """Plans written by hand or saved as JSON."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,14 @@ def test_an_extremum_whose_blocks_are_written_a_cell_at_a_time():
     plan = Plan({"Y": Step((COLUMNS, ROWS), loops=("k", "i", "j"))})
     found = tcomp.evaluate("Y(i,k) = amax(j in D(j,i), X(k,j))", operands, plan=plan)
     assert found.todense().tolist() == [[0, 0], [-1, -2]]
+
+
+def test_a_guarded_step_zeroes_the_part_that_each_task_owns():
+    source = "Y(k,i) = max(sum(j, abs(sum(l, u(l) * B(l,j)) - v(k))), 0) * Z(i,r)"
+    u, v = tcomp.SparseTensor.from_dense(np.zeros(2)), tcomp.SparseTensor([[4]], [2.0], (5,))
+    operands = {"u": u, "v": v, "B": np.ones((2, 2)), "Z": np.array([[1, 0], [np.nan, 0], [1, 2]])}
+    plan = tcomp.compile(source, operands).plan
+    steps = {**plan.steps, "Y": Step(loops=("i", "r", "k"), lane="r")}
+    program = tcomp.compile(source, operands, plan=replace(plan, steps=steps))
+    found = program(out={"Y": np.full((5, 3), 7.0)})["Y"]
+    assert_equal(found, np.array([[0, 0, 0]] * 4 + [[4, np.nan, 12]]))

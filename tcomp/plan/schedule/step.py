@@ -30,7 +30,7 @@ from tcomp.ir.operations import SUM
 from tcomp.ir.parameters import WORD_BITS
 from tcomp.ir.plan import GPU_LAYOUTS, Conflict, Layout, Step
 from tcomp.ir.precision import with_long_sums
-from tcomp.ir.values import Contraction
+from tcomp.ir.values import Contraction, counts_terms
 from tcomp.plan.problem import Problem
 from tcomp.plan.schedule.lanes import choose_lanes, is_pinned, register_tile
 from tcomp.plan.schedule.nesting import Nester, factor_out_sums, has_scratch
@@ -238,7 +238,9 @@ class Schedule:
             by_rows = {"owned": tasks.loop, "boundary": self.partitioned and self.partitioned.loops[0]}.get(
                 tasks.conflict
             )
-            covered = not self.sparse and set(self.spine) <= set(dense)  # Then no task has to zero its rows.
+            # If every element is stored once, no task has to zero its rows, and they need not be contiguous.
+            is_guarded = any(counts_terms(operand.source) for operand in self.operands.values())
+            covered = not self.sparse and not is_guarded and set(self.spine) <= set(dense)
             first = index_of(by_rows) if isinstance(by_rows, str) and not covered else None
             return Result(dtype, tuple(sorted(dense, key=lambda index: (index == self.lane, index != first)))), None
         in_order, scattered = len(sparse) - len(self.scattered), self.scattered if workspace else ()
