@@ -138,3 +138,10 @@ def test_a_guarded_step_zeroes_the_part_that_each_task_owns():
     program = tcomp.compile(source, operands, plan=replace(plan, steps=steps))
     found = program(out={"Y": np.full((5, 3), 7.0)})["Y"]
     assert_equal(found, np.array([[0, 0, 0]] * 4 + [[4, np.nan, 12]]))
+
+
+def test_a_guarded_sum_stays_absent_cell_by_cell():
+    source = "y(i) = sum(k, sum(l, abs(sum(j, T(j,i,k)) - v(k) * u(l))) ** 2) * z(i)"
+    T, v = tcomp.SparseTensor([[0], [1], [0]], [2.0], (1, 2, 2)), tcomp.SparseTensor.from_dense(np.zeros(2))
+    operands = {"T": T, "v": v, "u": np.ones(2), "z": np.array([np.nan, 1])}
+    assert tcomp.evaluate(source, operands).tolist() == [0, 16]

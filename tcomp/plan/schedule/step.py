@@ -18,6 +18,7 @@ from tcomp.ir.algebra import (
     accesses,
     distinct,
     free_indices,
+    guards,
     map_accesses,
     necessary,
     replaced,
@@ -79,8 +80,10 @@ class Schedule:
         self.sparse = [operand for operand in self.operands.values() if operand.levels]
         self.order = self._loop_order(loops)
         self._check_levels()
-        sparse_loops = {loop for operand in self.sparse for loop in operand.loops}
-        dense = {index: length for index, length in self.lengths.items() if index not in sparse_loops}
+        # A temporary array is present or absent as a whole, so no operand or guard may decide that along its axes.
+        deciding = {loop for operand in self.sparse for loop in operand.loops}
+        deciding.update(free_indices(guard.parts[1] for guard in guards(*self.factors)))
+        dense = {index: length for index, length in self.lengths.items() if index not in deciding}
         self.expression = factor_out_sums(self.factors, contraction.indices, self.order, dense)
         self.spine = [loop for loop in self.order if loop in (*contraction.indices, *self.expression.free)]
         self.repeating = {
