@@ -25,9 +25,8 @@ from tcomp.optional import require
 from tcomp.processes.group import ProcessGroup
 from tcomp.processes.joining import group_of
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.foreign import is_foreign
 from tcomp.tensor.labels import Labels, checked_labels, first_difference, names_of
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import is_any_sparse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -110,7 +109,7 @@ def _cp_model(model: Any) -> CPModel:
 
 
 def _held_out(test: Any, data: Evidence, models: Sequence[CPModel]) -> Evidence:
-    sparse = data.group.any(isinstance(test, SparseTensor) or is_foreign(test))
+    sparse = data.group.any(is_any_sparse(test))
     held = Evidence.of(test, None, "missing" if sparse else "zero", data.options, models, group=data.group)
     if held.shape != data.shape:
         raise ShapeError(f"test has shape {held.shape}, but the tensor has shape {data.shape}")

@@ -9,9 +9,9 @@ from tcomp.errors import OperandError, OperandTypeError, OptionError, ShapeError
 from tcomp.models.lookup import Lookup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign
+from tcomp.tensor.foreign import dense_data
 from tcomp.tensor.labels import first_difference, labels_of
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 
 class Recommendations(NamedTuple):
@@ -33,10 +33,10 @@ def fixed_indices(lookup: Lookup, given: Any, mode: int) -> dict[int, int]:
 
 def excluded(lookup: Lookup, exclude: Any, fixed: Mapping[int, int], mode: int) -> Array:
     """Return the indices of `mode` that a list of labels names, or at which a tensor has an entry under `fixed`."""
-    if not isinstance(exclude, SparseTensor) and not is_foreign(exclude) and np.ndim(dense_data(exclude)) < 2:
+    if not is_any_sparse(exclude) and np.ndim(dense_data(exclude)) < 2:
         return lookup.indices(mode, list(exclude) if isinstance(exclude, Set | Iterator) else exclude)
     labels, tensor = labels_of(exclude), dense_data(exclude)
-    is_sparse = isinstance(tensor, SparseTensor) or is_foreign(tensor)
+    is_sparse = is_any_sparse(tensor)
     tensor = SparseTensor.from_sparse(tensor) if is_sparse else numeric_array(tensor, "exclude")
     advice = "give from_table labels=model.labels"
     if tensor.shape != lookup.shape:

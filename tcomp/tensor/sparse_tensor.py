@@ -19,7 +19,7 @@ from tcomp.tensor import algebra
 from tcomp.tensor.arrays import Array, read_only
 from tcomp.tensor.checks import checked_entries, checked_order, number_type, numeric_array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.foreign import copy_of, is_scipy_operator
+from tcomp.tensor.foreign import copy_of, is_foreign, is_scipy_operator
 from tcomp.tensor.labels import Labels, checked_labels, labels_of, names_of, numbered, selected
 from tcomp.tensor.reshaping import reshaped, untouched_axes
 from tcomp.tensor.slicing import select
@@ -271,6 +271,11 @@ class SparseTensor:
 
     def __repr__(self) -> str:
         return f"SparseTensor(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype})"
+
+
+def is_any_sparse(value: object) -> bool:
+    """Whether it is a sparse tensor of tcomp's or of another library's."""
+    return isinstance(value, SparseTensor) or is_foreign(value)
 
 
 def _restore(coords: Array, values: Array, shape: tuple[int, ...], labels: Labels | None) -> SparseTensor:

@@ -15,8 +15,8 @@ from tcomp.errors import OperandTypeError, ShapeError
 from tcomp.grammar.subscripts import subscripts_of
 from tcomp.runtime.lengths import shape_of
 from tcomp.tensor.checks import checked_order, numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.foreign import dense_data
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 _ROW, _INNER, _COLUMN = -3, -2, -1  # The indices of a stack of matrices count up from 0, so these differ from them.
 
@@ -76,7 +76,7 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """`numpy.transpose` for a sparse or dense operand."""
-    if isinstance(a, SparseTensor) or is_foreign(a):
+    if is_any_sparse(a):
         return SparseTensor.from_sparse(a).transpose(axes)
     array = numeric_array(dense_data(a), "the array")
     return array.transpose(checked_order(axes, array.ndim))

@@ -20,9 +20,9 @@ from tcomp.io.notices import counted, notify, notifying_once
 from tcomp.models.lookup import merged, repeated_label
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.foreign import dense_data, is_foreign
+from tcomp.tensor.foreign import dense_data
 from tcomp.tensor.labels import are_equal, named
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 _Use = tuple[int, int]  # a tensor's number, and one of its modes
 
@@ -84,7 +84,7 @@ def _blocks(
     tensors = [tensor() if callable(tensor) else tensor for tensor in tensors]
     own = {name: _one_each(name, given[name], len(terms)) for name in ("mask", "cell_weights")}
     if isinstance(absent := given["absent"], str):  # A single word is meant for the sparse tensors.
-        are_sparse = [group.any(isinstance(tensor, SparseTensor) or is_foreign(tensor)) for tensor in tensors]
+        are_sparse = [group.any(is_any_sparse(tensor)) for tensor in tensors]
         absent = [absent if is_sparse or not any(are_sparse) else "zero" for is_sparse in are_sparse]
     own["absent"] = _one_each("absent", absent, len(terms))
     types = [getattr(dense_data(tensor), "dtype", None) for tensor in tensors if tensor is not None]

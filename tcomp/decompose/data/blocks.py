@@ -22,9 +22,9 @@ from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.arrays import Array, coordinate_type
 from tcomp.tensor.checks import numeric_array
 from tcomp.tensor.entries import Entries
-from tcomp.tensor.foreign import dense_data, is_foreign
+from tcomp.tensor.foreign import dense_data
 from tcomp.tensor.labels import Labels
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 _BYTES_PER_ROW = 40  # A lower bound: a row's index, and two copies each of a rank-1 factor and MTTKRP.
 
@@ -96,7 +96,7 @@ def _known_cells(part: SparseTensor, cells: Cells, group: ProcessGroup, budget: 
 
 
 def is_dense(source: object) -> bool:
-    return source is not None and not isinstance(source, SparseTensor) and not is_foreign(source)
+    return source is not None and not is_any_sparse(source)
 
 
 def _sparse(source: Any, what: str) -> SparseTensor | None:

@@ -20,9 +20,9 @@ from tcomp.ir.caching import cached_property
 from tcomp.processes.group import ALONE, ProcessGroup
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import checked_shape, is_masked, numeric_array
-from tcomp.tensor.foreign import dense_data, is_data_array, is_foreign, is_on_gpu
+from tcomp.tensor.foreign import dense_data, is_data_array, is_on_gpu
 from tcomp.tensor.labels import Labels, first_difference, labels_of, names_of
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 Tensor = SparseTensor | Array
 _GPU_PIECE = 1 << 23  # elements
@@ -195,7 +195,7 @@ def _tensor(source: Any, what: str) -> Tensor:
     source = dense_data(source)
     if is_on_gpu(source):
         raise OperandTypeError(f"{what} is on a GPU; fetch it with get(), or give it to cp_als with device='cuda'")
-    if not isinstance(source, SparseTensor) and not is_foreign(source):
+    if not is_any_sparse(source):
         return numeric_array(source, what)
     sparse = SparseTensor.from_sparse(source)
     return SparseTensor._of(sparse._entries, sparse.labels) if sparse._storage.type.block else sparse

@@ -11,8 +11,8 @@ from tcomp.decompose.data.observed import Observed, aligned, observe
 from tcomp.errors import OperandError, ShapeError
 from tcomp.processes.group import ProcessGroup
 from tcomp.tensor.checks import numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.foreign import dense_data
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 
 class Cells(NamedTuple):
@@ -30,7 +30,7 @@ def observe_cells(X: Any, cells: Cells, dtype: Any, group: ProcessGroup, budget:
     if cell_weights is None:
         return plain
     cell_weights = aligned(cell_weights, plain.labels, "cell_weights")
-    is_sparse = isinstance(cell_weights, SparseTensor) or is_foreign(cell_weights)
+    is_sparse = is_any_sparse(cell_weights)
     weights = (
         SparseTensor.from_sparse(cell_weights) if is_sparse else numeric_array(dense_data(cell_weights), "cell_weights")
     )

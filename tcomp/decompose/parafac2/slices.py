@@ -10,9 +10,9 @@ from tcomp.errors import OperandError, OperandTypeError, ShapeError
 from tcomp.models.parafac2 import Stacking
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.checks import is_masked, label_array, numeric_array
-from tcomp.tensor.foreign import dense_data, is_foreign, is_instance
+from tcomp.tensor.foreign import dense_data, is_instance
 from tcomp.tensor.labels import Labels, are_equal, labels_of, named
-from tcomp.tensor.sparse_tensor import SparseTensor
+from tcomp.tensor.sparse_tensor import SparseTensor, is_any_sparse
 
 
 def stacked(slices: Any, rank: int, budget: Budget) -> tuple[Any, Stacking, Labels | None]:
@@ -24,7 +24,7 @@ def stacked(slices: Any, rank: int, budget: Budget) -> tuple[Any, Stacking, Labe
         (matrix, stacking), columns = _from_list(matrices, names, budget), _column_labels(matrices, names)
         labels = None if names is None and columns is None else named([names, None, columns], None)
     else:
-        is_sparse, labels = isinstance(slices, SparseTensor) or is_foreign(slices), labels_of(slices)
+        is_sparse, labels = is_any_sparse(slices), labels_of(slices)
         tensor = SparseTensor.from_sparse(slices) if is_sparse else _array(slices, "the slices")
         if tensor.ndim != 3 or not all(tensor.shape):
             raise ShapeError(
@@ -60,7 +60,7 @@ def _from_list(matrices: list[Any], names: Array | None, budget: Budget) -> tupl
     if not matrices:
         raise OperandTypeError("there are no slices")
     kinds = {type(matrix): matrix for matrix in matrices}.values()
-    is_sparse = any(isinstance(matrix, SparseTensor) or is_foreign(matrix) for matrix in kinds)
+    is_sparse = any(is_any_sparse(matrix) for matrix in kinds)
     if not is_sparse and any(type(matrix) is not np.ndarray for matrix in kinds):
         matrices = [_array(matrix, _title(number, names)) for number, matrix in enumerate(matrices)]
     shapes = [matrix.shape if hasattr(matrix, "shape") else np.shape(matrix) for matrix in matrices]
@@ -83,7 +83,7 @@ def _from_list(matrices: list[Any], names: Array | None, budget: Budget) -> tupl
 
 
 def _as_scipy(matrix: Any) -> Any:
-    is_sparse = isinstance(matrix, SparseTensor) or is_foreign(matrix)
+    is_sparse = is_any_sparse(matrix)
     return (SparseTensor.from_sparse if is_sparse else SparseTensor.from_dense)(matrix).to_scipy()
 
 
