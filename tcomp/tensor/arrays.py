@@ -55,6 +55,10 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def sorted_distinct(numbers: Array) -> Array:
+    return np.unique(numbers, return_counts=True)[0]  # Without the counts NumPy hashes, which is slower than its sort.
+
+
 def bits_for(length: int) -> int:
     """Return the number of bits that the coordinates of an axis of this length need."""
     return max(length - 1, 0).bit_length()

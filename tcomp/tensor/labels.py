@@ -40,6 +40,11 @@ def mode_titles(labels: Labels | None, order: int) -> tuple[str, ...]:
     return labels.names if isinstance(labels, NamedLabels) else tuple(f"mode{mode + 1}" for mode in range(order))
 
 
+def described_mode(mode: int, names: Sequence[str] | None) -> str:
+    """Name a mode in a message."""
+    return f"mode {mode} ({names[mode]})" if names else f"mode {mode}"
+
+
 def labels_of(tensor: Any) -> Labels | None:
     """Return the labels of a `SparseTensor`, or a copy of those of a `DataArray` or a pandas data frame."""
     if is_data_array(tensor):

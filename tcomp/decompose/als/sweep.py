@@ -16,6 +16,7 @@ from tcomp.decompose.data.observed import Tensor, observe, storage_order
 from tcomp.decompose.data.update_order import chosen_update_order
 from tcomp.ir.algebra import Access, Assignment, Call, Product, Statement
 from tcomp.ir.units import format_shape
+from tcomp.plan.cost.effort import total_cycles
 from tcomp.tensor.arrays import Array
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -137,4 +138,4 @@ def outline(
 
 def cycles_of(program: Program) -> float:
     """The cost model's prediction for one run."""
-    return sum(forecast.cost.time for forecast in program._compiled.scheduled.forecasts.values())
+    return total_cycles(program._compiled.scheduled.forecasts)

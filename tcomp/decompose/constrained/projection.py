@@ -22,7 +22,7 @@ from tcomp.models.constraints import FREE
 from tcomp.models.cp import CPModel
 from tcomp.processes.group import ALONE
 from tcomp.tensor.arrays import Array
-from tcomp.tensor.labels import are_equal
+from tcomp.tensor.labels import are_equal, described_mode
 
 _LIMITS = Limits(steps=20_000, tolerance=1e-12)
 
@@ -93,7 +93,7 @@ def _check_slices(model: CPModel, job: Job, mode: int) -> None:
     if any(name in known and name != own for name, own in zip(names, known, strict=False)):
         raise ShapeError(f"the new slices have the modes {names}, but the model has {known}; transpose them")
     for other in (other for other in range(len(shape)) if other != mode):
-        where = f"mode {other} ({model.mode_names[other]})" if model.mode_names else f"mode {other}"
+        where = described_mode(other, model.mode_names)
         if shape[other] != model.shape[other]:
             raise ShapeError(
                 f"{where} has length {shape[other]} in the new slices, but {model.shape[other]} in the model"

@@ -9,7 +9,7 @@ from tcomp.arguments import flag, mode_number, not_negative
 from tcomp.decompose.job import Job
 from tcomp.errors import OptionError
 from tcomp.models.constraints import FLAGS, FREE, PENALTIES, Constraints
-from tcomp.tensor.labels import names_of
+from tcomp.tensor.labels import described_mode, names_of
 
 
 class Structure(NamedTuple):
@@ -27,14 +27,14 @@ class Structure(NamedTuple):
         modes = [] if fixed is None else fixed if np.iterable(fixed) and not isinstance(fixed, str) else [fixed]
         held = tuple(sorted({mode_number(mode, order, names, "fixed") for mode in modes}))
         if held and isinstance(job.init, str):
-            raise OptionError(f"{_named(job, held[0])} is fixed, so init must give its factor")
+            raise OptionError(f"{described_mode(held[0], names)} is fixed, so init must give its factor")
         for number, part in enumerate(job.parts):
             if set(part.modes) <= set(held):
                 which = f" of tensor {number}" if job.several else ""
                 raise OptionError(f"every mode{which} is fixed, so there is nothing to fit")
         for mode in held:  # What was asked of all the modes is meant for the others.
             if isinstance(constraints, Mapping) and wanted[mode][mode in job.nonneg :]:
-                raise OptionError(f"{_named(job, mode)} is fixed, so it cannot also be constrained")
+                raise OptionError(f"{described_mode(mode, names)} is fixed, so it cannot also be constrained")
             wanted[mode] = []
         return cls(tuple(_checked(job, mode, items) for mode, items in enumerate(wanted)), held, flag("bias", bias))
 
@@ -48,13 +48,9 @@ def _listed(items: Any) -> list[object]:
     return [] if items is None else list(items) if isinstance(items, tuple | list | set) and not is_penalty else [items]
 
 
-def _named(job: Job, mode: int) -> str:
-    return f"mode {mode} ({names[mode]})" if (names := names_of(job.labels)) else f"mode {mode}"
-
-
 def _checked(job: Job, mode: int, items: list[object]) -> Constraints:
     found: dict[str, Any] = {}
-    where, length = _named(job, mode), job.ownership.shape[mode]
+    where, length = described_mode(mode, names_of(job.labels)), job.ownership.shape[mode]
     for item in items:
         match item:
             case str(name) if name in FLAGS:

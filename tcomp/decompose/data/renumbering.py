@@ -10,7 +10,7 @@ from tcomp.decompose.data.blocks import Block
 from tcomp.decompose.data.observed import Observed, Tensor, ones_at
 from tcomp.decompose.distributed.grid import tabulated
 from tcomp.decompose.distributed.ownership import RowOwnership
-from tcomp.tensor.arrays import Array, coordinate_type
+from tcomp.tensor.arrays import Array, coordinate_type, sorted_distinct
 from tcomp.tensor.entries import Entries
 from tcomp.tensor.sparse_tensor import SparseTensor
 
@@ -38,7 +38,7 @@ def _touched(block: Block) -> list[Array]:
     if (box := block.box) is not None:
         return [np.sort(side) if all(map(len, box)) else side[:0] for side in box]
     assert isinstance(block.data.values, SparseTensor)
-    return [np.unique(column, return_counts=True)[0] for column in block.data.values._entries.columns.values()]
+    return [sorted_distinct(column) for column in block.data.values._entries.columns.values()]
 
 
 def _local(block: Block, ownership: RowOwnership) -> Observed:

@@ -8,7 +8,7 @@ import numpy as np
 from tcomp.ir.limits import MAX_PROCESSES
 from tcomp.processes.all_to_all import AllToAll
 from tcomp.processes.group import ProcessGroup
-from tcomp.tensor.arrays import Array
+from tcomp.tensor.arrays import Array, sorted_distinct
 from tcomp.tensor.hashing import Columns, hashed, joined, scrambled
 
 _PROCESS_BITS = math.ceil(math.log2(MAX_PROCESSES))
@@ -33,10 +33,6 @@ class FibreSample:
 
     def pieces(self, place: Callable[[Columns], Array], processes: int) -> Array:
         """Return how many of the sampled fibres each process would touch, if `place` gave each entry its process."""
-        pairs = _distinct(self._fibres << _PROCESS_BITS | place(self._columns))
-        pairs = _distinct(AllToAll(self._group, (pairs >> _PROCESS_BITS) % self._group.size).send(pairs))
+        pairs = sorted_distinct(self._fibres << _PROCESS_BITS | place(self._columns))
+        pairs = sorted_distinct(AllToAll(self._group, (pairs >> _PROCESS_BITS) % self._group.size).send(pairs))
         return self._group.sum(np.bincount(pairs % (1 << _PROCESS_BITS), minlength=processes))
-
-
-def _distinct(numbers: Array) -> Array:
-    return np.unique(numbers, return_counts=True)[0]  # Without the counts NumPy hashes, which is slower than its sort.

@@ -35,6 +35,7 @@ from tcomp.processes.group import ProcessGroup
 from tcomp.processes.helpers import CHUNK, by_chunks
 from tcomp.runtime.blas import blas_threads
 from tcomp.tensor.arrays import Array, aligned_copy
+from tcomp.tensor.labels import described_mode
 
 _KRYLOV_STEPS = 1
 _ROUNDINGS = 1000  # An error of fewer has too few correct digits.
@@ -93,7 +94,7 @@ def _observe(X: Any, given: Mapping[str, Any], options: Options, group: ProcessG
         raise ShapeError(f"ranks has {len(ranks)} items, but the tensor has {len(shape)} modes")
     for mode, (rank, length) in enumerate(zip(ranks, shape, strict=True)):
         if rank > length:
-            name = f"mode {mode} ({data.mode_names[mode]})" if data.mode_names else f"mode {mode}"
+            name = described_mode(mode, data.mode_names)
             fitting = list(map(min, ranks, shape))
             raise ShapeError(f"{name} has length {length}, so its rank cannot be {rank}; try ranks={fitting}")
     return found._replace(ranks=tuple(ranks))

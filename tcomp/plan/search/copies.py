@@ -27,9 +27,8 @@ _BEAM = 8
 # Above this tensor order the full search takes seconds, so it is abridged unless all runs visit this many nodes.
 _ALWAYS_SEARCHED_ORDER, _WORTH_SEARCHING = 4, 1_000_000_000
 _ABRIDGED_ORDERS = 4
-_SEARCH_CYCLES = (
-    1e9  # Nodes with wide blocks cost more, so the search is also made if its abridged plan takes this long.
-)
+# Nodes with wide blocks cost more, so the search is also made if its abridged plan takes this long.
+_SEARCH_CYCLES = 1e9
 
 
 @dataclass(frozen=True)
