@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import tcomp
-from tcomp.cli import main
 
 TENSOR = tcomp.SparseTensor.from_dense(np.random.default_rng(0).poisson(0.7, (4, 5, 6)).astype(float))
 COMMAND = [sys.executable, "-m", "tcomp"]
@@ -24,17 +23,8 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(capsys):
-    def command(*arguments, status=0):
-        try:
-            found = main([word for argument in arguments for word in argument.split(" ")])
-        except SystemExit as exit:
-            found = exit.code
-        captured = capsys.readouterr()
-        assert found == status, captured.err
-        return captured
-
-    return command
+def run(run_words):
+    return lambda *arguments, status=0: run_words([word for each in arguments for word in each.split(" ")], status)
 
 
 def test_cpd_gives_the_librarys_result(run):

@@ -8,27 +8,17 @@ import pytest
 from naive_als import ARRAY, SEEN, SPARSE, assert_same_model
 
 import tcomp
-from tcomp.cli import main
 
 
 @pytest.fixture
-def cpd(tmp_path, monkeypatch, capsys):
+def cpd(tmp_path, monkeypatch, run_words):
     monkeypatch.chdir(tmp_path)
     tcomp.write("t.tns", SPARSE)
     tcomp.write("seen.tns", tcomp.SparseTensor.from_dense(SEEN))
     np.save("t.npy", ARRAY)
     np.save("holes.npy", np.where(SEEN, ARRAY, np.nan))
 
-    def run(arguments, status=0):
-        try:
-            found = main(["cpd", *arguments.split()])
-        except SystemExit as exit:
-            found = exit.code
-        captured = capsys.readouterr()
-        assert found == status, captured.err
-        return captured
-
-    return run
+    return lambda arguments, status=0: run_words(["cpd", *arguments.split()], status)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import pytest
 from naive_als import ARRAY, SEEN, SPARSE
 
 import tcomp
-from tcomp.cli import main
 
 SLICES = {f"s{number}": ARRAY[number, number:] for number in range(3)}
 SIDE = ARRAY[:, 0, :3]
@@ -19,7 +18,7 @@ SHORT = {"seed": 2, "max_iters": 4}
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, run_words):
     monkeypatch.chdir(tmp_path)
     tcomp.write("t.tns", SPARSE)
     for name, array in {"t": ARRAY, "seen": SEEN, "side": SIDE, **SLICES}.items():
@@ -27,16 +26,7 @@ def run(tmp_path, monkeypatch, capsys):
     Path("sales.csv").write_text("shop,item,n\nN,tea,1\nN,jam,2\nS,tea,5\nS,jam,3\n")
     Path("shops.csv").write_text("site;trait\nS;big\nN;old\nW;big\n")
 
-    def run(command, status=0):
-        try:
-            found = main(shlex.split(command))
-        except SystemExit as exit:
-            found = exit.code
-        captured = capsys.readouterr()
-        assert found == status, captured.err
-        return captured
-
-    return run
+    return lambda command, status=0: run_words(shlex.split(command), status)
 
 
 @pytest.mark.parametrize(
